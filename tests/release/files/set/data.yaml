@@ -1,0 +1,2 @@
+val: images
+names: [cat, dog, bird]
