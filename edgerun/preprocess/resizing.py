@@ -10,7 +10,7 @@ from edgerun.arrays import Array
 from edgerun.geometry import Rect
 from edgerun.jit import compile_for
 from edgerun.preprocess.kernels.resizing import WHOLE, by_taps, by_whole_factor
-from edgerun.simd import LANES, ZERO_LANE
+from edgerun.jit.simd import LANES, ZERO_LANE
 
 ANY_PIXELS = np.broadcast_to(np.uint8(0), (2, 2, 3))  # strided and read-only: the general case
 Bytes = tuple[

@@ -6,7 +6,7 @@ from edgerun.arrays import Array, Floats
 from edgerun.decode.kernels.codes import HALF, TWO, affine, real
 from edgerun.decode.plane import Curve
 from edgerun.jit import brief_kernel, inline, kernel
-from edgerun.simd import LANES, dequantize, load, prefetch, store
+from edgerun.jit.simd import LANES, dequantize, load, prefetch, store
 
 _Box = tuple[np.float32, np.float32, np.float32, np.float32]
 

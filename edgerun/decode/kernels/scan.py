@@ -8,7 +8,7 @@ from edgerun.arrays import Array
 from edgerun.decode.kernels.codes import ONE, affine, real
 from edgerun.decode.plane import Curve
 from edgerun.jit import inline, kernel
-from edgerun.simd import (
+from edgerun.jit.simd import (
     LANES,
     any_lane,
     at_least,

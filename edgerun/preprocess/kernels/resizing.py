@@ -10,7 +10,7 @@ import numpy as np
 
 from edgerun.arrays import Array
 from edgerun.jit import inline, kernel
-from edgerun.simd import (
+from edgerun.jit.simd import (
     LANES,
     ZERO_LANE,
     blend_across,
