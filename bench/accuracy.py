@@ -17,8 +17,8 @@ from edgerun.images import list_images
 from edgerun.loading import prepare_floats
 from edgerun.tools.evaluate import evaluate, read_dataset
 from edgerun.tools.pack import pack
-from tests import builds
-from tests.hefs import Layer, write_hef
+from tests.support import builds
+from tests.support.hefs import Layer, write_hef
 
 MOST_DIFFERENCE, MOST_LOSS = 0.003, 0.015
 COCO_PHOTOS = 20  # that join photos/ for calibration

@@ -11,15 +11,15 @@ from bench import recipes, rigs
 from bench.race import FRAMES, Race, Stages
 from bench.rigs import DATA, FULL_HD, check_boxes, photos
 from edgerun import Model
+from edgerun.core.geometry import place
+from edgerun.core.options import Options
 from edgerun.decode.candidates import CANDIDATE
-from edgerun.geometry import place
 from edgerun.images import load_image
-from edgerun.loading import Plan, read_source
-from edgerun.options import Options
-from edgerun.result import Result
-from tests import builds, hailo_yolo, plain
-from tests.networks import ANCHORS, STRIDES
-from tests.standins.hailo import Hailo
+from edgerun.loading import ModelPlan, read_source
+from edgerun.results.result import Result
+from tests.support import builds, hailo_yolo, plain
+from tests.support.networks import ANCHORS, STRIDES
+from tests.support.standins.hailo import Hailo
 
 HAS_PEERS = all(map(importlib.util.find_spec, ("ultralytics", "edgefirst")))
 if HAS_PEERS:
@@ -142,7 +142,7 @@ def scaling(folder):
     def decoding(name, side, classes, crowded=False):
         shapes = [(1, 3 * (5 + classes), side // stride, side // stride) for stride in STRIDES]
         manifest = builds.write_build(folder / name, (side, side), shapes, builds.UNIT)
-        decoder = Plan(*read_source(folder / name)).decoder
+        decoder = ModelPlan(*read_source(folder / name)).decoder
         low, high = (0, 128) if crowded else (-128, -100)
         frames = [
             [random.integers(low, high, shape, np.int8) for shape in manifest["output_shapes"]]

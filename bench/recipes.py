@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tests import plain
+from tests.support import plain
 
 
 def to_metis(image, manifest):

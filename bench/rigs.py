@@ -12,11 +12,11 @@ import numpy as np
 
 from bench.race import FRAMES, Stages
 from edgerun import Model
-from edgerun.geometry import place
-from edgerun.options import Options
+from edgerun.core.geometry import place
+from edgerun.core.options import Options
 from edgerun.tools.pack import pack
-from tests import builds, plain
-from tests.standins.axelera import Metis, write_model_json
+from tests.support import builds, plain
+from tests.support.standins.axelera import Metis, write_model_json
 
 DATA = Path(os.environ.get("EDGERUN_TEST_DATA", "."))
 FULL_HD = (1920, 1080)

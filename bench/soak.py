@@ -23,8 +23,8 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 from edgerun import DeviceError, DeviceTimeout, ModelError
-from tests import numbered
-from tests.numbered import CLASSES, DEVICES, frame, number_of
+from tests.support import numbered
+from tests.support.numbered import CLASSES, DEVICES, frame, number_of
 
 MOST_GROWTH_MB = 5
 WARM_UP = 0.1  # of the frames, and of the cycles

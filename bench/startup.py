@@ -10,7 +10,7 @@ from time import time
 import edgerun
 from bench.race import Race
 from bench.rigs import DATA
-from tests import builds
+from tests.support import builds
 
 _REPORT = "print(ready, open('/proc/self/status').read().split('VmRSS:')[1].split()[0])"
 _BARE = f"""

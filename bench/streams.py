@@ -3,7 +3,7 @@
     python bench/streams.py [rates] [light] [live] [--seconds 10]
 
 The chips are the tests' stand-ins with a set service time, so no figure here is a chip's. `rates`
-needs EDGERUN_TEST_DATA, and `live` the server that tests/rtsp_server.py names.
+needs EDGERUN_TEST_DATA, and `live` the server that tests/support/rtsp_server.py names.
 """
 
 import argparse
@@ -27,10 +27,10 @@ if __name__ == "__main__":
 
 from bench.rigs import DATA, photos
 from edgerun import Model
-from tests import builds, hailo_yolo, numbered, rtsp_server
-from tests.networks import ANCHORS
-from tests.standins.axelera import CORES, Metis, write_model_json
-from tests.standins.hailo import Hailo
+from tests.support import builds, hailo_yolo, numbered, rtsp_server
+from tests.support.networks import ANCHORS
+from tests.support.standins.axelera import CORES, Metis, write_model_json
+from tests.support.standins.hailo import Hailo
 
 SERVICE_TIME, HD = 0.005, (1280, 720)
 ROUNDS, WARM_UP = 3, 0.3

@@ -10,7 +10,7 @@ from edgerun.errors import (
     ModelError,
 )
 from edgerun.model import Model
-from edgerun.result import Result
+from edgerun.results.result import Result
 
 __all__ = [
     "DeviceBusy",

@@ -30,6 +30,10 @@ class ModelError(EdgerunError):
     """The model's files or settings are missing, damaged, contradictory or ambiguous."""
 
 
+class DecoderError(ModelError):
+    """One frame's outputs could not be decoded. The model stays usable."""
+
+
 class InputError(EdgerunError):
     """An image, tensor or option cannot be used. The model stays usable."""
 

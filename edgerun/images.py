@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
+from edgerun.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+from edgerun.core.options import Color
 from edgerun.errors import InputError, redact
-from edgerun.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
-from edgerun.options import Color
 
 if TYPE_CHECKING:
     import PIL.Image

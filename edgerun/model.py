@@ -14,23 +14,23 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from edgerun.arrays import Array
-from edgerun.buffers import return_free_memory
+from edgerun.core.arrays import Array
+from edgerun.core.buffers import return_free_memory
+from edgerun.core.geometry import Region
+from edgerun.core.options import OptionValues
 from edgerun.decode.candidates import BOX_TASKS
-from edgerun.decode.recognise import TailMode
+from edgerun.decode.resolver import TailMode
 from edgerun.errors import InputError, ModelError
-from edgerun.geometry import Region
 from edgerun.images import ImageSource, load_image
-from edgerun.loading import Labels, Plan, Source, open_backend, read_source
-from edgerun.loading.supervisor import Supervisor
-from edgerun.options import Options, OptionValues
-from edgerun.pipeline import Pipeline
-from edgerun.preprocess.feed import check_tensors
-from edgerun.result import Result
+from edgerun.loading import Labels, ModelPlan, ModelSource, open_backend, read_source
+from edgerun.preprocess.preprocessors import check_tensors
+from edgerun.results.result import Result
+from edgerun.runtime.pipeline import Pipeline
+from edgerun.runtime.stats import Stats
+from edgerun.runtime.supervisor import Supervisor
 from edgerun.streaming import tiles
 from edgerun.streaming.sources import open_sources
 from edgerun.streaming.stream import OnError, Stream
-from edgerun.tally import Stats
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -59,10 +59,10 @@ class Model:
 
     def __init__(
         self,
-        source: Source,
+        source: ModelSource,
         *,
         device: str = "auto",
-        emulate: Source | bool | None = None,
+        emulate: ModelSource | bool | None = None,
         labels: Labels | None = None,
         config: Mapping[str, Any] | None = None,
         tail: TailMode = "auto",
@@ -82,8 +82,8 @@ class Model:
         spec, settings = read_source(source, emulated=emulate is not None, **files)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
-            plan = Plan(spec, settings, tail, emulated=emulate is not None)
-            chosen = Options().updated(options, plan.labels)
+            plan = ModelPlan(spec, settings, tail, emulated=emulate is not None)
+            chosen = plan.default_options.updated(options, plan.labels)
             plan.check_options(chosen, chosen)
             opener = partial(
                 open_backend,
@@ -93,7 +93,7 @@ class Model:
                 emulate=emulate,
                 options=dict(device_options or {}),
                 timeout=timeout,
-                usual=plan.decoder.usual,
+                preprocess_defaults=plan.decoder.preprocess_defaults,
                 thresholds=(chosen.conf, chosen.iou),
             )
             is_chip = emulate is None and spec.format in ("axelera", "hef")
@@ -184,7 +184,7 @@ class Model:
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
         sources = open_sources(source, live, pipeline.tally)
         process = partial(pipeline.process, options=chosen, keep_raw=keep_raw)
-        pipeline.device.widen()
+        pipeline.device.acquire_free_devices()
         return Stream(sources, process, pipeline.device, pipeline.tally, on_error, owner=self)
 
     def predict_regions(
@@ -246,6 +246,6 @@ def _release(supervisor: Supervisor, cleanup: ExitStack) -> None:
         cleanup.close()
 
 
-def _portable(source: Source) -> Source:
+def _portable(source: ModelSource) -> ModelSource:
     """A path that does not depend on the working directory. A name stays a name."""
     return Path(source).absolute() if os.path.lexists(source) else source

@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.limits import MAX_TEXT_BYTES, read_text
 from edgerun.errors import ModelError
-from edgerun.limits import MAX_TEXT_BYTES, read_text
 
 TABLE_VERSION = 1
 CLIP_LOGIT_SCALE = 100.0  # where training caps it, and where OpenAI's weights ended

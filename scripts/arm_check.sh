@@ -69,6 +69,6 @@ if [[ ! -x $folder/python ]]; then
     write_launcher
 fi
 if (($# == 0)); then
-    set -- tests/test_{preprocess,anchor_heads,anchor_free_heads,hailo_models}.py
+    set -- tests/{preprocess/test_preprocess,decode/test_anchor{,_free}_heads,vendors/hailo/test_models}.py
 fi
 exec "$folder/python" -m pytest "$@"

@@ -4,7 +4,7 @@ Needs torch and onnx beside edgerun. Writes the float model, and calibration pic
 `calib/` next to it; `edgerun pack` then makes the int8 build that ships:
 
     python scripts/train_shapes.py shapes.onnx
-    edgerun pack shapes.onnx --calib calib -o edgerun/catalog/shapes
+    edgerun pack shapes.onnx --calib calib -o edgerun/loading/shapes
 
 Training runs on the CPU for a set time, so the weights differ a little from run to run.
 """

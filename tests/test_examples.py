@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from edgerun.tools.scenes import LABELS, draw_scene
-from tests import networks
-from tests.test_cli import PASSWORD, network_camera, write_video
+from tests.cli.test_cli import PASSWORD, network_camera, write_video
+from tests.support import networks
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

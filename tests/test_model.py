@@ -16,10 +16,10 @@ import PIL.Image
 import pytest
 
 from edgerun import DeviceBusy, DeviceNotFound, EdgerunError, InputError, Model, ModelError
-from edgerun.catalog import SHAPES
+from edgerun.loading.names import SHAPES
 from edgerun.tools.scenes import LABELS, draw_scene
-from tests import builds, networks, plain
-from tests.standins.axelera import Metis
+from tests.support import builds, networks, plain
+from tests.support.standins.axelera import Metis
 
 
 def same(first, second):

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 from edgerun import InputError, Model, ModelError
-from tests import builds, plain, upstream
-from tests.standins.axelera import Metis, write_blobs
+from tests.support import builds, plain, upstream
+from tests.support.standins.axelera import Metis, write_blobs
 
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov5n-v7.0-fp16"])

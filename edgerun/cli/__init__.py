@@ -1,50 +1,5 @@
 """Thin commands over the library. Exit status: 0 done, 1 a problem found or met, 2 wrong usage."""
 
-import importlib
-from typing import Any
+from edgerun.cli.group import main
 
-import click
-
-from edgerun.errors import EdgerunError
-
-_COMMANDS = (
-    "demo",
-    "predict",
-    "inspect",
-    "doctor",
-    "bench",
-    "eval",
-    "compare",
-    "pack",
-    "prompts",
-    "check",
-    "fix",
-    "split",
-)
-_MODULES = {"eval": "evaluate"}
-
-
-class _Commands(click.Group):
-    """Imports only the command that runs, which keeps `inspect` quick on a small board."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        name = _MODULES.get(cmd_name, cmd_name)
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
-        return command
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except EdgerunError as error:
-            raise click.ClickException(str(error)) from error
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="edgerun")
-def main() -> None:
-    """Run compiled vision models on Hailo-8 and Axelera Metis accelerators."""
+__all__ = ["main"]

@@ -10,9 +10,9 @@ import click
 
 from edgerun.cli.display import print_json, print_table, print_title, printable
 from edgerun.cli.flags import json_flag, model_flags, open_model, option_flags
+from edgerun.core.limits import user_path
 from edgerun.errors import InputError
 from edgerun.images import check_image_size, list_images
-from edgerun.limits import user_path
 from edgerun.tools.bench.measuring import LOOPS, measure
 from edgerun.tools.bench.plot import check_plot, save_plot
 from edgerun.tools.bench.report import STATISTICS, Report

@@ -10,7 +10,6 @@ from time import perf_counter
 import click
 import numpy as np
 
-from edgerun.catalog import SHAPES
 from edgerun.cli.display import (
     print_json,
     print_result,
@@ -20,8 +19,9 @@ from edgerun.cli.display import (
     shape_text,
 )
 from edgerun.cli.flags import json_flag
-from edgerun.geometry import box_iou
+from edgerun.core.geometry import box_iou
 from edgerun.images import save_image
+from edgerun.loading.names import SHAPES
 from edgerun.model import Model
 from edgerun.tools.scenes import draw_scene
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from edgerun.result import Result
+    from edgerun.results.result import Result
 
 _REDRAW_SECONDS = 0.2
 _Item = TypeVar("_Item")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgerun.arrays import Shape
 from edgerun.cli.check import print_findings
 from edgerun.cli.display import print_json, print_table, print_title, printable
 from edgerun.cli.flags import json_flag
-from edgerun.emulation import needing_tools
+from edgerun.core.arrays import Shape
+from edgerun.core.extras import needing_tools
 
 if TYPE_CHECKING:
     from edgerun.tools.check import Target

@@ -7,13 +7,11 @@ import click
 
 from edgerun.cli.display import print_json, print_table, print_title, shape_text
 from edgerun.cli.flags import device_option_flag, json_flag, setting_flags
+from edgerun.core.spec import Port, TensorSpec
 from edgerun.errors import ModelError
-from edgerun.graphs import Port
-from edgerun.info import ModelInfo
-from edgerun.loading import Plan, read_source
-from edgerun.pipeline import compile_kernels
-from edgerun.preprocess.feed import source_ports
-from edgerun.spec import TensorSpec
+from edgerun.loading import ModelPlan, read_source
+from edgerun.loading.info import ModelInfo
+from edgerun.preprocess.preprocessors import source_ports
 
 _LABELS_SHOWN = 8
 
@@ -29,14 +27,14 @@ def inspect(source: str, as_json: bool, warm: bool, **flags: Any) -> None:
     spec, settings = read_source(source, **flags)
     problem = None
     try:
-        plan = Plan(spec, settings)
+        plan = ModelPlan(spec, settings)
         info = plan.info()
         if warm:
-            compile_kernels(plan)
+            plan.compile_kernels()
     except ModelError as error:  # the device's tensors are still worth seeing
         ports = () if spec.preprocess_graph else source_ports(spec)
         tensors = spec.inputs, spec.outputs, ports
-        info = ModelInfo(spec.path, spec.format, *tensors, hef=spec.hef, nms=spec.nms)
+        info = ModelInfo(spec.path, spec.format, *tensors, nms=spec.nms, details=spec.details)
         problem = error
     finally:
         spec.release()

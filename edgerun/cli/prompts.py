@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from edgerun.cli.display import printable, progress
-from edgerun.emulation import needing_tools
-from edgerun.labels import read_labels
+from edgerun.core.extras import needing_tools
+from edgerun.core.labels import read_labels
 from edgerun.prompts import CLIP_LOGIT_SCALE, MAX_LOGIT_SCALE, PromptTable, write_table
 
 _PATH = click.Path(path_type=Path)

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Settings
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Settings
+from edgerun.core.options import Options
+from edgerun.core.spec import TensorSpec
 from edgerun.decode import kernels
 from edgerun.decode.candidates import Head, class_mask
+from edgerun.decode.feature_map import FeatureMap, logistic
 from edgerun.decode.grids import group_by_stride, sigmoid_is_applied
-from edgerun.decode.plane import Plane, logistic
-from edgerun.decode.tail import Tail
+from edgerun.decode.host_graph import HostGraph
 from edgerun.errors import ModelError
-from edgerun.options import Options
-from edgerun.spec import TensorSpec
 
 _BOX_FIELDS = 5
 _DEFAULT_ANCHORS = {
@@ -39,7 +39,7 @@ _DEFAULT_ANCHORS = {
 
 @dataclass(frozen=True)
 class Level:
-    plane: Plane
+    plane: FeatureMap
     stride: float
     anchors: Floats  # (anchors, 2): width and height in input pixels
 
@@ -47,7 +47,7 @@ class Level:
 class AnchorHead(Head):
     family = "yolov5"
 
-    def __init__(self, levels: Sequence[Level], fields: int, prototypes: Plane | None) -> None:
+    def __init__(self, levels: Sequence[Level], fields: int, prototypes: FeatureMap | None) -> None:
         assert all(level.plane.channels == len(level.anchors) * fields for level in levels)
         self.levels, self.fields, self.prototypes = levels, fields, prototypes
         self._scored = fields - (prototypes.channels if prototypes else 0)
@@ -105,14 +105,14 @@ class AnchorHead(Head):
         return values
 
 
-def learn_from_graph(tail: Tail, input_size: tuple[int, int]) -> AnchorHead | None:
+def learn_from_graph(tail: HostGraph, input_size: tuple[int, int]) -> AnchorHead | None:
     """Read order, sigmoid state, strides and anchors off the graph's answers to flat probes."""
     if len(tail.ports[0].shape) != 3 or not all(tensor.grid for tensor in tail.tensors):
         return None
     _, at = group_by_stride(tail.tensors, input_size) if len(tail.ports) > 1 else (None, None)
-    prototypes = None if at is None else Plane(at, tail.tensors[at])
+    prototypes = None if at is None else FeatureMap(at, tail.tensors[at])
     _, rows, fields = tail.ports[0].fixed_shape
-    planes = [Plane(index, tail.tensors[index]) for index in tail.graph_inputs if index != at]
+    planes = [FeatureMap(index, tail.tensors[index]) for index in tail.graph_inputs if index != at]
     other_fields = _BOX_FIELDS + (prototypes.channels if prototypes else 0)
     if fields <= other_fields or any(plane.channels % fields for plane in planes):
         return None
@@ -143,7 +143,7 @@ def learn_from_graph(tail: Tail, input_size: tuple[int, int]) -> AnchorHead | No
         end = row + plane.size * plane.channels // fields
         if end > rows:
             return None
-        plane = Plane(plane.index, plane.tensor, sigmoid=sigmoid)
+        plane = FeatureMap(plane.index, plane.tensor, sigmoid=sigmoid)
         anchors = halves[row : end : plane.size, 2:4].copy()
         levels.append(Level(plane, 2 * float(halves[row, 0]), anchors))
         row = end
@@ -155,11 +155,11 @@ def read_from_shapes(
 ) -> AnchorHead | None:
     """For raw heads with no graph behind them, where the anchors are given or assumed."""
     groups, at = group_by_stride(tensors, input_size)
-    planes = {stride: Plane(group[0], tensors[group[0]]) for stride, group in groups.items()}
+    planes = {stride: FeatureMap(group[0], tensors[group[0]]) for stride, group in groups.items()}
     channels = {plane.channels for plane in planes.values()}
     if len(channels) != 1 or any(len(group) > 1 for group in groups.values()):
         return None
-    prototypes = None if at is None else Plane(at, tensors[at])
+    prototypes = None if at is None else FeatureMap(at, tensors[at])
     strides, count = tuple(groups), channels.pop()
     other_fields = _BOX_FIELDS + (prototypes.channels if prototypes else 0)
     anchors = settings.config.anchors or _DEFAULT_ANCHORS.get(strides)
@@ -186,14 +186,14 @@ def read_from_shapes(
     levels = []
     for stride, sizes in zip(strides, anchors, strict=True):
         index = planes[stride].index
-        plane = Plane(
+        plane = FeatureMap(
             index, tensors[index], sigmoid=not sigmoid_is_applied(tensors[index], settings)
         )
         levels.append(Level(plane, float(stride), np.array(sizes, np.float32).reshape(-1, 2)))
     return AnchorHead(levels, count // per_cell, prototypes)
 
 
-def _are_box_bins(plane: Plane, classes: int, settings: Settings) -> bool:
+def _are_box_bins(plane: FeatureMap, classes: int, settings: Settings) -> bool:
     """YOLOv8 cut after its Concat also has one tensor of logits a level: 64 bins, then classes."""
     config, rival = settings.config, plane.channels - 64
     if rival < 1 or config.head or config.sigmoid or plane.tensor.holds_probabilities:

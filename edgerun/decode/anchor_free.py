@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Task
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Task
+from edgerun.core.options import Options
 from edgerun.decode import kernels
 from edgerun.decode.candidates import CANDIDATE, Head, centres_and_sizes, class_mask, corners_of
-from edgerun.decode.plane import Plane, logistic
-from edgerun.options import Options
+from edgerun.decode.feature_map import FeatureMap, logistic
 
 
 @dataclass(frozen=True)
 class Level:
     stride: int
-    boxes: Plane
-    scores: Plane
+    boxes: FeatureMap
+    scores: FeatureMap
     first_score: int = 0  # above 0 where one tensor holds both boxes and scores
-    extra: Plane | None = None  # mask coefficients, keypoints or an angle; YOLOX's objectness
+    extra: FeatureMap | None = None  # mask coefficients, keypoints or an angle; YOLOX's objectness
 
 
 class _Cells(Head):
@@ -51,7 +51,7 @@ class SideDistanceHead(_Cells):
         task: Task,
         *,
         top_k: int | None = None,
-        prototypes: Plane | None = None,
+        prototypes: FeatureMap | None = None,
         keypoints: tuple[int, int] | None = None,
         angle_in_radians: bool = False,
     ) -> None:
@@ -173,11 +173,11 @@ class YoloxHead(_Cells):
         return [np.column_stack(columns)[None]]
 
     @staticmethod
-    def _objectness(level: Level) -> tuple[Plane, int]:
+    def _objectness(level: Level) -> tuple[FeatureMap, int]:
         return (level.extra, 0) if level.extra else (level.scores, 4)
 
 
-def _decay(plane: Plane) -> Floats:
+def _decay(plane: FeatureMap) -> Floats:
     """exp of 0 to 255 steps down, so that a softmax over 8-bit codes needs no exp."""
     steps = np.arange(plane.curve.table.size)
     weights: Floats = np.exp(-steps * float(plane.curve.scale[0])).astype(np.float32)

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Task
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Task
+from edgerun.core.options import Options
 from edgerun.decode import kernels
-from edgerun.decode.plane import Plane
-from edgerun.options import Options
+from edgerun.decode.feature_map import FeatureMap
 
 CORNERS = ("x1", "y1", "x2", "y2")  # in input pixels; of an oriented box, before it is turned
 CANDIDATE = np.dtype(
@@ -45,7 +45,7 @@ class Head(ABC):
     task: Task = "detect"
     suppression: Suppression = "needed"
     top_k: int | None = None  # the rows that an NMS-free head's source model keeps
-    prototypes: Plane | None = None
+    prototypes: FeatureMap | None = None
     keypoints: tuple[int, int] | None = None
 
     @abstractmethod

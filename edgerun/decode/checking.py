@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.decode.anchor_free import SideDistanceHead
 from edgerun.decode.candidates import Head
-from edgerun.decode.tail import Tail, random_codes
+from edgerun.decode.host_graph import HostGraph, random_codes
 
 _PLANTED_A_LEVEL = 16
 
 
-def reproduces(head: Head, tail: Tail) -> bool:
+def reproduces(head: Head, tail: HostGraph) -> bool:
     for buffers in _trials(head, tail):
         ours, theirs = head.outputs(buffers), tail.run(buffers)
         if [output.shape for output in ours] != [output.shape for output in theirs]:
@@ -23,7 +23,7 @@ def reproduces(head: Head, tail: Tail) -> bool:
     return True
 
 
-def _trials(head: Head, tail: Tail) -> Iterator[list[Array]]:
+def _trials(head: Head, tail: HostGraph) -> Iterator[list[Array]]:
     """Every code in every place by chance, then only the extremes, where a clip would show."""
     random = np.random.default_rng(0)
     buffers = [random_codes(tensor, random) for tensor in tail.tensors]

@@ -10,18 +10,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Settings, Task
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Settings, Task
+from edgerun.core.options import Options
+from edgerun.core.spec import TensorSpec
 from edgerun.decode import kernels
 from edgerun.decode.anchor_free import Level, YoloxHead
 from edgerun.decode.candidates import Head, class_mask, corners_of
+from edgerun.decode.feature_map import FeatureMap, rows_map
 from edgerun.decode.grids import grid_at, stride_runs
-from edgerun.decode.plane import Plane, rows_plane
+from edgerun.decode.host_graph import HostGraph
 from edgerun.decode.readings import guesses_for_graph
-from edgerun.decode.tail import Tail
 from edgerun.errors import ModelError
-from edgerun.options import Options
-from edgerun.spec import TensorSpec
 
 _UNKNOWN_CLASS_COUNT = 1000
 _MAX_TOP_K = 3000
@@ -31,7 +31,7 @@ class _Table(Head):
     """Output `index`, with a row for each box and `first_extra` fields before its extras."""
 
     def __init__(
-        self, index: int, plane: Plane, family: str, classes: int, first_extra: int
+        self, index: int, plane: FeatureMap, family: str, classes: int, first_extra: int
     ) -> None:
         self.family, self.classes, self.rows = family, classes, plane.size
         self._index, self._plane, self._first_extra = index, plane, first_extra
@@ -107,7 +107,7 @@ class YoloxRows(YoloxHead):
 
     def __init__(self, tensor: TensorSpec, strides: Sequence[int], size: tuple[int, int]) -> None:
         shapes = [(1, *grid_at(stride, size), tensor.shape[2]) for stride in strides]
-        planes = [Plane(i, TensorSpec("", s, tensor.dtype, s)) for i, s in enumerate(shapes)]
+        planes = [FeatureMap(i, TensorSpec("", s, tensor.dtype, s)) for i, s in enumerate(shapes)]
         super().__init__([Level(s, p, p, 5) for s, p in zip(strides, planes, strict=True)])
 
     def __str__(self) -> str:
@@ -120,7 +120,7 @@ class YoloxRows(YoloxHead):
         return list(buffers)
 
 
-def recognise(tail: Tail, size: tuple[int, int], settings: Settings) -> Head | None:
+def recognise(tail: HostGraph, size: tuple[int, int], settings: Settings) -> Head | None:
     tensors = tail.source_tensors
     tables = [i for i, t in enumerate(tensors) if len(t.shape) == 3 and t.dtype == np.float32]
     grids = [i for i, t in enumerate(tensors) if len(t.shape) == 4 and t.dtype == np.float32]
@@ -128,7 +128,7 @@ def recognise(tail: Tail, size: tuple[int, int], settings: Settings) -> Head | N
         return None
     index, tensor = tables[0], tensors[tables[0]]
     # Any other output is mask prototypes, or the raw heads that older exports add.
-    prototypes = Plane(grids[0], tensors[grids[0]]) if len(grids) == 1 else None
+    prototypes = FeatureMap(grids[0], tensors[grids[0]]) if len(grids) == 1 else None
     runs, (_, first, second) = stride_runs(size), tensor.shape
     counts = {anchors * cells for anchors, cells in itertools.product(range(2, 6), runs)}
     head: _Table | None = None  # on a tiny input, a shape can fit more than one layout
@@ -155,7 +155,7 @@ def _dense(
     tensor: TensorSpec,
     sample: Array,
     family: str,
-    prototypes: Plane | None,
+    prototypes: FeatureMap | None,
     size: tuple[int, int],
     settings: Settings,
 ) -> _Table | None:
@@ -169,11 +169,13 @@ def _dense(
         classes = int(np.append(scores, False).argmin())
     if classes < 1 or not (scores[:classes].all() and _spans(sample, size)):
         return None
-    plane = rows_plane(index, tensor, transposed=sample.shape != tensor.shape[1:])
+    plane = rows_map(index, tensor, transposed=sample.shape != tensor.shape[1:])
     return DenseRows(index, plane, family, classes, first + classes)
 
 
-def _best_rows(index: int, tail: Tail, size: tuple[int, int], settings: Settings) -> _Table | None:
+def _best_rows(
+    index: int, tail: HostGraph, size: tuple[int, int], settings: Settings
+) -> _Table | None:
     tensor, sample = tail.source_tensors[index], tail.sample[index][0]
     scores, ids = sample[:, 4], sample[:, 5]
     is_ranked = _are_scores(sample[:, 4:5]).all() and (np.diff(scores) <= 0).all()
@@ -189,11 +191,11 @@ def _best_rows(index: int, tail: Tail, size: tuple[int, int], settings: Settings
         classes = _UNKNOWN_CLASS_COUNT
         settings.assumed["classes"] = f"up to {_UNKNOWN_CLASS_COUNT}, as the output hides the count"
     family = "yolov10" if settings.config.head == "yolov10" else "yolo26"
-    return BestRows(index, rows_plane(index, tensor), family, classes, 6)
+    return BestRows(index, rows_map(index, tensor), family, classes, 6)
 
 
 def _with_task(
-    head: _Table, sample: Sequence[Array], prototypes: Plane | None, settings: Settings
+    head: _Table, sample: Sequence[Array], prototypes: FeatureMap | None, settings: Settings
 ) -> Head | None:
     """Say what the fields after the scores are, or give up on a head whose extras fit nothing."""
     count = head.extra_fields
@@ -218,7 +220,7 @@ def _with_task(
     return head
 
 
-def _family_of_single_rows(sample: Array, prototypes: Plane | None, settings: Settings) -> str:
+def _family_of_single_rows(sample: Array, prototypes: FeatureMap | None, settings: Settings) -> str:
     """Decoded YOLOX, YOLOv6 (whose objectness is all ones), or YOLOv8 turned on its side."""
     config = settings.config
     extras = (

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.config import Config, Task
-from edgerun.geometry import Geometry
+from edgerun.core.arrays import Array
+from edgerun.core.config import Config, Task
+from edgerun.core.geometry import Geometry
+from edgerun.core.options import Options
 from edgerun.images import check_image_size
-from edgerun.options import Options
 
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
 IMAGENET: Levels = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -36,7 +36,7 @@ class GridOutput:
 class _Dense:
     family: str | None = None
     classes = 0
-    usual = _SCENES
+    preprocess_defaults = _SCENES
 
     def __init__(self, output: GridOutput) -> None:
         self._output = output
@@ -47,7 +47,7 @@ class _Dense:
 
 class Picture(_Dense):
     task: Task = "image"
-    usual = Config(fit="stretch")
+    preprocess_defaults = Config(fit="stretch")
 
     def __init__(self, output: GridOutput, levels: Levels, channels: str) -> None:
         super().__init__(output)

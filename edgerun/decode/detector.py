@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Config, Task
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Config, Task
+from edgerun.core.geometry import Geometry
+from edgerun.core.limits import MAX_DETECTIONS
+from edgerun.core.options import Options
 from edgerun.decode import kernels
 from edgerun.decode.candidates import CANDIDATE, Head, centres_and_sizes, corners_of
 from edgerun.errors import ModelError
-from edgerun.geometry import Geometry
-from edgerun.limits import MAX_DETECTIONS
-from edgerun.masks import MaskPatch
-from edgerun.options import Options
-from edgerun.rotated import corner_points
+from edgerun.results.masks import MaskPatch
+from edgerun.results.rotated import corner_points
 
 _SAME_BOX = 0.9999
 _NO_PROBABILITY = 1.5  # calibration leaves the top of a sigmoid's range a little above 1
@@ -27,7 +27,7 @@ class Detector:
         self.head, self.classes = head, head.classes
         self.task: Task = head.task
         self.family: str | None = head.family
-        self.usual = _YOLOX if head.family == "yolox" else _YOLO
+        self.preprocess_defaults = _YOLOX if head.family == "yolox" else _YOLO
 
     def decode(
         self, buffers: Sequence[Array], geometry: Geometry, options: Options

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from edgerun.config import Settings
+from edgerun.core.config import Settings
+from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
-from edgerun.spec import TensorSpec
 
 STRIDES = (4, 8, 16, 32, 64, 128)
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from edgerun.config import Settings, Task
+from edgerun.core.config import Settings, Task
+from edgerun.decode.decoder import Decoder
 from edgerun.decode.dense import IMAGENET, DepthMap, GridOutput, Levels, Picture, SemanticMap
-from edgerun.decode.tail import Tail
-from edgerun.decode.tasks import Decoder
+from edgerun.decode.host_graph import HostGraph
 from edgerun.errors import ModelError
 
 _LEVELS: dict[str, Levels] = {
@@ -17,7 +17,7 @@ _LEVELS: dict[str, Levels] = {
 _MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
 
 
-def recognise(tail: Tail, input_size: tuple[int, int], settings: Settings) -> Decoder | None:
+def recognise(tail: HostGraph, input_size: tuple[int, int], settings: Settings) -> Decoder | None:
     config, count = settings.config, len(tail.source_tensors)
     if config.task not in ("image", "depth", "semantic") and (config.task or count > 1):
         return None
@@ -51,7 +51,7 @@ def recognise(tail: Tail, input_size: tuple[int, int], settings: Settings) -> De
     return SemanticMap(output, threshold)
 
 
-def _as_grid(tail: Tail, index: int, input_size: tuple[int, int]) -> GridOutput | None:
+def _as_grid(tail: HostGraph, index: int, input_size: tuple[int, int]) -> GridOutput | None:
     """The reading of an output's axes, if any, that has the input's proportions."""
     shape = tail.source_tensors[index].shape
     if len(shape) not in (3, 4) or shape[0] != 1:
@@ -69,7 +69,7 @@ def _as_grid(tail: Tail, index: int, input_size: tuple[int, int]) -> GridOutput 
     return None
 
 
-def _infer_task(tail: Tail, output: GridOutput, settings: Settings) -> Task | None:
+def _infer_task(tail: HostGraph, output: GridOutput, settings: Settings) -> Task | None:
     channels, scale, labels = output.grid[2], output.scale, settings.config.labels
     if scale > 1 and channels in (1, 3):
         settings.inferred["task"] = f"image, from an output {scale:g} times the input's size"
@@ -93,20 +93,20 @@ def _infer_task(tail: Tail, output: GridOutput, settings: Settings) -> Task | No
     return task
 
 
-def _span(tail: Tail, index: int) -> tuple[float, float]:
+def _span(tail: HostGraph, index: int) -> tuple[float, float]:
     """What an output can hold or, where the host computes it, what it gave in a trial."""
     if tail.is_bare:
         return tail.tensors[index].real_range or (0.0, 1.0)  # only HailoRT's softmax makes floats
     return float(tail.sample[index].min()), float(tail.sample[index].max())
 
 
-def _holds_ids(tail: Tail, index: int) -> bool:
+def _holds_ids(tail: HostGraph, index: int) -> bool:
     if tail.is_bare and tail.tensors[index].is_quantized:
         return tail.tensors[index].scale == 1 and tail.tensors[index].zero_point == 0
     return tail.source_tensors[index].dtype.kind in "iub"
 
 
-def _levels(tail: Tail, output: GridOutput, settings: Settings) -> Levels:
+def _levels(tail: HostGraph, output: GridOutput, settings: Settings) -> Levels:
     config, channels = settings.config, output.grid[2]
     low, high = _span(tail, output.index)
     choices = dict(_LEVELS)

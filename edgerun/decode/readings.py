@@ -7,14 +7,14 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from edgerun.config import Config, Role, Settings, Task
+from edgerun.core.config import Config, Role, Settings, Task
+from edgerun.core.spec import TensorSpec
 from edgerun.decode.anchor_free import Level, SideDistanceHead, YoloxHead
 from edgerun.decode.candidates import Head
+from edgerun.decode.feature_map import FeatureMap
 from edgerun.decode.grids import group_by_stride, sigmoid_is_applied
-from edgerun.decode.plane import Plane
-from edgerun.decode.tail import Tail
+from edgerun.decode.host_graph import HostGraph
 from edgerun.errors import ModelError
-from edgerun.spec import TensorSpec
 
 _BINS = 16
 _TOP_K = 300
@@ -29,7 +29,7 @@ _TASK_OF_BRANCH: dict[Role | None, Task] = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class HeadLayout:
     """For each stride, the index of its boxes, its scores and its third branch, if there is one."""
 
     levels: Mapping[int, tuple[int, ...]]
@@ -72,10 +72,10 @@ class Reading:
                 is_angle = self.branch == "angle" and not angle_in_radians
                 squash = needs_sigmoid(tensors[index]) if self.is_yolox else False
                 squash |= is_angle and not tensors[index].holds_probabilities
-                extra = Plane(index, tensors[index], sigmoid=squash)
-            scored = Plane(scores, tensors[scores], sigmoid=needs_sigmoid(tensors[scores]))
+                extra = FeatureMap(index, tensors[index], sigmoid=squash)
+            scored = FeatureMap(scores, tensors[scores], sigmoid=needs_sigmoid(tensors[scores]))
             levels.append(
-                Level(stride, Plane(boxes, tensors[boxes]), scored, self.first_score, extra)
+                Level(stride, FeatureMap(boxes, tensors[boxes]), scored, self.first_score, extra)
             )
         if self.is_yolox:
             return YoloxHead(levels)
@@ -84,7 +84,7 @@ class Reading:
             levels,
             self.task,
             top_k=top_k,
-            prototypes=None if at is None else Plane(at, tensors[at]),
+            prototypes=None if at is None else FeatureMap(at, tensors[at]),
             keypoints=self.keypoints,
             angle_in_radians=angle_in_radians,
         )
@@ -97,7 +97,7 @@ class Reading:
         )
 
 
-def guesses_for_graph(tail: Tail, input_size: tuple[int, int]) -> Iterator[Head]:
+def guesses_for_graph(tail: HostGraph, input_size: tuple[int, int]) -> Iterator[Head]:
     """The heads whose output has the shape of the graph's. The graph decides among them."""
     shape = tail.ports[0].shape
     for reading in _readings(tail.tensors, input_size):
@@ -147,7 +147,7 @@ def read_from_shapes(
     )
 
 
-def _fits(reading: Reading, tensors: Sequence[TensorSpec], config: Config) -> bool:
+def _fits(reading: HeadLayout, tensors: Sequence[TensorSpec], config: Config) -> bool:
     if config.task not in (None, reading.task) or config.keypoints not in (None, reading.keypoints):
         return False
     if config.head == "yolov5" or (config.head and (config.head == "yolox") != reading.is_yolox):
@@ -174,7 +174,7 @@ def _fits(reading: Reading, tensors: Sequence[TensorSpec], config: Config) -> bo
     return not squashed or ("scores" in squashed and squashed <= allowed)
 
 
-def _ambiguous(first: Reading, second: Reading) -> ModelError:
+def _ambiguous(first: HeadLayout, second: HeadLayout) -> ModelError:
     differences = {
         "task": first.task != second.task,
         "head": first.is_yolox != second.is_yolox,
@@ -188,7 +188,7 @@ def _ambiguous(first: Reading, second: Reading) -> ModelError:
     )
 
 
-def _readings(tensors: Sequence[TensorSpec], input_size: tuple[int, int]) -> Iterator[Reading]:
+def _readings(tensors: Sequence[TensorSpec], input_size: tuple[int, int]) -> Iterator[HeadLayout]:
     groups, prototypes = group_by_stride(tensors, input_size)
     widths = {tuple(sorted(_channels(tensors[i]) for i in group)) for group in groups.values()}
     if len(groups) < 2 or len(widths) != 1 or len(width := widths.pop()) > 3:
@@ -196,9 +196,9 @@ def _readings(tensors: Sequence[TensorSpec], input_size: tuple[int, int]) -> Ite
     if len(width) == 1:
         fused = {stride: (index, index) for stride, (index,) in groups.items()}
         if prototypes is None and width[0] > 4 * _BINS:
-            yield Reading(fused, None, width[0] - 4 * _BINS, 4 * _BINS, first_score=4 * _BINS)
+            yield HeadLayout(fused, None, width[0] - 4 * _BINS, 4 * _BINS, first_score=4 * _BINS)
         if prototypes is None and width[0] > 5:
-            yield Reading(fused, "objectness", width[0] - 5, 4, first_score=5)
+            yield HeadLayout(fused, "objectness", width[0] - 5, 4, first_score=5)
         return
     mask_channels = None if prototypes is None else _channels(tensors[prototypes])
     for order in dict.fromkeys(itertools.permutations(width)):
@@ -213,7 +213,7 @@ def _readings(tensors: Sequence[TensorSpec], input_size: tuple[int, int]) -> Ite
         for branch, keypoints in _branches(order, mask_channels):
             for chosen in itertools.islice(itertools.product(*choices), _MAX_READINGS):
                 levels = dict(zip(groups, chosen, strict=True))
-                yield Reading(levels, branch, order[1], order[0], prototypes, keypoints)
+                yield HeadLayout(levels, branch, order[1], order[0], prototypes, keypoints)
 
 
 def _branches(

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Config, Settings, Task
-from edgerun.decode.tail import Tail
-from edgerun.decode.tasks import Decoder
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Config, Settings, Task
+from edgerun.core.geometry import Geometry
+from edgerun.core.limits import user_path
+from edgerun.core.options import Options
+from edgerun.decode.decoder import Decoder
+from edgerun.decode.host_graph import HostGraph
 from edgerun.errors import ModelError
-from edgerun.geometry import Geometry
-from edgerun.limits import user_path
-from edgerun.options import Options
 from edgerun.prompts import PromptTable, read_table, softmax, unit_length
 
 _CLIP_WIDTHS = (512, 640, 768, 1024)
@@ -34,7 +34,7 @@ _CLIP = Config(
 class Classifier:
     task: Task = "classify"
     family: str | None = None
-    usual = _IMAGENET
+    preprocess_defaults = _IMAGENET
 
     def __init__(self, index: int, classes: int, *, gives_logits: bool) -> None:
         self._index, self.classes, self._gives_logits = index, classes, gives_logits
@@ -59,8 +59,8 @@ class Encoder:
     task: Task = "embed"
     family: str | None = None
 
-    def __init__(self, index: int, usual: Config, table: PromptTable | None) -> None:
-        self._index, self.usual, self._table = index, usual, table
+    def __init__(self, index: int, preprocess_defaults: Config, table: PromptTable | None) -> None:
+        self._index, self.preprocess_defaults, self._table = index, preprocess_defaults, table
         self.labels = table.prompts if table else ()
         self.classes = len(self.labels)
 
@@ -83,7 +83,7 @@ def _best(scores: Floats, options: Options) -> dict[str, Any]:
     return {"scores": scores[ids], "class_ids": ids}
 
 
-def recognise(tail: Tail, input_size: tuple[int, int], settings: Settings) -> Decoder | None:
+def recognise(tail: HostGraph, input_size: tuple[int, int], settings: Settings) -> Decoder | None:
     config = settings.config
     widths = {
         index: max(tensor.shape, default=1)
@@ -102,11 +102,13 @@ def recognise(tail: Tail, input_size: tuple[int, int], settings: Settings) -> De
     if (config.task or _infer_task(tail, width, settings)) == "classify":
         return Classifier(index, width, gives_logits=_gives_logits(tail, index, settings))
     is_whole_scene = input_size[0] == input_size[1] >= 224
-    usual = (_CLIP if width in _CLIP_WIDTHS else _IMAGENET) if is_whole_scene else _CUTOUTS
-    return Encoder(index, usual, None)
+    preprocess_defaults = (
+        (_CLIP if width in _CLIP_WIDTHS else _IMAGENET) if is_whole_scene else _CUTOUTS
+    )
+    return Encoder(index, preprocess_defaults, None)
 
 
-def _is_real(tail: Tail, index: int) -> bool:
+def _is_real(tail: HostGraph, index: int) -> bool:
     """An integer here is a class id or a code whose scale the file keeps to itself."""
     return tail.source_tensors[index].dtype.kind == "f"
 
@@ -134,7 +136,7 @@ def _zero_shot(path: str, widths: dict[int, int], settings: Settings) -> Encoder
     return Encoder(_only(fitting), _CLIP, table)
 
 
-def _infer_task(tail: Tail, width: int, settings: Settings) -> Task:
+def _infer_task(tail: HostGraph, width: int, settings: Settings) -> Task:
     labels = settings.config.labels
     if labels is not None and abs(len(labels) - width) <= 1:  # with or without a background
         settings.inferred["task"] = f"classify, from {width} values and {len(labels)} labels"
@@ -152,7 +154,7 @@ def _infer_task(tail: Tail, width: int, settings: Settings) -> Task:
     return "classify"
 
 
-def _gives_logits(tail: Tail, index: int, settings: Settings) -> bool:
+def _gives_logits(tail: HostGraph, index: int, settings: Settings) -> bool:
     if settings.config.sigmoid is not None:
         return not settings.config.sigmoid
     if _sums_to_one(tail, index):
@@ -167,14 +169,14 @@ def _gives_logits(tail: Tail, index: int, settings: Settings) -> bool:
     return False
 
 
-def _sums_to_one(tail: Tail, index: int) -> bool:
+def _sums_to_one(tail: HostGraph, index: int) -> bool:
     if tail.is_bare:
         return not tail.tensors[index].is_quantized  # only HailoRT's softmax makes floats
     values = tail.sample[index]
     return bool(values.min() >= 0 and abs(values.sum() - 1) < 2e-3)
 
 
-def _within_unit(tail: Tail, index: int) -> bool:
+def _within_unit(tail: HostGraph, index: int) -> bool:
     if tail.is_bare:
         return tail.tensors[index].holds_probabilities
     values = tail.sample[index]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
+from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
-from edgerun.graphs import Graph
-from edgerun.spec import ModelSpec, TensorSpec
+from edgerun.onnx_graph.session import Graph
 
 _NOTABLE_SHARE = 0.01  # of one frame's values in one output
 _NOTABLE_EXCESS = 0.05  # of the range: calibration trims the extremes of any sound build
@@ -39,14 +39,14 @@ class Emulator:
         self._warned: set[int] = set()
         self._lock = threading.Lock()
 
-    def run(self, inputs: Sequence[Array], *, patient: bool = False) -> Sequence[Array]:
+    def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
         if (graph := self._graph) is None:
             raise DeviceError("The emulator is closed. Open the model again.")
         self._check(inputs)
         results = graph.run([t.read(data) for t, data in zip(self._inputs, inputs, strict=True)])
         return [self._to_device(index, values) for index, values in enumerate(results)]
 
-    def widen(self) -> None:
+    def acquire_free_devices(self) -> None:
         pass
 
     def close(self) -> None:

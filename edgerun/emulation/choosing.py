@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgerun.arrays import Array, Shape
-from edgerun.config import Settings
-from edgerun.emulation.editing import Rearrangement
-from edgerun.emulation.network import Network
+from edgerun.core.arrays import Array, Shape
+from edgerun.core.config import Settings
+from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import ModelError
-from edgerun.graphs import Graph
-from edgerun.spec import ModelSpec, TensorSpec
+from edgerun.onnx_graph.editing import Rearrangement
+from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.session import Graph
 
 
 class Tap(NamedTuple):

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from edgerun.arrays import Array, Shape
-from edgerun.config import Settings
-from edgerun.emulation import editing, heads
+from edgerun.core.arrays import Array, Shape
+from edgerun.core.config import Settings
+from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.emulation.choosing import Cut, Tap, choose_cut
-from edgerun.emulation.editing import Rearrangement
-from edgerun.emulation.network import Network, squeezed
-from edgerun.emulation.onnx_files import OpenShape, declared_shape, fix_shapes
 from edgerun.errors import ModelError
-from edgerun.graphs import Graph
-from edgerun.spec import ModelSpec, TensorSpec
+from edgerun.onnx_graph import editing, heads
+from edgerun.onnx_graph.editing import Rearrangement
+from edgerun.onnx_graph.files import OpenShape, declared_shape, fix_shapes
+from edgerun.onnx_graph.network import Network, squeezed
+from edgerun.onnx_graph.session import Graph
 
 _MAX_ASSIGNMENTS = 20_000  # three branches of equal width on four grids make 1,296
 _BEYOND_DOUBT = 0.25  # a value this far outside 0..1 is no probability

@@ -4,16 +4,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from edgerun.backends.axelera import AxeleraBackend
-from edgerun.backends.base import Backend
-from edgerun.backends.cpu import CpuBackend
-from edgerun.backends.hailo import HailoBackend
-from edgerun.config import Config, Settings
-from edgerun.emulation import open_emulator
+from edgerun.core.config import Config, Settings
+from edgerun.core.limits import user_path
+from edgerun.core.spec import ModelSpec
+from edgerun.emulation.opening import open_emulator
 from edgerun.errors import DeviceNotFound, ModelError
-from edgerun.limits import user_path
 from edgerun.loading.reordered import Reordered
-from edgerun.spec import ModelSpec
+from edgerun.vendors.axelera.backend import AxeleraBackend
+from edgerun.vendors.backend import Backend
+from edgerun.vendors.cpu.backend import CpuBackend
+from edgerun.vendors.hailo.backend import HailoBackend
+from edgerun.vendors.hailo.spec import HefModelSpec
 
 _DEVICE_OF_FORMAT = {"axelera": "axelera", "hef": "hailo", "onnx": "cpu", "packed": "cpu"}
 _KINDS = ("auto", "cpu", "hailo", "axelera")
@@ -38,7 +39,7 @@ def open_backend(
     emulate: str | os.PathLike[str] | bool | None,
     options: Mapping[str, Any],
     timeout: float,
-    usual: Config,
+    preprocess_defaults: Config,
     thresholds: tuple[float, float],
 ) -> Backend:
     kind, device_id = parse_device(device)
@@ -58,7 +59,14 @@ def open_backend(
                 'Model("build", emulate="float.onnx"). An ONNX file by itself runs on the CPU.'
             )
         network = user_path(emulate)
-        return open_emulator(spec, network, settings, options, usual=usual, thresholds=thresholds)
+        return open_emulator(
+            spec,
+            network,
+            settings,
+            options,
+            preprocess_defaults=preprocess_defaults,
+            thresholds=thresholds,
+        )
     if spec.format == "split":
         raise ModelError(
             f"{spec.path} holds no compiled model yet. Compile {spec.program.name} with the "
@@ -78,7 +86,7 @@ def open_backend(
     build = (spec.split and spec.split.build) or spec
     chip: Backend = (
         HailoBackend(build, device_id, options, timeout, thresholds)
-        if spec.format == "hef"
+        if isinstance(build, HefModelSpec)
         else AxeleraBackend(build, device_id, options, timeout)
     )
     return Reordered(chip, spec.split) if spec.split else chip

@@ -1,33 +1,43 @@
 """Everything that can be settled from the files alone, before a device is opened."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from edgerun.arrays import Floats
-from edgerun.config import Config, Settings
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Config, Settings
+from edgerun.core.geometry import Geometry, place
+from edgerun.core.labels import COCO, fit_labels
+from edgerun.core.options import Options
+from edgerun.core.spec import ModelSpec
 from edgerun.decode.candidates import BOX_TASKS
-from edgerun.decode.recognise import TailMode, recognise
-from edgerun.decode.runtime_nms import check_thresholds
-from edgerun.decode.tail import Tail
+from edgerun.decode.detector import Detector
+from edgerun.decode.host_graph import HostGraph
+from edgerun.decode.resolver import TailMode, recognise
 from edgerun.errors import InputError, ModelError
 from edgerun.images import ImageSource, load_image
-from edgerun.info import ModelInfo
-from edgerun.labels import COCO, fit_labels
+from edgerun.loading.info import ModelInfo
 from edgerun.loading.source import Labels, read_source
-from edgerun.options import Options
-from edgerun.preprocess.feed import ImageFeed, TensorFeed
-from edgerun.preprocess.recipe import Recipe, check_folded, folded_recipe, settle_recipe
-from edgerun.spec import ModelSpec
+from edgerun.preprocess.config import (
+    PreprocessConfig,
+    check_folded,
+    folded_preprocessing,
+    infer_preprocessing,
+)
+from edgerun.preprocess.preprocessors import ImagePreprocessor, TensorPreprocessor
+from edgerun.results.result import LazyOutputs, Result
 
 _DEFAULTS = Options()
 _BOX_OPTIONS = ("conf", "iou", "max_det", "agnostic", "multi_label")
 
 
-class Plan:
+class ModelPlan:
+    """A model's preprocessor, decoder, labels and default options."""
+
     def __init__(
         self,
         spec: ModelSpec,
@@ -39,7 +49,7 @@ class Plan:
         if mode not in ("auto", "onnx"):
             raise ModelError(f'tail= is "auto" or "onnx", not {mode!r}.')
         self.spec, self.settings = spec, settings
-        self.feed, self.tail = TensorFeed(spec), Tail(spec)
+        self.feed, self.tail = TensorPreprocessor(spec), HostGraph(spec)
         picture = self.feed.picture
         input_size = picture.grid[:2] if picture and picture.grid else None
         mode = "onnx" if spec.runs_in_float else mode  # a kernel is checked on codes
@@ -47,15 +57,41 @@ class Plan:
         self.decoder, self.reads_codes = decoding.decoder, decoding.reads_codes
         self._refuse_idle_settings(input_size, emulated)
         self.labels = self._settle_labels()
+        self.default_options = Options()
         # A model that cannot take pictures still serves `run`, so the refusal waits for `predict`.
-        self.recipe: Recipe | None = None
+        self.preprocessing: PreprocessConfig | None = None
         self.why_no_pictures = ""
         try:
-            self.recipe = self._settle_recipe()
+            self.preprocessing = self._infer_preprocessing()
         except ModelError as error:
             if self._is_stated("mean") or self._is_stated("std"):
                 raise
             self.why_no_pictures = settings.inferred["pictures"] = str(error)
+
+    def decode(
+        self, buffers: Sequence[Array], geometry: Geometry, options: Options, keep_raw: bool
+    ) -> Result:
+        """One frame's device buffers as a result, whose `timing` is the caller's to fill."""
+        values = buffers if self.reads_codes else self.tail.run(buffers)
+        fields = self.decoder.decode(values, geometry, options)
+        raw = LazyOutputs(self.decoder.outputs, values) if keep_raw else None
+        size = geometry.image_size
+        result = Result(self.decoder.task, size, fields, self.labels, {}, raw, options.color)
+        result._window = geometry.window
+        return result
+
+    def source_outputs(self, buffers: Sequence[Array]) -> list[Array]:
+        """The source model's outputs, as `result.outputs` has them."""
+        return self.decoder.outputs(buffers if self.reads_codes else self.tail.run(buffers))
+
+    def compile_kernels(self) -> ImagePreprocessor | None:
+        """Compile all that this model's frames need, so that none waits for the compiler."""
+        if isinstance(self.decoder, Detector):
+            tensors = self.tail.tensors if self.reads_codes else self.tail.source_tensors
+            blank = [np.full(tensor.shape, tensor.fill) for tensor in tensors]
+            self.decoder.decode(blank, place((32, 32), (32, 32), "stretch"), Options(conf=1.0))
+            self.decoder.outputs(blank)
+        return ImagePreprocessor(self.feed, self.preprocessing) if self.preprocessing else None
 
     def info(self) -> ModelInfo:
         spec, settings = self.spec, self.settings
@@ -73,13 +109,13 @@ class Plan:
             given=dict(settings.origins),
             inferred=dict(settings.inferred),
             assumed=dict(settings.assumed),
-            hef=spec.hef,
+            details=spec.details,
             nms=spec.nms,
         )
 
     def check_options(self, given: Options, wanted: Options) -> None:
         """Refuse what cannot take effect. `given` are the options that the model opened with."""
-        check_thresholds(self.spec.nms, given, wanted)
+        self.spec.check_options(given, wanted)
         for name in self._idle_options:
             if getattr(wanted, name) != getattr(_DEFAULTS, name):
                 raise InputError(
@@ -139,19 +175,23 @@ class Plan:
         self.settings.assumed["labels"] = "the class numbers, as no file names them; pass labels="
         return tuple(map(str, range(classes)))
 
-    def _settle_recipe(self) -> Recipe:
+    def _infer_preprocessing(self) -> PreprocessConfig:
         feed = self.feed
         if feed.picture is None:
             shapes = ", ".join(str(port.shape) for port in feed.ports)
             raise ModelError(f"The model takes {shapes}, which is not one picture. Use model.run.")
-        if feed.picture.padding != feed.tensors[0].padding and self.spec.hef:
+        if feed.picture.padding != feed.tensors[0].padding and self.spec.takes_rgbx:
             self.settings.assumed["fourth channel"] = "the X of RGBX; if it is data, use model.run"
         if self.spec.split and self.spec.split.unfolded:
             check_folded(self.spec.inputs[0], self.spec.split.unfolded, self.settings)
         if self.spec.folds_normalization:
-            return folded_recipe(self.decoder.usual, self.settings)
-        return settle_recipe(
-            feed.picture, feed.tensors[0], feed.graph, self.decoder.usual, self.settings
+            return folded_preprocessing(self.decoder.preprocess_defaults, self.settings)
+        return infer_preprocessing(
+            feed.picture,
+            feed.tensors[0],
+            feed.graph,
+            self.decoder.preprocess_defaults,
+            self.settings,
         )
 
 
@@ -159,10 +199,10 @@ def prepare_floats(
     network: Path, *, config: Mapping[str, Any] | None = None, labels: Labels | None = None
 ) -> tuple[Callable[[ImageSource], Floats], Config]:
     """How an image becomes an ONNX file's input, and the settings that a build of it needs."""
-    plan = Plan(*read_source(network, device="cpu", config=config, labels=labels))
-    if plan.recipe is None:
+    plan = ModelPlan(*read_source(network, device="cpu", config=config, labels=labels))
+    if plan.preprocessing is None:
         raise ModelError(plan.why_no_pictures)
-    feed, tensor = ImageFeed(plan.feed, plan.recipe), plan.feed.tensors[0]
+    feed, tensor = ImagePreprocessor(plan.feed, plan.preprocessing), plan.feed.tensors[0]
 
     def prepare(image: ImageSource) -> Floats:
         buffers, _ = feed(load_image(image))
@@ -171,12 +211,12 @@ def prepare_floats(
     complete = msgspec.structs.replace(
         plan.settings.config,
         labels=plan.labels if "labels" in plan.settings.origins else None,
-        fit=plan.recipe.fit,
-        channels=plan.recipe.channels,
-        mean=plan.recipe.normalization.mean,
-        std=plan.recipe.normalization.std,
-        crop=plan.recipe.crop if plan.recipe.fit == "crop" else None,
-        resample=plan.recipe.resample,
+        fit=plan.preprocessing.fit,
+        channels=plan.preprocessing.channels,
+        mean=plan.preprocessing.normalization.mean,
+        std=plan.preprocessing.normalization.std,
+        crop=plan.preprocessing.crop if plan.preprocessing.fit == "crop" else None,
+        resample=plan.preprocessing.resample,
         size=None,
     )
     return prepare, complete

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from edgerun.arrays import Array
-from edgerun.backends.base import Backend
-from edgerun.spec import SplitSpec
+from edgerun.core.arrays import Array
+from edgerun.core.spec import SplitSpec
+from edgerun.vendors.backend import Backend
 
 
 class Reordered:
@@ -30,12 +30,12 @@ class Reordered:
     def hung(self) -> int:
         return self._chip.hung
 
-    def run(self, inputs: Sequence[Array], *, patient: bool = False) -> Sequence[Array]:
-        outputs = self._chip.run(_Picked(inputs, self._inputs), patient=patient)
+    def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
+        outputs = self._chip.run(_Picked(inputs, self._inputs), wait_for_batch=wait_for_batch)
         return _Picked(outputs, self._outputs)
 
-    def widen(self) -> None:
-        self._chip.widen()
+    def acquire_free_devices(self) -> None:
+        self._chip.acquire_free_devices()
 
     def close(self) -> None:
         self._chip.close()

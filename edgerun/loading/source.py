@@ -7,21 +7,21 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from edgerun import catalog
-from edgerun.backends import axelera
-from edgerun.config import Config, Settings, parse_config, read_config_file
-from edgerun.formats import find_config, read_spec
-from edgerun.labels import read_labels
-from edgerun.limits import user_path
+from edgerun.core.config import Config, Settings, parse_config, read_config_file
+from edgerun.core.labels import read_labels
+from edgerun.core.limits import user_path
+from edgerun.core.spec import ModelSpec
+from edgerun.loading import names as catalog
 from edgerun.loading.devices import parse_device
-from edgerun.spec import ModelSpec
+from edgerun.loading.files import find_config, read_spec
+from edgerun.vendors.axelera import backend as axelera
 
-Source: TypeAlias = str | os.PathLike[str]
-Labels: TypeAlias = Source | Sequence[str] | Mapping[int, str]
+ModelSource: TypeAlias = str | os.PathLike[str]
+Labels: TypeAlias = ModelSource | Sequence[str] | Mapping[int, str]
 
 
 def read_source(
-    source: Source,
+    source: ModelSource,
     *,
     device: str = "auto",
     emulated: bool = False,

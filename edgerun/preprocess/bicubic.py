@@ -5,8 +5,8 @@ import math
 import numpy as np
 import PIL.Image
 
-from edgerun.arrays import Array
-from edgerun.geometry import Geometry
+from edgerun.core.arrays import Array
+from edgerun.core.geometry import Geometry
 
 _REACH = 2  # of the filter, in pixels of the coarser of the two images
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.geometry import Rect
+from edgerun.core.arrays import Array
+from edgerun.core.geometry import Rect
 from edgerun.images import Frame
 from edgerun.jit import compile_for
 from edgerun.preprocess.kernels.pixels import yuv_to_bgrx

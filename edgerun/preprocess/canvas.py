@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.geometry import Rect
+from edgerun.core.arrays import Array
+from edgerun.core.geometry import Rect
+from edgerun.core.spec import TensorSpec
 from edgerun.jit import compile_for
 from edgerun.preprocess.kernels.pixels import surround
-from edgerun.spec import TensorSpec
 
 _Axis = TypeVar("_Axis")
 

@@ -4,17 +4,17 @@ import itertools
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.buffers import BufferPool
-from edgerun.geometry import Geometry, Rect
+from edgerun.core.arrays import Array
+from edgerun.core.buffers import BufferPool
+from edgerun.core.geometry import Geometry, Rect
+from edgerun.core.spec import TensorSpec
 from edgerun.images import Frame
 from edgerun.jit import compile_for
 from edgerun.preprocess import cameras, resizing
 from edgerun.preprocess.canvas import Canvas, as_nhwc
+from edgerun.preprocess.config import LETTERBOX_GREY, PreprocessConfig
 from edgerun.preprocess.kernels.pixels import look_up, look_up_words
-from edgerun.preprocess.recipe import LETTERBOX_GREY, Recipe
 from edgerun.preprocess.resizing import ANY_PIXELS, Bytes, resize
-from edgerun.spec import TensorSpec
 
 _AS_THEY_ARE: dict[int, Bytes] = {1: ((0, 0),), 3: ((0, 0), (1, 0), (2, 0))}
 
@@ -26,16 +26,16 @@ class Painter:
     then writes the device's bytes itself.
     """
 
-    def __init__(self, tensor: TensorSpec, recipe: Recipe) -> None:
+    def __init__(self, tensor: TensorSpec, preprocessing: PreprocessConfig) -> None:
         assert tensor.grid is not None
-        self._recipe = recipe
+        self._preprocessing = preprocessing
         height, width, self._channels = tensor.grid
         bits = np.dtype(f"u{tensor.dtype.itemsize}")  # codes are only moved, never read
         self._real = as_nhwc(tensor, tensor.interior)[3]
         self._tables = np.full((as_nhwc(tensor, tensor.shape)[3], 256), tensor.fill.view(bits))
-        self._tables[self._real] = tensor.quantize(recipe.normalization.table(self._channels)).view(
-            bits
-        )
+        self._tables[self._real] = tensor.quantize(
+            preprocessing.normalization.table(self._channels)
+        ).view(bits)
         self._canvas = Canvas(tensor, self._tables[:, LETTERBOX_GREY])
         self._scratch = BufferPool(
             [((height * width * cameras.SCRATCH_BYTES,), np.dtype(np.uint8))]
@@ -53,7 +53,7 @@ class Painter:
             self._xors
             and frame.color in ("bgr", "rgb")
             and self._channels == 3
-            and self._recipe.resample == "linear"
+            and self._preprocessing.resample == "linear"
         ):
             resize(
                 frame.pixels, geometry.window, self._xors[frame.color, frame.pixels.shape[2]], out
@@ -75,7 +75,7 @@ class Painter:
         """The window's pixels at the target's size, and their order."""
         window, (_, _, width, height) = geometry.window, geometry.target
         is_camera = frame.color not in ("bgr", "rgb")
-        if self._recipe.resample == "bicubic":
+        if self._preprocessing.resample == "bicubic":
             from edgerun.preprocess.bicubic import resize_window  # loads Pillow
 
             if is_camera:  # the filter reads every pixel of the window anyway
@@ -95,7 +95,7 @@ class Painter:
         """For each of the buffer's channels, the image's channel that decides it."""
         order = np.zeros(len(self._tables), np.uint8)
         if count > 1 and self._channels == 3:
-            order[self._real] = (0, 1, 2) if color == self._recipe.channels else (2, 1, 0)
+            order[self._real] = (0, 1, 2) if color == self._preprocessing.channels else (2, 1, 0)
         return order
 
     def _as_xors(self) -> dict[tuple[str, int], Bytes] | None:

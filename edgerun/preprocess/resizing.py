@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.geometry import Rect
+from edgerun.core.arrays import Array
+from edgerun.core.geometry import Rect
 from edgerun.jit import compile_for
-from edgerun.preprocess.kernels.resizing import WHOLE, by_taps, by_whole_factor
 from edgerun.jit.simd import LANES, ZERO_LANE
+from edgerun.preprocess.kernels.resizing import WHOLE, by_taps, by_whole_factor
 
 ANY_PIXELS = np.broadcast_to(np.uint8(0), (2, 2, 3))  # strided and read-only: the general case
 Bytes = tuple[

@@ -1,7 +1,7 @@
 """YUV pictures, in BT.601's limited range as cameras and OpenCV have them."""
 
-from edgerun.arrays import Array
-from edgerun.spec import Yuv
+from edgerun.core.arrays import Array
+from edgerun.core.spec import Yuv
 
 
 def picture_size(shape: tuple[int, ...], layout: Yuv) -> tuple[int, int]:

@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from edgerun.streaming.sources import Source
-from edgerun.tally import Tally
+from edgerun.runtime.stats import StatsCollector
+from edgerun.streaming.sources import FrameSource
 
 _READ_AHEAD = 2
 
 
 class Capture(NamedTuple):
-    source: Source
+    source: FrameSource
     number: int
     timestamp: float
     image: Any
@@ -22,7 +22,9 @@ class Capture(NamedTuple):
 class Reader:
     """A live source keeps only its newest frame. Any other waits until there is room."""
 
-    def __init__(self, source: Source, tally: Tally, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, source: FrameSource, tally: StatsCollector, wake: Callable[[], None]
+    ) -> None:
         self.source, self._tally, self._wake = source, tally, wake
         self.interval = 0.0  # seconds between a live source's frames, smoothed
         self.error: BaseException | None = None  # what ended the source early

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from edgerun.core.limits import MAX_SOURCES, user_path
 from edgerun.errors import InputError, redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
-from edgerun.limits import MAX_SOURCES, user_path
+from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import video
-from edgerun.tally import Tally
 
 
 @dataclass(frozen=True)
-class Source:
+class FrameSource:
     name: Any
     # Yields images, and an `InputError` in place of one that is lost. It is told when to stop.
     read: Callable[[threading.Event], Iterator[Any]]
@@ -24,7 +24,7 @@ class Source:
     is_bgr: bool = False  # whatever the `color` option says of the caller's own arrays
 
 
-def open_sources(source: Any, live: bool, tally: Tally) -> list[Source]:
+def open_sources(source: Any, live: bool, tally: StatsCollector) -> list[FrameSource]:
     """Checks what can be checked at once. Nothing is opened before it is read."""
     if not isinstance(source, Mapping):
         return [_source(_name_of(source), source, live, tally)]
@@ -47,26 +47,26 @@ def _name_of(source: Any) -> Any:
     return source if type(source) is int else None
 
 
-def _source(name: Any, source: Any, live: bool, tally: Tally) -> Source:
+def _source(name: Any, source: Any, live: bool, tally: StatsCollector) -> FrameSource:
     if is_live(source):
         address = source if isinstance(source, int) else os.fspath(source)
         video.check_address(address)
         reconnected = lambda: tally.count("reconnects", name)  # noqa: E731
-        return Source(name, lambda stop: video.watch(address, stop, reconnected), True, True)
+        return FrameSource(name, lambda stop: video.watch(address, stop, reconnected), True, True)
     if isinstance(source, str | os.PathLike):
         path = user_path(source)
         if not os.path.exists(path):  # noqa: PTH110 - Path's own raises for a name that is too long
             hint = " For a camera, pass its number as an int." * str(source).isdecimal()
             raise InputError(f"There is no file or folder {path}.{hint}")
         if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:
-            return Source(name, lambda _: video.play(path), is_bgr=True)
+            return FrameSource(name, lambda _: video.play(path), is_bgr=True)
         source = list_images([path])
     elif isinstance(source, bytes) or not isinstance(source, Iterable) or _is_one_image(source):
         raise InputError(
             "Expected images in a list or another iterable, a folder, a video file, a camera's "
             f"number, an address, or a dict of those; got one {type(source).__name__}."
         )
-    return Source(name, lambda _: _own_images(source), live)
+    return FrameSource(name, lambda _: _own_images(source), live)
 
 
 def _is_one_image(source: object) -> bool:

@@ -13,12 +13,12 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Literal, Protocol
 
-from edgerun.errors import DeviceError, EdgerunError, InputError
-from edgerun.result import Result
-from edgerun.streaming.dispatcher import Dispatcher
+from edgerun.errors import DecoderError, DeviceError, EdgerunError, InputError
+from edgerun.results.result import Result
+from edgerun.runtime.dispatcher import Dispatcher
+from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming.reader import Capture, Reader
-from edgerun.streaming.sources import Source
-from edgerun.tally import Tally
+from edgerun.streaming.sources import FrameSource
 
 OnError = Literal["raise", "skip"] | Callable[[EdgerunError], object]
 _LOOK_UP_SECONDS = 0.1  # how soon a stream with nothing to do notices that its model has closed
@@ -45,10 +45,10 @@ class Stream:
 
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[FrameSource],
         process: Callable[[Capture], Result],
         device: Device,
-        tally: Tally,
+        tally: StatsCollector,
         on_error: OnError,
         owner: object,
     ) -> None:
@@ -88,7 +88,11 @@ class _Flow:
     """Runs on the consumer's thread, so a frame is taken only when there is room for it."""
 
     def __init__(
-        self, process: Callable[[Capture], Result], device: Device, tally: Tally, on_error: OnError
+        self,
+        process: Callable[[Capture], Result],
+        device: Device,
+        tally: StatsCollector,
+        on_error: OnError,
     ) -> None:
         self._process, self._device, self._tally, self._on_error = process, device, tally, on_error
         self._events: SimpleQueue[None] = SimpleQueue()
@@ -100,7 +104,7 @@ class _Flow:
     def wake(self, _: object = None) -> None:
         self._events.put(None)
 
-    def results(self, sources: Sequence[Source]) -> Generator[Result, None, None]:
+    def results(self, sources: Sequence[FrameSource]) -> Generator[Result, None, None]:
         dispatcher, readers = Dispatcher(), []
         try:
             for source in sources:
@@ -168,7 +172,7 @@ class _Flow:
         if capture.number < 0:  # the source itself raised, so there is nothing to go on with
             raise error
         self._tally.count("failures", name)
-        if not isinstance(error, InputError | DeviceError):
+        if not isinstance(error, InputError | DecoderError | DeviceError):
             raise error
         error.source, error.index = name, capture.number
         self._device.check()

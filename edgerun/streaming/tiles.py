@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.limits import MAX_TILES
+from edgerun.core.options import Options
 from edgerun.errors import InputError
-from edgerun.limits import MAX_TILES
-from edgerun.options import Options
-from edgerun.result import Result
+from edgerun.results.result import Result
 
 Corners = tuple[int, int, int, int]
 _EDGE = 0.01  # of a tile's side: a box that ends this near an inner edge may be cut off there

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.errors import InputError, redact
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.1, 5.0  # seconds

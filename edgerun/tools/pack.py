@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgerun.arrays import Floats, Shape
-from edgerun.config import CONFIG_FILE, write_config_file
-from edgerun.emulation import needing_tools
+from edgerun.core.arrays import Floats, Shape
+from edgerun.core.config import CONFIG_FILE, write_config_file
+from edgerun.core.extras import needing_tools
+from edgerun.core.limits import read_text
 from edgerun.errors import InputError, ModelError
-from edgerun.graphs import Graph
-from edgerun.limits import read_text
 from edgerun.loading import prepare_floats
+from edgerun.onnx_graph.session import Graph
 
 PACK_VERSION = 1
 _VERSION_KEY = "edgerun_pack_version"
@@ -42,9 +42,9 @@ def pack(
     network, folder = Path(network), Path(folder)
     _check_target(folder)
     with needing_tools("Packing"):
-        from edgerun.emulation.network import Network
-        from edgerun.emulation.onnx_files import fix_shapes, load_model
-        from edgerun.emulation.splitting import first_border, split_network
+        from edgerun.onnx_graph.files import fix_shapes, load_model
+        from edgerun.onnx_graph.network import Network
+        from edgerun.onnx_graph.splitting import first_border, split_network
 
         model = load_model(network)
         prepare, settled = prepare_floats(network, config=config, labels=labels)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.limits import read_text
 from edgerun.errors import InputError, ModelError
-from edgerun.graphs import Graph
-from edgerun.limits import read_text
+from edgerun.onnx_graph.session import Graph
 from edgerun.prompts import unit_length
 
 _CLIP_CONTEXT = 77

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
+from edgerun.decode.feature_map import Curve
 from edgerun.decode.kernels.codes import HALF, TWO, affine, real
-from edgerun.decode.plane import Curve
 from edgerun.jit import brief_kernel, inline, kernel
 from edgerun.jit.simd import LANES, dequantize, load, prefetch, store
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.decode.plane import Curve
+from edgerun.core.arrays import Array
+from edgerun.decode.feature_map import Curve
 from edgerun.jit import inline
 
 ONE = np.float32(1)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
+from edgerun.decode.feature_map import Curve
 from edgerun.decode.kernels.anchors import set_corners
 from edgerun.decode.kernels.codes import HALF, affine
-from edgerun.decode.plane import Curve
 from edgerun.jit import brief_kernel, inline
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
 from edgerun.jit import summing_kernel
 
 

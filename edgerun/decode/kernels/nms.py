@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgerun.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats
 from edgerun.jit import brief_kernel, inline, kernel
 
 ROUND = 32  # survivors are met in whole vectors, since a scalar remainder cost more than they did

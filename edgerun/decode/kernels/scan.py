@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
+from edgerun.decode.feature_map import Curve
 from edgerun.decode.kernels.codes import ONE, affine, real
-from edgerun.decode.plane import Curve
 from edgerun.jit import inline, kernel
 from edgerun.jit.simd import (
     LANES,
@@ -43,7 +43,7 @@ def by_objectness(
 ) -> int:
     """Objectness is channel `first`, and `scores` has the classes' cells, curve and first channel.
 
-    Each anchor has such a block, `fields` channels apart. `passing` is `Plane.scratch`.
+    Each anchor has such a block, `fields` channels apart. `passing` is `FeatureMap.scratch`.
     """
     score_cells, score_curve, first_score = scores
     _list_passing(cells, gates, first, fields, passing)

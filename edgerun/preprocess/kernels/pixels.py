@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.jit import brief_kernel, inline, kernel
 
 # BT.601's limited range, with 20 bits after the point: the numbers that OpenCV uses.

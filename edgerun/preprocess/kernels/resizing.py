@@ -8,7 +8,7 @@ own prefetcher does not foresee, so the kernels fetch the next ones ahead.
 
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.jit import inline, kernel
 from edgerun.jit.simd import (
     LANES,

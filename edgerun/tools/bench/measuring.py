@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter, process_time
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.model import Model
 from edgerun.tools.bench.report import END_TO_END, Memory, Report, Run
 from edgerun.tools.bench.workloads import Workload
@@ -41,7 +41,7 @@ def measure(
     serial = timed(_one_at_a_time(workload, frames, samples))
 
     device = model._pipeline.device
-    device.widen()  # as a stream does: before the clock starts, and before capacity is read
+    device.acquire_free_devices()  # as a stream does, and before the clock starts
     threads = device.depth if workload.pictures else device.backend.capacity + _SPARE_THREADS
     timed(_pipelined(model, workload, warmup, threads))
     pipelined = timed(_pipelined(model, workload, frames, threads))

@@ -7,9 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
+from edgerun.core.spec import Port
 from edgerun.errors import InputError
-from edgerun.graphs import Port
 from edgerun.images import load_bgr, load_image
 from edgerun.model import Model
 from edgerun.tools.scenes import draw_scene

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from onnx import NodeProto
 
-from edgerun.emulation.heads import only_reshapes
+from edgerun.onnx_graph.heads import only_reshapes
 from edgerun.tools.check import patterns
 from edgerun.tools.check.outline import Outline
 

@@ -8,11 +8,11 @@ import onnx
 import onnx.inliner
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from edgerun.arrays import Array, Shape
-from edgerun.emulation.heads import learned_tensors
-from edgerun.emulation.network import Network
-from edgerun.emulation.onnx_files import OpenShape, declared_shape
+from edgerun.core.arrays import Array, Shape
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import OpenShape, declared_shape
+from edgerun.onnx_graph.heads import learned_tensors
+from edgerun.onnx_graph.network import Network
 from edgerun.tools.check.reading import external_files, has_values, skeleton
 from edgerun.tools.check.shapes import fixed_shape, settle
 

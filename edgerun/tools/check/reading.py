@@ -8,8 +8,8 @@ import onnx
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 from onnx.external_data_helper import load_external_data_for_tensor
 
-from edgerun.emulation.onnx_files import nested_graphs
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import nested_graphs
 
 _SMALL = 1024  # values; shapes, axes and scales are far shorter
 

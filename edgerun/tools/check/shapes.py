@@ -6,11 +6,11 @@ import onnx.inliner
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from edgerun.arrays import Shape
-from edgerun.emulation.network import operands
-from edgerun.emulation.onnx_files import declared_shape, to_float32
+from edgerun.core.arrays import Shape
+from edgerun.core.limits import check_tensor_size
 from edgerun.errors import ModelError
-from edgerun.limits import check_tensor_size
+from edgerun.onnx_graph.files import declared_shape, to_float32
+from edgerun.onnx_graph.network import operands
 from edgerun.tools.check.reading import has_values, tensors
 
 RANDOM = ("Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")

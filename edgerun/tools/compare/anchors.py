@@ -4,10 +4,10 @@ from itertools import groupby
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.emulation.heads import last_learned
-from edgerun.emulation.network import Network
-from edgerun.emulation.onnx_files import fix_shapes, load_model
+from edgerun.core.arrays import Array
+from edgerun.onnx_graph.files import fix_shapes, load_model
+from edgerun.onnx_graph.heads import last_learned
+from edgerun.onnx_graph.network import Network
 from edgerun.tools.compare.sides import Answer, FloatNetwork
 from edgerun.tools.compare.trial import GAIN, Cause, Trial, summary
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import msgspec
 
-from edgerun.arrays import Array
-from edgerun.geometry import Geometry
+from edgerun.core.arrays import Array
+from edgerun.core.geometry import Geometry
 from edgerun.images import load_bgr
 from edgerun.model import Model
-from edgerun.preprocess.feed import ImageFeed
-from edgerun.preprocess.recipe import Recipe
+from edgerun.preprocess.config import PreprocessConfig
+from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.tools.compare.sides import Answer, Build, FloatNetwork, decode
-from edgerun.tools.compare.twin import make_twin
+from edgerun.tools.compare.simulation import simulate_build
 
 
 @dataclass(frozen=True)
-class Frame:
+class ComparedImage:
     path: Path
     bgr: Array
     geometry: Geometry
@@ -34,40 +34,42 @@ class Bench:
         if self.plan.decoder.task == "classify":  # whole distributions are compared
             self.options = msgspec.structs.replace(self.options, top_k=self.plan.decoder.classes)
         self.network = FloatNetwork(network, build, float_config)
-        self.twin = make_twin(self.plan, self.options, self.network)
+        self.simulated = simulate_build(self.plan, self.options, self.network)
         # An input range that fits no normalization stops `predict`, but is worth a diagnosis.
-        self.recipe = self.plan.recipe or self.network.recipe
-        self._feed = ImageFeed(self.plan.feed, self.recipe)
+        self.preprocessing = self.plan.preprocessing or self.network.preprocessing
+        self._feed = ImagePreprocessor(self.plan.feed, self.preprocessing)
 
-    def frame(self, path: Path) -> Frame:
+    def frame(self, path: Path) -> ComparedImage:
         bgr = load_bgr(path)
         buffers, geometry = self.build.run(self._feed, bgr)
         actual = decode(self.plan, buffers, geometry, self.options)
         tensor, _ = self.network.prepare(bgr)
         expected = self.in_float(self.network.graph.run([tensor]), geometry)
-        if self.twin is None:
-            return Frame(path, bgr, geometry, [], expected, actual)
-        values = self.twin.graph.run([tensor])
-        expected = replace(expected, tensors=values[: self.twin.visible])
-        actual = replace(actual, tensors=self.twin.read(buffers))
-        return Frame(path, bgr, geometry, values, expected, actual)
+        if self.simulated is None:
+            return ComparedImage(path, bgr, geometry, [], expected, actual)
+        values = self.simulated.graph.run([tensor])
+        expected = replace(expected, tensors=values[: self.simulated.visible])
+        actual = replace(actual, tensors=self.simulated.read(buffers))
+        return ComparedImage(path, bgr, geometry, values, expected, actual)
 
     def in_float(self, outputs: list[Array], geometry: Geometry) -> Answer:
         return decode(self.network.plan, outputs, geometry, self.options)
 
-    def fed(self, frame: Frame, recipe: Recipe, *, rounded: bool = False) -> Answer:
-        """What a faithful build would give if its network got the picture by `recipe`."""
-        tensor, _ = self.network.prepare(frame.bgr, recipe)
+    def fed(
+        self, frame: ComparedImage, preprocessing: PreprocessConfig, *, rounded: bool = False
+    ) -> Answer:
+        """What a faithful build would give if its network got the picture by `preprocessing`."""
+        tensor, _ = self.network.prepare(frame.bgr, preprocessing)
         if rounded:
-            tensor = self.rounded_input(frame, recipe)
-        if self.twin is None:
+            tensor = self.rounded_input(frame, preprocessing)
+        if self.simulated is None:
             return self.in_float(self.network.graph.run([tensor]), frame.geometry)
-        return self.twin.answer(self.twin.graph.run([tensor]), frame.geometry)
+        return self.simulated.answer(self.simulated.graph.run([tensor]), frame.geometry)
 
-    def rounded_input(self, frame: Frame, recipe: Recipe) -> Array:
+    def rounded_input(self, frame: ComparedImage, preprocessing: PreprocessConfig) -> Array:
         """The network's input after a trip through the device's input codes."""
         device = self.plan.feed.tensors[0]
-        tensor, _ = self.network.prepare(frame.bgr, recipe)
+        tensor, _ = self.network.prepare(frame.bgr, preprocessing)
         if self.plan.spec.folds_normalization or device.is_per_channel:
             return tensor  # whole pixel values need no rounding
         return device.dequantize(device.quantize(tensor))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.spec import TensorSpec
+from edgerun.core.arrays import Array
+from edgerun.core.spec import TensorSpec
+from edgerun.tools.compare.simulation import clipped_share
 from edgerun.tools.compare.trial import Cause, Trial, summary
-from edgerun.tools.compare.twin import clipped_share
 
 _FAR_TOO_WIDE = 4  # times the span of the values, which wastes two bits
 _NOTABLE_EXCESS = 0.05  # of the span of the values: calibration trims any sound build's extremes
@@ -15,12 +15,14 @@ _NOTABLE_EXCESS = 0.05  # of the span of the values: calibration trims any sound
 
 def poor_calibration(trial: Trial) -> Cause | None:
     """The build's rounding alone must give its results, and better ranges must mend them."""
-    bench, twin = trial.bench, trial.bench.twin
+    bench, simulated = trial.bench, trial.bench.simulated
     before = trial.agreement(trial.expected, trial.actual)
-    if twin is None or not trial.improves(before, trial.agreement(trial.faithful, trial.actual)):
+    if simulated is None or not trial.improves(
+        before, trial.agreement(trial.faithful, trial.actual)
+    ):
         return None
     values = [frame.values for frame in trial.frames]
-    refitted = twin.recalibrated(values)
+    refitted = simulated.recalibrated(values)
     mended = [refitted.answer(frame.values, frame.geometry) for frame in trial.frames]
     after = trial.agreement(trial.expected, mended)
     if not trial.improves(before, after):
@@ -31,8 +33,10 @@ def poor_calibration(trial: Trial) -> Cause | None:
         inputs = [bench.network.prepare(frame.bgr)[0] for frame in trial.frames]
         faults.append(_fault("the input", bench.plan.feed.tensors[0], inputs, is_output=False))
     for index, frames in enumerate(zip(*values, strict=True)):
-        label = f"output {index}" if index < twin.visible else f"head {index - twin.visible}"
-        faults.append(_fault(label, twin.tensors[index], frames, is_output=True))
+        label = (
+            f"output {index}" if index < simulated.visible else f"head {index - simulated.visible}"
+        )
+        faults.append(_fault(label, simulated.tensors[index], frames, is_output=True))
     if not any(faults):
         return None
     evidence = (

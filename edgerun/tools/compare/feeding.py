@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.preprocess.recipe import IMAGENET, RAW_PIXELS, UNIT, Normalization, Recipe
+from edgerun.core.arrays import Array
+from edgerun.preprocess.config import IMAGENET, RAW_PIXELS, UNIT, Normalization, PreprocessConfig
 from edgerun.tools.compare.bench import Bench
 from edgerun.tools.compare.sides import Answer
 from edgerun.tools.compare.trial import Cause, Name, Trial
@@ -17,7 +17,7 @@ _NEARLY_FLAT = 0.05  # of the right contrast
 def feeding_faults(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
     """Each wrong way to feed the network, with the answers that it would lead to."""
     bench = trial.bench
-    right, host = bench.network.recipe, bench.recipe
+    right, host = bench.network.preprocessing, bench.preprocessing
     picture = bench.network.input.grid
     assert picture is not None
     if picture[2] == 3:
@@ -31,11 +31,11 @@ def feeding_faults(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
     if from_host:
         wrong = {host.normalization: wrong.get(host.normalization, "wrong normalization"), **wrong}
     for normalization, name in wrong.items():
-        recipe = replace(right, normalization=normalization)
-        if len(normalization.mean) > picture[2] or not _differ(recipe, right):
+        preprocessing = replace(right, normalization=normalization)
+        if len(normalization.mean) > picture[2] or not _differ(preprocessing, right):
             continue
-        is_hosts = from_host and not _differ(recipe, host)
-        guess = [bench.fed(frame, recipe, rounded=is_hosts) for frame in trial.frames]
+        is_hosts = from_host and not _differ(preprocessing, host)
+        guess = [bench.fed(frame, preprocessing, rounded=is_hosts) for frame in trial.frames]
         given = "its normalization twice" if name == "doubled normalization" else normalization
         evidence = (
             f"When the float network, which takes {right.normalization}, gets {given}, "
@@ -63,23 +63,23 @@ def _wrong_normalizations(right: Normalization) -> dict[Normalization, Name]:
     }
 
 
-def _differ(first: Recipe, second: Recipe) -> bool:
+def _differ(first: PreprocessConfig, second: PreprocessConfig) -> bool:
     tables = first.normalization.table(3), second.normalization.table(3)
     return not np.allclose(*tables, atol=1e-4)
 
 
 def _colour_fix(bench: Bench) -> str:
-    other = "bgr" if bench.recipe.channels == "rgb" else "rgb"
+    other = "bgr" if bench.preprocessing.channels == "rgb" else "rgb"
     step = (
         "add or remove input_conversion(bgr_to_rgb) in the model script"
-        if bench.plan.spec.hef
+        if bench.plan.spec.format == "hef"
         else "use the float network's colour order in the calibration's preprocessing"
     )
     return f'Set channels = "{other}" in the build\'s edgerun.toml, or {step} and compile again.'
 
 
 def _normalization_fix(bench: Bench, name: Name, is_hosts: bool) -> str:
-    right = bench.network.recipe.normalization
+    right = bench.network.preprocessing.normalization
     setting = f"mean = {list(right.mean)} and std = {list(right.std)}"
     if is_hosts and {"mean", "std"} & bench.plan.settings.origins.keys():
         origins = bench.plan.settings.origins

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.result import Result
+from edgerun.core.arrays import Array
+from edgerun.results.result import Result
 from edgerun.tools.compare.sides import Answer
 
 BOX_TASKS = ("detect", "segment", "pose", "obb")

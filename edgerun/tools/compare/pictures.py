@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.tools.compare.bench import Frame
+from edgerun.core.arrays import Array
+from edgerun.tools.compare.bench import ComparedImage
 from edgerun.tools.compare.sides import Answer
 
 _BANNER = 40  # pixels
@@ -12,7 +12,7 @@ _MIN_WIDTH = 420  # for the longest title
 _GAP = 6
 
 
-def side_by_side(frame: Frame, device: str, top_k: int) -> Array:
+def side_by_side(frame: ComparedImage, device: str, top_k: int) -> Array:
     left = _panel(frame.bgr, frame.expected, "float", top_k)
     right = _panel(frame.bgr, frame.actual, f"build on {device}", top_k)
     return np.hstack([left, np.zeros((len(left), _GAP, 3), np.uint8), right])

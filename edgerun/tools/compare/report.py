@@ -12,14 +12,14 @@ from edgerun.errors import InputError, ModelError
 from edgerun.images import save_image
 from edgerun.model import Model
 from edgerun.tools.compare.anchors import wrong_anchors
-from edgerun.tools.compare.bench import Bench, Frame
+from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.calibration import poor_calibration
 from edgerun.tools.compare.feeding import feeding_faults
 from edgerun.tools.compare.measures import BOX_TASKS, Agreement, decibels, energy
 from edgerun.tools.compare.pictures import side_by_side
 from edgerun.tools.compare.sigmoids import device_sigmoid_faults, host_sigmoid_fault
+from edgerun.tools.compare.simulation import clipped_share
 from edgerun.tools.compare.trial import Cause, Trial
-from edgerun.tools.compare.twin import clipped_share
 
 WORST_FRAMES = 4
 _BROKEN_SNR = 6.0  # dB beyond the build's own rounding; such an output is wrong even if boxes agree
@@ -75,11 +75,13 @@ def compare(
     )
 
 
-def _measure(bench: Bench, images: Iterable[Path]) -> tuple[list[Output], Agreement, list[Frame]]:
-    tensors = bench.twin.tensors[: bench.twin.visible] if bench.twin else ()
+def _measure(
+    bench: Bench, images: Iterable[Path]
+) -> tuple[list[Output], Agreement, list[ComparedImage]]:
+    tensors = bench.simulated.tensors[: bench.simulated.visible] if bench.simulated else ()
     sums = np.zeros((len(tensors), 3))  # signal, noise and clipped share
     total = Agreement(bench.plan.decoder.task, bench.options.conf)
-    worst: list[tuple[float, Frame]] = []
+    worst: list[tuple[float, ComparedImage]] = []
     for path in images:
         frame = bench.frame(path)
         if frame.expected.error:
@@ -120,14 +122,14 @@ def _verdict(trial: Trial, total: Agreement) -> Verdict:
     return "inconclusive" if total.task in BOX_TASKS and not total.matched else "sound"
 
 
-def _save(bench: Bench, frames: Sequence[Frame], folder: Path) -> list[str]:
+def _save(bench: Bench, frames: Sequence[ComparedImage], folder: Path) -> list[str]:
     paths = [folder / f"worst-{rank}-{f.path.stem}.png" for rank, f in enumerate(frames, 1)]
     for path, frame in zip(paths, frames, strict=True):
         save_image(path, side_by_side(frame, bench.build.device, bench.build.options.top_k))
     return list(map(str, paths))
 
 
-def _notes(bench: Bench, worst: Sequence[Frame]) -> list[str]:
+def _notes(bench: Bench, worst: Sequence[ComparedImage]) -> list[str]:
     notes = []
     if bench.build.device == "emulator":
         notes.append(
@@ -138,10 +140,11 @@ def _notes(bench: Bench, worst: Sequence[Frame]) -> list[str]:
         notes.append("The HEF hides its heads behind its NMS, so there are none to compare.")
     if error := bench.plan.why_no_pictures or worst[0].actual.error:
         notes.append(f"`predict` refuses this build: {error}")
-    recipe, stated = bench.network.recipe, bench.network.plan.settings.origins
+    preprocessing, stated = bench.network.preprocessing, bench.network.plan.settings.origins
     if "channels" not in stated or not {"mean", "std"} & stated.keys():
         notes.append(
-            f"The float network was given {recipe.channels.upper()} and {recipe.normalization}. If "
-            "it takes something else, set channels, mean and std with --float-config."
+            f"The float network was given {preprocessing.channels.upper()} and "
+            f"{preprocessing.normalization}. If it takes something else, set channels, mean and "
+            "std with --float-config."
         )
     return notes

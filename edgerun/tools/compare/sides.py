@@ -7,18 +7,18 @@ from typing import Any
 
 import msgspec
 
-from edgerun.arrays import Array
-from edgerun.config import Settings
+from edgerun.core.arrays import Array
+from edgerun.core.config import Settings
+from edgerun.core.geometry import Geometry
+from edgerun.core.options import Options
 from edgerun.errors import ModelError
-from edgerun.geometry import Geometry
-from edgerun.graphs import Graph
 from edgerun.images import load_image
-from edgerun.loading import Plan, read_source
+from edgerun.loading import ModelPlan, read_source
 from edgerun.model import Model
-from edgerun.options import Options
-from edgerun.preprocess.feed import ImageFeed
-from edgerun.preprocess.recipe import Recipe
-from edgerun.result import LazyOutputs, Result
+from edgerun.onnx_graph.session import Graph
+from edgerun.preprocess.config import PreprocessConfig
+from edgerun.preprocess.preprocessors import ImagePreprocessor
+from edgerun.results.result import LazyOutputs, Result
 
 _ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts")  # true of both sides alike
 _ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # in a shared edgerun.toml, the build's
@@ -34,7 +34,9 @@ class Answer:
     error: str = ""
 
 
-def decode(plan: Plan, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Answer:
+def decode(
+    plan: ModelPlan, buffers: Sequence[Array], geometry: Geometry, options: Options
+) -> Answer:
     """The host's part of `predict`, except that a refusal is an answer too."""
     values = buffers if plan.reads_codes else plan.tail.run(buffers)
     outputs = LazyOutputs(plan.decoder.outputs, values)
@@ -65,7 +67,7 @@ class Build:
             )
         self.size = self.plan.feed.picture.grid[:2]
 
-    def run(self, feed: ImageFeed, bgr: Array) -> tuple[Sequence[Array], Geometry]:
+    def run(self, feed: ImagePreprocessor, bgr: Array) -> tuple[Sequence[Array], Geometry]:
         inputs, geometry = feed(load_image(bgr))
         return self._backend.run(inputs), geometry
 
@@ -83,8 +85,8 @@ class FloatNetwork:
         if spec.format != "onnx":
             spec.release()
             raise ModelError(f"{path} is a compiled model. Give its float ONNX file second.")
-        self.plan = plan = Plan(spec, without(settings, *_ABOUT_RAW_HEADS))
-        if plan.recipe is None:
+        self.plan = plan = ModelPlan(spec, without(settings, *_ABOUT_RAW_HEADS))
+        if plan.preprocessing is None:
             raise ModelError(f"{path}: {plan.why_no_pictures}")
         ours, theirs = plan.decoder, build.plan.decoder
         if (ours.task, ours.classes) != (theirs.task, theirs.classes):
@@ -95,17 +97,21 @@ class FloatNetwork:
             )
         if "labels" in build.plan.settings.origins:
             plan.labels = build.plan.labels
-        own, framing = plan.recipe, build.plan.recipe or plan.recipe
-        self.recipe = replace(framing, channels=own.channels, normalization=own.normalization)
+        own, framing = plan.preprocessing, build.plan.preprocessing or plan.preprocessing
+        self.preprocessing = replace(
+            framing, channels=own.channels, normalization=own.normalization
+        )
         self.input = plan.feed.tensors[0]
         self.graph = Graph(spec.program, threads=0)
-        self._feeds: dict[Recipe, ImageFeed] = {}
+        self._feeds: dict[PreprocessConfig, ImagePreprocessor] = {}
 
-    def prepare(self, bgr: Array, recipe: Recipe | None = None) -> tuple[Array, Geometry]:
-        recipe = recipe or self.recipe
-        if recipe not in self._feeds:
-            self._feeds[recipe] = ImageFeed(self.plan.feed, recipe)
-        buffers, geometry = self._feeds[recipe](load_image(bgr))
+    def prepare(
+        self, bgr: Array, preprocessing: PreprocessConfig | None = None
+    ) -> tuple[Array, Geometry]:
+        preprocessing = preprocessing or self.preprocessing
+        if preprocessing not in self._feeds:
+            self._feeds[preprocessing] = ImagePreprocessor(self.plan.feed, preprocessing)
+        buffers, geometry = self._feeds[preprocessing](load_image(bgr))
         return self.input.read(buffers[0]), geometry
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from edgerun.arrays import Array
-from edgerun.decode.plane import logistic
-from edgerun.tools.compare.bench import Bench, Frame
+from edgerun.core.arrays import Array
+from edgerun.decode.feature_map import logistic
+from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.measures import energy, score_fields
 from edgerun.tools.compare.sides import Answer
+from edgerun.tools.compare.simulation import SimulatedBuild
 from edgerun.tools.compare.trial import GAIN, Cause, Name, Trial
-from edgerun.tools.compare.twin import Twin
 
 _Change = Callable[[Array], Array]
 _SCORE_ERROR = 0.05  # root mean square, up to which scores count as the same
@@ -23,15 +23,15 @@ def _logit(values: Array) -> Array:
 
 
 def device_sigmoid_faults(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
-    if (twin := trial.bench.twin) is None:
+    if (simulated := trial.bench.simulated) is None:
         return
     faults: list[tuple[Name, _Change, str]] = [
         ("doubled sigmoid", logistic, "with one more sigmoid"),
         ("missing sigmoid", _logit, "before its sigmoid"),
     ]
     for name, change, words in faults:
-        if chosen := _outputs_to_change(trial, twin, change):
-            guess = [_changed(twin, frame, change, chosen) for frame in trial.frames]
+        if chosen := _outputs_to_change(trial, simulated, change):
+            guess = [_changed(simulated, frame, change, chosen) for frame in trial.frames]
             where = f"outputs {chosen}" if trial.has_tensors else "the hidden heads"
             evidence = f"When the float network is read {words} at {where}, {trial.support(guess)}."
             yield Cause(name, evidence, _device_fix(trial.bench, name)), guess
@@ -62,12 +62,14 @@ def host_sigmoid_fault(trial: Trial) -> Cause | None:
     return None
 
 
-def _changed(twin: Twin, frame: Frame, change: _Change, chosen: list[int]) -> Answer:
+def _changed(
+    simulated: SimulatedBuild, frame: ComparedImage, change: _Change, chosen: list[int]
+) -> Answer:
     values = [change(v) if index in chosen else v for index, v in enumerate(frame.values)]
-    return twin.answer(values, frame.geometry)
+    return simulated.answer(values, frame.geometry)
 
 
-def _outputs_to_change(trial: Trial, twin: Twin, change: _Change) -> list[int]:
+def _outputs_to_change(trial: Trial, simulated: SimulatedBuild, change: _Change) -> list[int]:
     """Those that `change` brings closer to the build's; where all are hidden, the scores."""
     frame = trial.frames[0]
     bounded = [i for i, values in enumerate(frame.values) if 0 <= values.min() <= values.max() <= 1]
@@ -75,13 +77,13 @@ def _outputs_to_change(trial: Trial, twin: Twin, change: _Change) -> list[int]:
         return bounded
     possible = bounded if change is _logit else list(range(len(frame.values)))
     actual, plain = frame.actual.tensors, trial.faithful[0].tensors
-    changed = _changed(twin, frame, change, possible).tensors
+    changed = _changed(simulated, frame, change, possible).tensors
     return [i for i in possible if energy(changed[i] - actual[i]) < energy(plain[i] - actual[i])]
 
 
 def _device_fix(bench: Bench, name: Name) -> str:
     plan, doubled = bench.plan, name == "doubled sigmoid"
-    if plan.spec.hef:
+    if plan.spec.format == "hef":
         verb = "remove" if doubled else "add"
         step = f"{verb} change_output_activation(sigmoid) in the model script and compile again"
     else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from edgerun.tools.compare.bench import Bench, Frame
+from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.measures import BOX_TASKS, Agreement, agreement, decibels, energy
 from edgerun.tools.compare.sides import Answer
 
@@ -33,13 +33,13 @@ class Cause:
 class Trial:
     """A few frames, on which guesses at the build's answers are held against its real ones."""
 
-    def __init__(self, bench: Bench, frames: Sequence[Frame]) -> None:
+    def __init__(self, bench: Bench, frames: Sequence[ComparedImage]) -> None:
         self.bench, self.frames = bench, frames
         self.expected, self.actual = [f.expected for f in frames], [f.actual for f in frames]
         self.has_tensors = bool(self.actual[0].tensors) and bench.plan.spec.nms is None
-        recipe = bench.network.recipe
+        preprocessing = bench.network.preprocessing
         # What a build gives whose only fault is its own rounding.
-        self.faithful = [bench.fed(frame, recipe, rounded=True) for frame in frames]
+        self.faithful = [bench.fed(frame, preprocessing, rounded=True) for frame in frames]
 
     def agreement(self, first: Iterable[Answer], second: Iterable[Answer]) -> Agreement:
         return agreement(self.bench.plan.decoder.task, self.bench.options.conf, first, second)

@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from edgerun.spec import HefSpec
+from edgerun.vendors.hailo.spec import HefSpec
 
 FACTS_FILE = "facts.json"
 _OUTPUT_SHOWN = 400

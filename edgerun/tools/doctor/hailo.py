@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from edgerun.backends.hailo_runtime import refusal
-from edgerun.spec import HefSpec
 from edgerun.tools.doctor import machine
 from edgerun.tools.doctor.child import Facts, numbers
 from edgerun.tools.doctor.findings import Finding, Status
 from edgerun.tools.doctor.machine import Card
+from edgerun.vendors.hailo.runtime import refusal
+from edgerun.vendors.hailo.spec import HefSpec
 
 _LIBRARY = "libhailort.so."
 _LIBRARY_FOLDERS = ("usr/lib", "usr/lib/*-linux-gnu", "usr/local/lib")

@@ -11,12 +11,13 @@ from typing import Any
 
 import msgspec
 
-from edgerun import catalog
-from edgerun.backends import axelera, hailo_runtime
-from edgerun.catalog.hailo import read_needs
 from edgerun.errors import DeviceBusy, EdgerunError
+from edgerun.loading import names as catalog
 from edgerun.loading import read_source
 from edgerun.tools.doctor.child import FACTS_FILE, Facts
+from edgerun.vendors.axelera import backend as axelera
+from edgerun.vendors.hailo import runtime as hailo_runtime
+from edgerun.vendors.hailo.zoo import read_needs
 
 # HailoRT gives the first for no device too, but the probe opens only those that a scan found.
 _HAILO_BUSY = re.compile("OUT_OF_PHYSICAL_DEVICES|DEVICE_IN_USE")

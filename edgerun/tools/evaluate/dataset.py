@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edgerun.core.limits import MAX_ANNOTATION_BYTES
 from edgerun.errors import InputError
 from edgerun.images import IMAGE_SUFFIXES
-from edgerun.limits import MAX_ANNOTATION_BYTES
 
 Mask = list[list[float]] | dict[str, Any]  # polygons of x, y, x, y..., or COCO's run lengths
 

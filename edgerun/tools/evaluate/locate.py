@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 
+from edgerun.core.limits import user_path
 from edgerun.errors import InputError
-from edgerun.limits import user_path
 from edgerun.tools.evaluate.coco import read_coco
 from edgerun.tools.evaluate.dataset import (
     Dataset,

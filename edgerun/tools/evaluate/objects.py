@@ -7,9 +7,9 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from faster_coco_eval.core import mask as runs
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.errors import InputError
-from edgerun.result import Result
+from edgerun.results.result import Result
 from edgerun.tools.evaluate.classes import Matching
 from edgerun.tools.evaluate.dataset import Dataset, Mask, Sample, Truth
 from edgerun.tools.evaluate.report import Scores

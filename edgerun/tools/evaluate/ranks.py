@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from edgerun.result import Result
+from edgerun.results.result import Result
 from edgerun.tools.evaluate.classes import Matching
 from edgerun.tools.evaluate.dataset import Sample
 from edgerun.tools.evaluate.report import Scores

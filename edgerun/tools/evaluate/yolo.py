@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from edgerun.core.labels import parse_labels, read_document, read_labels
+from edgerun.core.limits import user_path
 from edgerun.errors import InputError
-from edgerun.labels import parse_labels, read_document, read_labels
-from edgerun.limits import user_path
 from edgerun.tools.evaluate.dataset import (
     Dataset,
     Sample,

@@ -6,7 +6,7 @@ either layout. It moves only if all that leaves it goes through a Transpose back
 
 from onnx import ModelProto, NodeProto
 
-from edgerun.arrays import Array
+from edgerun.core.arrays import Array
 from edgerun.tools.fix.editor import Editor, attribute, counted, set_attribute
 from edgerun.tools.fix.opsets import add_layer_norm
 

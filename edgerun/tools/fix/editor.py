@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from edgerun.arrays import Array
-from edgerun.emulation.network import Network, operands
+from edgerun.core.arrays import Array
+from edgerun.onnx_graph.network import Network, operands
 
 Operand = str | float | Array  # a tensor's name, or the values of a new constant
 STANDARD_DOMAINS = ("", "ai.onnx")

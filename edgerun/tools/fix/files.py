@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto, TensorProto, helper
 
-from edgerun.arrays import Shape
-from edgerun.config import CONFIG_FILE
-from edgerun.emulation.onnx_files import declared_shape, nested_graphs, read_model, weight_files
+from edgerun.core.arrays import Shape
+from edgerun.core.config import CONFIG_FILE
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import declared_shape, nested_graphs, read_model, weight_files
 from edgerun.tools.fix.editor import STANDARD_DOMAINS, opset_of
 
 _SETTINGS_FILES = (CONFIG_FILE, "config.json", "preprocessor_config.json")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from onnx import ModelProto, NodeProto, defs, helper, version_converter
 
-from edgerun.emulation.onnx_files import nested_graphs
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import nested_graphs
 from edgerun.tools.fix.editor import (
     STANDARD_DOMAINS,
     Editor,

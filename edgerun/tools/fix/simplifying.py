@@ -5,8 +5,8 @@ from onnxslim.core import optimization
 from onnxslim.core.pattern.registry import get_fusion_patterns
 from onnxslim.third_party import onnx_graphsurgeon as surgeon
 
-from edgerun.emulation.onnx_files import declared_shape, fix_shapes, fold_constants, quiet_surgeon
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import declared_shape, fix_shapes, fold_constants, quiet_surgeon
 
 # Not its Gemm and Gelu fusions, which bring in reshapes and operators that the compilers refuse.
 _FUSIONS = (

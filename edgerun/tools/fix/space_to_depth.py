@@ -7,9 +7,9 @@ from itertools import count
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgerun.arrays import Array
-from edgerun.emulation.network import Network
-from edgerun.emulation.onnx_files import nested_graphs
+from edgerun.core.arrays import Array
+from edgerun.onnx_graph.files import nested_graphs
+from edgerun.onnx_graph.network import Network
 from edgerun.tools.fix.space_to_depth_forms import Match, attributes, find
 
 __all__ = ["Match", "find", "rewrite"]

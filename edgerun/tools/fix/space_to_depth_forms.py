@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from onnx import NodeProto, helper
 
-from edgerun.emulation.network import Network, operands
+from edgerun.onnx_graph.network import Network, operands
 
 Form = Literal["operator", "reshape", "unshuffle", "slices", "focus"]
 Tap = tuple[int, int, int]  # channel, row, column

@@ -7,8 +7,8 @@ import math
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from edgerun.emulation.onnx_files import nested_graphs
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import nested_graphs
 from edgerun.tools.fix.editor import Editor, attribute, counted, set_attribute
 
 _UNIFORM = {"RandomUniform", "RandomUniformLike"}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgerun.arrays import Array, Shape
-from edgerun.graphs import Graph, Port
+from edgerun.core.arrays import Array, Shape
+from edgerun.core.spec import Port
+from edgerun.onnx_graph.session import Graph
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, NodeProto, helper
 
-from edgerun.emulation.heads import find_heads, learned_tensors, movable_sigmoid
-from edgerun.emulation.network import Network, operands
-from edgerun.emulation.onnx_files import declared_shape
 from edgerun.errors import InputError, ModelError
+from edgerun.onnx_graph.files import declared_shape
+from edgerun.onnx_graph.heads import find_heads, learned_tensors, movable_sigmoid
+from edgerun.onnx_graph.network import Network, operands
 
 NEAR_AN_END = 0.1  # the most of the arithmetic that refusals may move to either host graph
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgerun.config import CONFIG_FILE
+from edgerun.core.config import CONFIG_FILE
 from edgerun.errors import InputError
-from edgerun.formats.split import AFTER, BEFORE, DEVICE, SPLIT_FILE, read_record
+from edgerun.loading.split import AFTER, BEFORE, DEVICE, SPLIT_FILE, read_record
 from edgerun.tools.split.vendors import CALIBRATION, SCRIPT, TRANSFORM
 
 PROMPTS = "prompts.json"

@@ -9,27 +9,29 @@ import msgspec
 import numpy as np
 from onnx import ModelProto, version_converter
 
-from edgerun.arrays import Array, Floats
-from edgerun.config import Config
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Config
 from edgerun.decode.candidates import BOX_TASKS
-from edgerun.emulation.network import Network
-from edgerun.emulation.onnx_files import fix_shapes, load_model
 from edgerun.errors import ModelError
-from edgerun.graphs import Graph
 from edgerun.images import ImageSource
-from edgerun.loading import Plan, prepare_floats, read_source
-from edgerun.preprocess.recipe import Recipe
+from edgerun.loading import ModelPlan, prepare_floats, read_source
+from edgerun.onnx_graph.files import fix_shapes, load_model
+from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.session import Graph
+from edgerun.preprocess.config import PreprocessConfig
 from edgerun.tools.scenes import draw_scene
 
 _METIS_OPSETS = range(14, 18)
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceNetwork:
     whole: Graph  # as the file has it, in float32
     network: Network
     config: Config
-    recipe: Recipe | None  # None, like `prepare`, for a network that takes no picture
+    preprocessing: (
+        PreprocessConfig | None
+    )  # None, like `prepare`, for a network that takes no picture
     prepare: Callable[[ImageSource], Floats] | None
     assumed: Mapping[str, str]
     probes: list[list[Array]]  # inputs to try it on
@@ -37,14 +39,14 @@ class Source:
 
 def read_network(
     path: Path, target: str, config: Mapping[str, Any] | None, labels: Any = None
-) -> Source:
+) -> SourceNetwork:
     model = load_model(path)
     try:
         Graph(path, optimize=False)
     except ModelError as error:
         raise ModelError(f"{error} Run `edgerun fix` on it first.") from error
     spec, settings = read_source(path, device="cpu", config=config, labels=labels)
-    plan = Plan(spec, settings)
+    plan = ModelPlan(spec, settings)
     whole = Graph(model.SerializeToString(), threads=0, optimize=False)
     _name_nodes(model)
     fixed = fix_shapes(model, [tensor.shape for tensor in spec.inputs])
@@ -54,7 +56,7 @@ def read_network(
 
     random = np.random.default_rng(0)
     prepare, settled = None, msgspec.structs.replace(settings.config, size=None)
-    if plan.recipe:
+    if plan.preprocessing:
         prepare, settled = prepare_floats(path, config=config, labels=labels)
         noise = random.integers(0, 256, (64, 64, 3), np.uint8)
         noise[:8], noise[-8:] = 0, 255
@@ -64,7 +66,9 @@ def read_network(
     else:
         probes = [[random.random(t.shape, np.float32).astype(t.dtype) for t in spec.inputs]]
     assumed = {k: v for k, v in settings.assumed.items() if k in ("normalization", "size")}
-    return Source(whole, Network(fixed), settled, plan.recipe, prepare, assumed, probes)
+    return SourceNetwork(
+        whole, Network(fixed), settled, plan.preprocessing, prepare, assumed, probes
+    )
 
 
 def _name_nodes(model: ModelProto) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from edgerun.formats.split import BEFORE, DEVICE, Folding, Record
+from edgerun.loading.split import BEFORE, DEVICE, Folding, Record
 from edgerun.tools.check.metis_operators import LIMITS, UNLIMITED
 from edgerun.tools.check.outline import Outline
-from edgerun.tools.split.source import Source
+from edgerun.tools.split.source import SourceNetwork
 
 SCRIPT, CALIBRATION, TRANSFORM = "model.alls", "calibration.npy", "transform.py"
 
@@ -47,9 +47,9 @@ def left_to_host_by_axelera(model: ModelProto) -> set[str]:
     return {node.output[0] for node in outer if not is_supported(node)}
 
 
-def in_pixel_units(source: Source) -> Folding:
-    assert source.recipe is not None
-    shape, normalization = source.probes[0][0].shape, source.recipe.normalization
+def in_pixel_units(source: SourceNetwork) -> Folding:
+    assert source.preprocessing is not None
+    shape, normalization = source.probes[0][0].shape, source.preprocessing.normalization
     channels = shape[1] if shape[1] in (1, 3) else shape[3]
     mean, std = (
         tuple(np.round(np.broadcast_to(values, channels) * 255.0, 6).tolist())
@@ -58,10 +58,10 @@ def in_pixel_units(source: Source) -> Folding:
     return Folding(mean, std)
 
 
-def helper_files(record: Record, source: Source) -> dict[str, str]:
+def helper_files(record: Record, source: SourceNetwork) -> dict[str, str]:
     if (folding := record.normalization) and folding != _identity(folding):
         return {SCRIPT: f"normalization1 = normalization({[*folding.mean]}, {[*folding.std]})\n"}
-    if record.target == "metis" and source.recipe and len(record.inputs) == 1:
+    if record.target == "metis" and source.preprocessing and len(record.inputs) == 1:
         return {TRANSFORM: _transform(record, source)}
     return {}
 
@@ -109,8 +109,8 @@ def _identity(folding: Folding) -> Folding:
     return Folding((0.0,) * len(folding.mean), (1.0,) * len(folding.std))
 
 
-def _transform(record: Record, source: Source) -> str:
-    assert source.recipe is not None
+def _transform(record: Record, source: SourceNetwork) -> str:
+    assert source.preprocessing is not None
     folding, shape = in_pixel_units(source), source.probes[0][0].shape
     is_first = shape[1] in (1, 3)
     height, width = shape[2:] if is_first else shape[1:3]
@@ -118,7 +118,7 @@ def _transform(record: Record, source: Source) -> str:
         mode="RGB" if len(folding.mean) == 3 else "L",
         width=width,
         height=height,
-        step=-1 if source.recipe.channels == "bgr" else 1,
+        step=-1 if source.preprocessing.channels == "bgr" else 1,
         mean=list(folding.mean),
         std=list(folding.std),
         axes="2, 0, 1" if is_first else "0, 1, 2",

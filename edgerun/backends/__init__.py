@@ -1,1 +1,0 @@
-"""Device bytes to device bytes. Knows nothing of images or network families."""

@@ -1,0 +1,5 @@
+"""`edgerun predict`"""
+
+from edgerun.cli.predict.command import predict
+
+__all__ = ["predict"]

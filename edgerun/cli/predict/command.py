@@ -1,0 +1,147 @@
+"""`edgerun predict`"""
+
+import mimetypes
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgerun.cli.flags import json_flag, model_flags, open_model, option_flags
+from edgerun.cli.predict.output import Copies, Reporter, json_lines, json_list
+from edgerun.cli.predict.sources import (
+    Pictures,
+    copy_paths,
+    count_frames,
+    has_camera,
+    identity,
+    input_files,
+    parse_sources,
+)
+from edgerun.errors import EdgerunError, InputError
+from edgerun.model import Model
+from edgerun.results.result import Result
+from edgerun.streaming.stream import Stream
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.argument("arguments", metavar="SOURCES...", nargs=-1, required=True)
+@click.option(
+    "--save",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write a drawn copy of each picture, video and camera into this folder.",
+)
+@json_flag
+@click.option("--jsonl", metavar="FILE", help="Write a line of JSON a frame; - is standard output.")
+@click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
+@click.option("--tiles", is_flag=True, help="Also look in tiles, for small objects.")
+@model_flags
+@option_flags
+def predict(
+    source: str,
+    arguments: tuple[str, ...],
+    save: Path | None,
+    as_json: bool,
+    jsonl: str | None,
+    frames: int | None,
+    tiles: bool,
+    **flags: Any,
+) -> None:
+    """Run MODEL on SOURCES: pictures, folders, videos, camera numbers or RTSP addresses.
+
+    NAME=SOURCE names one. Ctrl-C ends the run and finishes its files.
+    """
+    sources = parse_sources(arguments)
+    if as_json and jsonl == "-":
+        raise click.UsageError("--json and --jsonl - both need standard output. Choose one.")
+    if as_json and not frames and has_camera(sources):
+        raise click.UsageError("A camera's --json list never ends. Use --jsonl -, or --frames N.")
+    keep = input_files(sources)
+    keep += [Path(name) for name in (source, flags["labels"], flags["emulate"]) if name]
+    if jsonl and jsonl != "-":
+        _check_target(Path(jsonl), keep)
+    as_text = not as_json and jsonl != "-"
+    total = min(filter(None, (count_frames(sources), frames)), default=None)
+
+    with open_model(source, flags) as model, ExitStack() as outputs:
+        copies = Copies(sources, save, copy_paths(sources, save, keep)) if save else None
+        stream = model.stream(
+            {n: s.paths if isinstance(s, Pictures) else s.address for n, s in sources.items()},
+            on_error=lambda error: report(error),
+            keep_raw=as_text,  # the table of a task with no scores lists its outputs
+        )
+        interrupted = outputs.enter_context(_stopped_by_signals(stream))
+        sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
+        sinks += [outputs.enter_context(json_list())] if as_json else []
+        reporter = Reporter(sources, model.device, sinks, as_text, total)
+        outputs.callback(reporter.summarize)
+        if copies:
+            outputs.enter_context(copies)
+
+        def report(outcome: Result | EdgerunError) -> None:
+            if isinstance(outcome, Result):
+                reporter.result(outcome)
+            else:  # one bad frame does not cost the others
+                reporter.failure(outcome)
+            if reporter.total.results + reporter.total.failures == frames:
+                stream.close()
+
+        for whole in outputs.enter_context(stream):
+            result = _tiled(model, whole) if tiles else whole
+            report(_saved(result, copies) if copies else result)
+
+    is_cut_short = interrupted.is_set() and not has_camera(sources)
+    if reporter.total.failures or not reporter.total.results or is_cut_short:
+        raise SystemExit(1)
+
+
+def _check_target(path: Path, inputs: Iterable[Path]) -> None:
+    """`--jsonl *.jpg`, with its FILE forgotten, must not cost the first picture."""
+    is_media = (mimetypes.guess_type(path.name)[0] or "").startswith(("image/", "video/"))
+    if is_media or identity(path) in map(identity, inputs):
+        raise InputError(f"--jsonl would overwrite {path}. Give it a name such as out.jsonl.")
+
+
+@contextmanager
+def _stopped_by_signals(stream: Stream) -> Iterator[threading.Event]:
+    """The first signal ends the loop in good order. A second one acts as it usually does."""
+    interrupted = threading.Event()
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        restore()
+        interrupted.set()
+        stream.close()
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number in before:
+        signal.signal(number, stop)
+    try:
+        yield interrupted
+    finally:
+        restore()
+
+
+def _tiled(model: Model, whole: Result) -> Result:
+    assert whole.frame is not None
+    result = model.predict_tiles(whole.frame)
+    for name in "frame", "index", "source", "timestamp", "path":
+        setattr(result, name, getattr(whole, name))
+    return result
+
+
+def _saved(result: Result, copies: Copies) -> Result | EdgerunError:
+    try:
+        copies.add(result)
+    except InputError as error:
+        error.source, error.index = result.source, result.index
+        return error
+    return result

@@ -1,0 +1,167 @@
+"""Where `edgerun predict` puts each frame: text, JSON, drawn copies and the closing summary."""
+
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import click
+
+from edgerun.cli.display import StatusLine, print_result, print_title, printable
+from edgerun.cli.predict.sources import Pictures, Sources, Video
+from edgerun.cli.predict.video import Recorder
+from edgerun.errors import EdgerunError, InputError
+from edgerun.images import save_image
+from edgerun.results.result import Result
+
+Sink = Callable[[dict[str, Any]], None]
+
+
+@contextmanager
+def json_list() -> Iterator[Sink]:
+    """Printed entry by entry, so that a long video takes no memory."""
+    separator = ""
+
+    def write(record: dict[str, Any]) -> None:
+        nonlocal separator
+        click.echo(separator + textwrap.indent(json.dumps(record, indent=2), "  "), nl=False)
+        separator = ",\n"
+
+    click.echo("[")
+    try:
+        yield write
+    finally:
+        click.echo("\n]")
+
+
+@contextmanager
+def json_lines(target: str) -> Iterator[Sink]:
+    if target == "-":
+        yield lambda record: click.echo(json.dumps(record))
+        return
+    try:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        with Path(target).open("w", encoding="utf-8") as file:
+            yield lambda record: click.echo(json.dumps(record), file)
+    except BrokenPipeError:
+        raise  # the reader has had enough
+    except OSError as error:
+        raise EdgerunError(f"Cannot write {target}: {error.strerror}.") from error
+
+
+class Copies(ExitStack):
+    """`--save`. Leaving it finishes every video."""
+
+    def __init__(self, sources: Sources, folder: Path, paths: Mapping[Path | str, Path]) -> None:
+        super().__init__()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+        self._paths, self._recorders = paths, {}
+        for name, source in sources.items():
+            if isinstance(source, Video):
+                self._recorders[name] = Recorder(paths[name], source.rate)
+                self.callback(self._recorders[name].close)
+
+    def add(self, result: Result) -> None:
+        assert result.frame is not None
+        picture = result.draw(result.frame)
+        if result.path:
+            save_image(self._paths[result.path], picture)
+        else:
+            self._recorders[result.source].add(picture, result.index or 0, result.timestamp or 0)
+
+
+@dataclass
+class _Count:
+    """Up to the last frame reported. Frames read ahead of a stop are not lost ones."""
+
+    frames: int = 0
+    results: int = 0
+    failures: int = 0
+
+    def __str__(self) -> str:
+        drops = self.frames - self.results - self.failures
+        return (
+            f"{self.frames} frame{'s' * (self.frames != 1)}, {self.results} predicted, "
+            f"{drops} dropped, {self.failures} failed"
+        )
+
+
+class Reporter:
+    def __init__(
+        self, sources: Sources, device: str, sinks: Sequence[Sink], text: bool, total: int | None
+    ) -> None:
+        self._sources, self._device, self._sinks = sources, device, sinks
+        self._text, self._expected = text, total
+        self._counts = {name: _Count() for name in sources}
+        self._in_view: dict[str, str] = {}
+        self._started, self._status = monotonic(), StatusLine()
+        self.total = _Count()
+
+    def result(self, result: Result) -> None:
+        self._count(result.source, result.index or 0, failed=False)
+        if self._sinks:
+            image = {"image": str(result.path)} if result.path else {}
+            self._write({**image, "device": self._device, **result.to_dict()})
+        if self._text and result.path:
+            self._status.clear()
+            print_title(f"{result.path}: {sum(result.timing.values()):.1f} ms on {self._device}")
+            print_result(result)
+        elif self._text and (in_view := _in_view(result)) != self._in_view.get(result.source):
+            self._in_view[result.source] = in_view
+            self._status.clear()
+            click.echo(printable(f"{result.source} frame {result.index}: {in_view}"))
+        self._status.show(self._progress)
+
+    def failure(self, error: EdgerunError) -> None:
+        source, index = self._sources[error.source], error.index or 0
+        self._count(error.source, index, failed=True)
+        image = {"image": str(source.paths[index])} if isinstance(source, Pictures) else {}
+        self._status.clear()
+        where = "" if image and isinstance(error, InputError) else f"{error.source} frame {index}: "
+        click.echo(printable(f"Error: {where}{error}"), err=True)
+        self._write({**image, "source": error.source, "index": index, "error": str(error)})
+
+    def summarize(self) -> None:
+        self._status.clear()
+        if len(self._counts) > 1:
+            for name, count in self._counts.items():
+                click.echo(printable(f"{name}: {count}"), err=True)
+        click.echo(f"{self.total}; {self._rate()} on {self._device}", err=True)
+
+    def _write(self, record: dict[str, Any]) -> None:
+        if not self._text:
+            self._status.clear()
+        for sink in self._sinks:
+            sink(record)
+
+    def _count(self, name: str, index: int, failed: bool) -> None:
+        new_frames = index + 1 - self._counts[name].frames
+        for count in self._counts[name], self.total:
+            count.frames += new_frames
+            count.results += not failed
+            count.failures += failed
+
+    def _rate(self) -> str:
+        return f"{self.total.results / max(monotonic() - self._started, 1e-3):.1f} frames/s"
+
+    def _progress(self) -> str:
+        done = self.total.results + self.total.failures
+        share = f"{min(done / self._expected, 1):.0%}  " if self._expected else ""
+        return f"{share}{self._rate()}  {self.total}"
+
+
+def _in_view(result: Result) -> str:
+    if not hasattr(result, "scores"):
+        return result.task
+    if not hasattr(result, "boxes"):
+        return result.labels[0] if len(result) else "nothing found"
+    counts = sorted(Counter(result.labels).items())
+    return ", ".join(f"{count} {label}" for label, count in counts) or "nothing found"

@@ -1,0 +1,159 @@
+"""The SOURCES of `edgerun predict`, and names for their copies that overwrite no input."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from edgerun.core.limits import user_path
+from edgerun.errors import redact
+from edgerun.images import IMAGE_SUFFIXES, list_images
+from edgerun.streaming.sources import is_live
+from edgerun.streaming.video import check_address
+
+_NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
+_MOTION_JPEG = (".mjpeg", ".mjpg")  # these begin as a picture does
+
+
+@dataclass
+class Pictures:
+    paths: list[Path]
+
+
+@dataclass
+class Video:
+    """A file or a camera."""
+
+    address: Path | int | str = field(repr=False)
+    stem: str  # for its annotated copy
+    rate: float | None = None  # frames a second, where a file says
+    length: int | None = None
+
+
+Sources = dict[str, Pictures | Video]
+
+
+def parse_sources(arguments: Sequence[str]) -> Sources:
+    """Pictures with no name are one source, so that they come out in the order given."""
+    sources: Sources = {}
+    loose = Pictures([])
+    pairs = [_split(argument) for argument in arguments]
+    names = [name for name, _ in pairs if name]
+    for name, text in pairs:
+        if name in sources:
+            raise click.UsageError(f"Two sources are named {name}. Give each its own name.")
+        source = _source(text)
+        if name:
+            if isinstance(source, Video):
+                source.stem = name
+            sources[name] = source
+        elif isinstance(source, Video):
+            sources[_unused(redact(text), [*names, *sources])] = source
+        else:
+            if not loose.paths:
+                sources[_unused("images", [*names, *sources])] = loose
+            loose.paths += source.paths
+    return sources
+
+
+def has_camera(sources: Sources) -> bool:
+    return any(isinstance(one, Video) and is_live(one.address) for one in sources.values())
+
+
+def count_frames(sources: Sources) -> int | None:
+    lengths = [len(s.paths) if isinstance(s, Pictures) else s.length for s in sources.values()]
+    return None if None in lengths else sum(filter(None, lengths))
+
+
+def input_files(sources: Sources) -> list[Path]:
+    files = []
+    for source in sources.values():
+        if isinstance(source, Pictures):
+            files += source.paths
+        elif isinstance(source.address, Path):
+            files.append(source.address)
+    return files
+
+
+def copy_paths(sources: Sources, folder: Path, keep: Iterable[Path]) -> dict[Path | str, Path]:
+    """By picture, or by a video's name: a path that is neither in `keep` nor another copy's."""
+    wanted: dict[Path | str, str] = {}
+    for name, source in sources.items():
+        if isinstance(source, Video):
+            wanted[name] = f"{source.stem}.mp4"
+        else:
+            wanted |= {path: f"{path.stem}{path.suffix or '.png'}" for path in source.paths}
+    taken, copies = set(map(identity, keep)), {}
+    for key, file_name in wanted.items():
+        copy, number = folder / file_name, 1
+        while identity(copy) in taken:
+            number += 1
+            copy = copy.with_stem(f"{Path(file_name).stem}-{number}")
+        taken.add(identity(copy))
+        copies[key] = copy
+    return copies
+
+
+def identity(path: Path) -> object:
+    """Equal for two names of one file, be it through a link or a card that ignores case."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _split(argument: str) -> tuple[str | None, str]:
+    named = None if os.path.lexists(argument) else _NAMED.fullmatch(argument)
+    return (named[1], named[2]) if named else (None, argument)
+
+
+def _unused(name: str, taken: Sequence[str]) -> str:
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name} ({number})"
+    return candidate
+
+
+def _source(text: str) -> Pictures | Video:
+    if is_live(text):
+        check_address(text)
+        host = re.match(r"[\w.:-]*", urlsplit(redact(text)).netloc.rpartition("@")[2])
+        stem = (host[0].replace(":", "-") if host else "") if "://" in text else Path(text).name
+        return Video(text, stem or "camera")
+    path = user_path(text)
+    if os.path.lexists(path):
+        return _video_file(path) if _is_video(path) else Pictures(list_images([path]))
+    if text.isdecimal():
+        return Video(int(text), f"camera-{int(text)}")
+    if redact(text) != text or re.search(r":.*@", text):  # not echoed: it may hold a password
+        raise click.UsageError("A source has a login but is no address. Begin it with rtsp://.")
+    return Pictures([path])  # reported in its turn, like any bad file
+
+
+def _is_video(path: Path) -> bool:
+    import PIL.Image
+
+    if path.suffix.lower() in IMAGE_SUFFIXES or not path.is_file():
+        return False
+    try:
+        with PIL.Image.open(path, formats=("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")):
+            return path.suffix.lower() in _MOTION_JPEG
+    except PIL.UnidentifiedImageError:
+        return True
+    except (OSError, ValueError, PIL.Image.DecompressionBombError):
+        return False  # loading it will say why
+
+
+def _video_file(path: Path) -> Video:
+    import cv2
+
+    capture = cv2.VideoCapture(str(path.absolute()))
+    rate, length = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    capture.release()
+    return Video(path, path.stem, rate if rate > 0 else 25.0, int(length) if length > 0 else None)

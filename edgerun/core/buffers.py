@@ -1,0 +1,49 @@
+"""Reused device buffers. A fresh array of this size costs a page fault for every 4 kB."""
+
+import ctypes
+import sys
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array, Shape
+
+_MAX_SPARE_SETS = 32
+
+
+class Loan(list[Array]):
+    """One frame's buffers, which go back to their pool when the last holder drops this list.
+
+    Whoever may still touch them, such as a job that timed out, holds the loan itself and not
+    just its arrays. That alone keeps them from a later frame.
+    """
+
+    __slots__ = ("_spares",)
+    _spares: deque[tuple[Array, ...]]
+
+    def __del__(self) -> None:
+        self._spares.append(tuple(self))
+
+
+class BufferPool:
+    """Lends sets of writable C-contiguous arrays. Safe from several threads."""
+
+    def __init__(self, layouts: Iterable[tuple[Shape, np.dtype[Any]]]) -> None:
+        self._layouts = tuple(layouts)
+        self._spares: deque[tuple[Array, ...]] = deque(maxlen=_MAX_SPARE_SETS)
+
+    def borrow(self) -> Loan:
+        try:
+            loan = Loan(self._spares.pop())  # the last one back is the likeliest to be in cache
+        except IndexError:
+            loan = Loan([np.zeros(shape, dtype) for shape, dtype in self._layouts])
+        loan._spares = self._spares
+        return loan
+
+
+def return_free_memory() -> None:
+    """Checking a graph leaves some 15 MB in glibc's heap, which a small board can use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

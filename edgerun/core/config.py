@@ -1,0 +1,95 @@
+"""What a model file cannot say: `config=`, `edgerun.toml`, and the order in which they apply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from edgerun.core.limits import read_text
+from edgerun.errors import ModelError
+
+CONFIG_FILE = "edgerun.toml"
+CONFIG_VERSION = 1
+
+Task = Literal[
+    "detect", "segment", "pose", "obb", "classify", "embed", "image", "depth", "semantic", "tensors"
+]
+Head = Literal["yolov5", "yolov8", "yolov10", "yolo26", "yolox"]
+Role = Literal["boxes", "scores", "objectness", "masks", "prototypes", "keypoints", "angle"]
+Channels = Literal["rgb", "bgr"]
+Fit = Literal["letterbox", "corner", "stretch", "crop"]
+Resample = Literal["linear", "bicubic"]
+_Pixels = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
+_Side = Annotated[int, msgspec.Meta(ge=1, le=16384)]
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`None` leaves a setting to the next source, and in the end to inference."""
+
+    task: Task | None = None
+    head: Head | None = None
+    anchors: tuple[tuple[_Pixels, ...], ...] | None = None  # w, h, w, h...; finest grid first
+    sigmoid: bool | None = None  # whether the device has applied it
+    roles: tuple[Role, ...] | None = None  # of each raw output, in the runtime's order
+    keypoints: tuple[_Side, Literal[2, 3]] | None = None  # how many, and the values of each
+    angle: Literal["sigmoid", "radians"] | None = None  # what a raw head's angle is
+    mean: float | tuple[float, ...] | None = None  # input = (pixel / 255 - mean) / std
+    std: float | tuple[float, ...] | None = None
+    channels: Channels | None = None  # the order that the network expects
+    fit: Fit | None = None
+    crop: Annotated[float, msgspec.Meta(ge=0.1, le=1)] | None = None  # share of the short side
+    resample: Resample | None = None
+    prompts: str | None = None  # the path of a table of text embeddings
+    size: tuple[_Side, _Side] | None = None  # height and width, where the file leaves them open
+    labels: tuple[str, ...] | None = None
+
+
+def parse_config(values: Mapping[str, Any], origin: str) -> Config:
+    try:
+        plain = msgspec.to_builtins(values, enc_hook=lambda array: array.tolist())
+        return msgspec.convert(plain, Config)
+    except (msgspec.ValidationError, AttributeError, TypeError) as error:
+        names = ", ".join(Config.__struct_fields__)
+        raise ModelError(f"{origin}: {error}. The settings are {names}.") from error
+
+
+def read_config_file(path: Path) -> Config:
+    try:
+        values = msgspec.toml.decode(read_text(path))
+    except msgspec.DecodeError as error:
+        raise ModelError(f"{path} is not valid TOML: {error}.") from error
+    if (version := values.pop("version", 1)) != CONFIG_VERSION:
+        raise ModelError(
+            f"{path} has version {version!r}, and this edgerun reads version {CONFIG_VERSION}. "
+            + ("Upgrade edgerun." if isinstance(version, int) else "Write it with no quotes.")
+        )
+    return parse_config(values, str(path))
+
+
+def write_config_file(config: Config, folder: Path) -> None:
+    values = {"version": CONFIG_VERSION, **msgspec.to_builtins(config)}
+    (folder / CONFIG_FILE).write_bytes(msgspec.toml.encode(values))
+
+
+@dataclass
+class Settings:
+    """The merged config, and the record that `model.info` shows of how the rest was settled."""
+
+    config: Config = field(default_factory=Config)
+    origins: dict[str, str] = field(default_factory=dict)  # setting -> who gave it
+    inferred: dict[str, str] = field(default_factory=dict)  # topic -> what, and from what
+    assumed: dict[str, str] = field(default_factory=dict)  # topic -> what, and how to change it
+
+    @classmethod
+    def merge(cls, sources: Iterable[tuple[str, Config]]) -> Settings:
+        """Combine (origin, config) pairs, of which later ones override earlier ones."""
+        values, origins = {}, {}
+        for origin, config in sources:
+            for name, value in msgspec.structs.asdict(config).items():
+                if value is not None:
+                    values[name], origins[name] = value, origin
+        return cls(Config(**values), origins)

@@ -1,0 +1,111 @@
+"""A name to a file: search folders, attached devices, downloads."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgerun.errors import DeviceNotFound, ModelError, redact
+from edgerun.loading.search import find, folders, models
+from edgerun.vendors.axelera import zoo as axelera
+from edgerun.vendors.cpu import zoo as cpu
+from edgerun.vendors.downloads import fetch
+from edgerun.vendors.hailo import zoo as hailo
+from edgerun.vendors.repository import ModelRepository
+
+__all__ = ["SHAPES", "resolve"]
+
+_ACCELERATORS = (axelera.REPOSITORY, hailo.REPOSITORY)
+_REPOSITORIES = (cpu.REPOSITORY, *_ACCELERATORS)
+SHAPES = Path(__file__).parent / "shapes"
+_BUILT_IN = {"shapes": SHAPES}
+_NAME = re.compile(r"\w[\w.+-]*")
+_FILE_SUFFIXES = (".axe", ".axm", ".hef", ".json", ".onnx", ".pt", ".zip")
+
+
+def resolve(
+    source: str | os.PathLike[str],
+    device: str = "auto",
+    *,
+    compiled: bool = False,
+    download: bool = True,
+) -> Path:
+    """The model that a path or a name stands for on `device`, which may end in `:id`.
+
+    `compiled` takes only accelerators' files that are on this machine, and asks no device.
+    """
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise ModelError(f'Expected a model\'s path or a name such as "yolov5s", not {source!r}.')
+    if "://" in str(source):
+        raise ModelError(f"{redact(str(source))} is an address. Expected a model's path or name.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's own raises for "~nobody"
+    if os.path.exists(path):  # noqa: PTH110 - and this one for a name that is too long
+        return path
+    name = source.lower() if isinstance(source, str) else ""
+    if not _NAME.fullmatch(name) or name.endswith(_FILE_SUFFIXES):
+        raise ModelError(f"There is no model at {path.absolute()}. Check the path.")
+    return _BUILT_IN.get(name) or _look_up(name, device, compiled, download)
+
+
+def _look_up(name: str, device: str, compiled: bool, may_download: bool) -> Path:
+    kind, _, device_id = device.partition(":")
+    repositories: list[ModelRepository] = []
+    notes: list[str] = []
+    for repository in _repositories_for(kind, compiled):
+        repositories.append(
+            repository.attach(device_id or None)
+            if repository.attach and not compiled
+            else repository
+        )
+        if found := find(name, repositories[-1], notes):
+            return found
+    for download in filter(None, (repository.download_of(name) for repository in repositories)):
+        if not may_download:
+            notes.append(f"Opening it would try to download {download.url}.")
+        elif found := fetch(download, _not_found(name, repositories, notes)):
+            return found
+        else:
+            notes.append(f"The zoo has no such model at {download.url}.")
+    if kind == "auto" and cpu.REPOSITORY in repositories:
+        # A build with no card can still be inspected or emulated; its backend reports the rest.
+        for repository in _ACCELERATORS:
+            if found := find(name, repository, notes):
+                return found
+    advice = " ".join(repository.how_to_get.format(name=name) for repository in repositories)
+    raise ModelError(
+        f"{_not_found(name, repositories, notes)}\n{advice}\nKnown names: {_known_names()}."
+    )
+
+
+def _repositories_for(device: str, compiled: bool) -> list[ModelRepository]:
+    """A fitted accelerator rules the CPU out, so that nobody runs there unawares."""
+    if compiled and device in ("auto", "cpu"):
+        return list(_ACCELERATORS)
+    if device == "auto":
+        return [repository for repository in _ACCELERATORS if repository.is_fitted()] or [
+            cpu.REPOSITORY
+        ]
+    if repositories := [repository for repository in _REPOSITORIES if repository.device == device]:
+        return repositories
+    devices = ", ".join(repository.device for repository in _REPOSITORIES)
+    raise DeviceNotFound(f"Unknown device {device!r}. Choose one of: auto, {devices}.")
+
+
+def _not_found(name: str, repositories: Sequence[ModelRepository], notes: Sequence[str]) -> str:
+    devices = " or ".join(repository.device for repository in repositories)
+    searched = dict.fromkeys(
+        str(folder) for repository in repositories for folder in folders(repository)
+    )
+    summary = f"Found no model {name!r} for device {devices}. Looked in: {', '.join(searched)}."
+    return "\n".join([summary, *notes])
+
+
+def _known_names() -> str:
+    groups = [f"{', '.join(_BUILT_IN)} (built in)"]
+    for repository in _REPOSITORIES:
+        present = {
+            names[0] for folder in folders(repository) for _, names in models(folder, repository)
+        }
+        if names := sorted(present | set(repository.downloads)):
+            groups.append(f"{', '.join(names)} ({repository.device})")
+    return "; ".join(groups)

@@ -1,0 +1,76 @@
+"""ONNX graphs in onnxruntime, which is imported only when one is opened."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.limits import check_tensor_size
+from edgerun.core.spec import Port
+from edgerun.errors import ModelError
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_FATAL_ONLY = 4  # failures reach the caller as exceptions, so the log would only repeat them
+
+
+class Graph:
+    """A file or serialized model, ready to run from any thread. `threads=0` uses every core."""
+
+    def __init__(self, source: Path | bytes, *, threads: int = 1, optimize: bool = True) -> None:
+        import onnxruntime
+
+        self.name = str(source) if isinstance(source, Path) else "the graph"
+        if isinstance(source, Path) and not source.is_file():
+            raise ModelError(f"{source} is missing. Copy it from where the model was built.")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            self._session = onnxruntime.InferenceSession(
+                str(source) if isinstance(source, Path) else source,
+                options,
+                providers=["CPUExecutionProvider"],
+            )
+        except Exception as error:  # onnxruntime's exceptions share no other base
+            raise ModelError(
+                f"onnxruntime cannot load {self.name}; is it a whole ONNX file? It said: {error}"
+            ) from error
+        self._session.disable_fallback()  # which would print
+        self.inputs = tuple(map(self._port, self._session.get_inputs()))
+        self.outputs = tuple(map(self._port, self._session.get_outputs()))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(self._session.get_modelmeta().custom_metadata_map)
+
+    def run(self, tensors: Sequence[Array]) -> list[Array]:
+        """Inputs are cast to the graph's types, and float outputs come back as float32."""
+        feeds = {
+            port.name: np.asarray(tensor, port.dtype, order="C")
+            for port, tensor in zip(self.inputs, tensors, strict=True)
+        }
+        try:
+            outputs = self._session.run(None, feeds)
+        except Exception as error:
+            raise ModelError(f"onnxruntime failed to run {self.name}: {error}") from error
+        # For an input that is also an output, onnxruntime 1.23 gives a view that does not keep it.
+        pairs = zip(self.outputs, outputs, strict=True)
+        outputs = [output.copy() if port.name in feeds else output for port, output in pairs]
+        return [o.astype(np.float32, copy=False) if o.dtype.kind == "f" else o for o in outputs]
+
+    def _port(self, node: Any) -> Port:
+        element = node.type.removeprefix("tensor(").removesuffix(")")
+        try:
+            dtype = np.dtype(_NUMPY_NAMES.get(element, element))
+        except (TypeError, ValueError, SyntaxError) as error:
+            raise ModelError(
+                f"{self.name}: {node.name} is a {node.type}; only numeric tensors are supported."
+            ) from error
+        shape = tuple(size if isinstance(size, int) and size > 0 else None for size in node.shape)
+        check_tensor_size(node.name, tuple(size or 1 for size in shape))
+        return Port(node.name, shape, dtype)

@@ -1,0 +1,182 @@
+"""How the network wants its pictures, settled from the settings and the input's quantization."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgerun.core.arrays import Floats
+from edgerun.core.config import Channels, Config, Fit, Resample, Settings
+from edgerun.core.spec import TensorSpec
+from edgerun.errors import ModelError
+from edgerun.onnx_graph.session import Graph
+
+LETTERBOX_GREY = 114
+_USUAL_CROP = 0.875
+_NEAR = 0.08  # of the range; ImageNet's and CLIP's normalizations lie 0.10 apart
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """input = (pixel / 255 - mean) / std, with one value for all channels or one for each."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def table(self, channels: int) -> Floats:
+        """(channels, 256): the network's input for every pixel value, in float32 as it is run."""
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
+        values = (np.arange(256, dtype=np.float32)[:, None] / np.float32(255) - mean) / std
+        if self == RAW_PIXELS:
+            values = np.round(values)
+        return np.broadcast_to(values, (256, channels)).T.astype(np.float32)
+
+    def __str__(self) -> str:
+        return _KNOWN.get(self, f"mean {list(self.mean)} and std {list(self.std)}")
+
+
+UNIT = Normalization((0.0,), (1.0,))
+RAW_PIXELS = Normalization((0.0,), (1 / 255,))
+IMAGENET = Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+CLIP = Normalization((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+_KNOWN = {
+    UNIT: "pixels scaled to 0..1",
+    RAW_PIXELS: "pixels as they are, 0..255",
+    IMAGENET: "ImageNet's mean and std",
+    CLIP: "CLIP's mean and std",
+    Normalization((0.5,), (0.5,)): "pixels scaled to -1..1",
+}
+
+
+@dataclass(frozen=True)
+class PreprocessConfig:
+    fit: Fit
+    channels: Channels
+    normalization: Normalization
+    crop: float = 1.0  # the share of the short side that fit="crop" keeps
+    resample: Resample = "linear"
+
+
+def infer_preprocessing(
+    picture: TensorSpec,
+    device: TensorSpec,
+    graph: Graph | None,
+    defaults: Config,
+    settings: Settings,
+) -> PreprocessConfig:
+    """`picture` becomes `device` through `graph`, if any. `defaults` are the family's."""
+    config = settings.config
+    assert picture.grid is not None
+    count = picture.grid[2]
+    normalization = stated_normalization(config, count)
+    habit = stated_normalization(defaults, 3) if count == 3 else None
+    if normalization is None and device.is_quantized:
+        normalization = _from_range(picture, device, graph, habit, settings)
+    if normalization is None:
+        normalization = habit or UNIT
+        settings.assumed["normalization"] = f"{normalization}; set `mean` and `std`"
+    return _preprocessing(defaults, defaults.channels, normalization, settings)
+
+
+def folded_preprocessing(defaults: Config, settings: Settings) -> PreprocessConfig:
+    """For a device that normalizes by itself. `mean` and `std` then only tell the emulator how."""
+    settings.inferred["normalization"] = "folded into the HEF, whose input ranges over 0..255"
+    return _preprocessing(defaults, "rgb", RAW_PIXELS, settings)
+
+
+def check_folded(pixels: TensorSpec, unfolded: TensorSpec, settings: Settings) -> None:
+    """A split folder records what its HEF applies, and no setting can change that."""
+    channels = pixels.frame.shape[-1] if unfolded.is_per_channel else 1
+    if (stated := stated_normalization(settings.config, channels)) is None:
+        return
+    codes = np.linspace(0, 255, 256)[:, None] / pixels.scale + pixels.zero_point
+    folded = (codes - unfolded.zero_point) * unfolded.scale
+    if not np.allclose(folded, stated.table(channels).T, atol=1e-3):
+        origin = settings.origins.get("mean") or settings.origins["std"]
+        raise ModelError(
+            f"{origin} asks for {stated}, but split.json records another normalization as folded "
+            "into the HEF. Split and compile again with that `mean` and `std`."
+        )
+
+
+def _preprocessing(
+    defaults: Config,
+    channels: Channels | None,
+    normalization: Normalization,
+    settings: Settings,
+) -> PreprocessConfig:
+    config = settings.config
+    fit = config.fit or ("crop" if config.crop else defaults.fit) or "stretch"
+    origin = settings.origins.get("crop")
+    if fit != "crop" and (config.crop or 1) < 1 and origin in ("config=", settings.origins["fit"]):
+        raise ModelError(f'{origin} sets `crop`, which needs fit = "crop", not {fit!r}.')
+    preprocessing = PreprocessConfig(
+        fit,
+        config.channels or channels or "rgb",
+        normalization,
+        (config.crop or defaults.crop or _USUAL_CROP) if fit == "crop" else 1.0,
+        config.resample or defaults.resample or "linear",
+    )
+    matters = {
+        "fit": not config.crop,
+        "channels": True,
+        "crop": fit == "crop",
+        "resample": defaults.resample,
+    }
+    for name in matters:
+        if matters[name] and name not in settings.origins:
+            value = getattr(preprocessing, name)
+            settings.assumed[name] = f"{value}, as is usual for this kind of network; set `{name}`"
+    return preprocessing
+
+
+def stated_normalization(config: Config, channels: int) -> Normalization | None:
+    if config.mean is None and config.std is None:
+        return None
+    mean = np.atleast_1d(0.0 if config.mean is None else config.mean)
+    std = np.atleast_1d(1.0 if config.std is None else config.std)
+    if not {len(mean), len(std)} <= {1, channels}:
+        raise ModelError(
+            f"`mean` and `std` need 1 or {channels} values, not {len(mean)} and {len(std)}."
+        )
+    if not (np.all(np.abs(mean) <= 1) and np.all((std > 1e-6) & (std <= 2))):
+        raise ModelError(
+            f"mean {mean.tolist()} and std {std.tolist()} do not fit input = (pixel / 255 - mean) "
+            "/ std. If they are in pixel units, divide both by 255."
+        )
+    return Normalization(tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def _from_range(
+    picture: TensorSpec,
+    device: TensorSpec,
+    graph: Graph | None,
+    habit: Normalization | None,
+    settings: Settings,
+) -> Normalization:
+    """Calibration saw nearly black to nearly white, so the range gives the normalization away."""
+    assert picture.grid is not None
+    assert device.real_range is not None
+    (low, high), channels = device.real_range, picture.grid[2]
+
+    def mismatch(candidate: Normalization) -> float:
+        ends = candidate.table(channels)[:, [0, 255]].T
+        if graph is not None:
+            shape = (channels,) if picture.channels_last else (channels, 1, 1)
+            flats = [np.broadcast_to(end.reshape(shape), picture.shape) for end in ends]
+            ends = np.stack([graph.run([flat])[0] for flat in flats])
+        black, white = float(ends.min()), float(ends.max())
+        return max(abs(black - low), abs(white - high)) / max(white - black, 1e-9)
+
+    errors = {known: mismatch(known) for known in _KNOWN if len(known.mean) in (1, channels)}
+    best = min(errors, key=errors.__getitem__)
+    # Calibration pictures that lack pure colours can make ImageNet's range look like CLIP's.
+    favourite = habit if habit in errors else IMAGENET
+    if {best, favourite} == {IMAGENET, CLIP} and errors[favourite] <= _NEAR:
+        best = favourite
+    if errors[best] > 0.25:
+        raise ModelError(
+            f"The input is quantized for values from {low:.3g} to {high:.3g}, which matches no "
+            "usual normalization of a picture. Set `mean` and `std` in config=, or use model.run."
+        )
+    settings.inferred["normalization"] = f"{best}, from the input's range {low:.3g}..{high:.3g}"
+    return best

@@ -1,0 +1,1 @@
+"""What a prediction gives, and how it is drawn and handed to other libraries."""

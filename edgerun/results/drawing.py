@@ -1,0 +1,120 @@
+"""Marks on a BGR picture, sized to suit it."""
+
+import colorsys
+import itertools
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.results.masks import MaskPatch
+from edgerun.results.rotated import corner_points
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_GOLDEN_RATIO = 0.618034  # steps round the hues that keep neighbouring classes far apart
+_CROWD = 40
+_SURE_KEYPOINT = 0.5
+_COCO_KEYPOINTS = 17
+_COCO_LIMBS = (
+    (0, 1, 3), (0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 13, 15), (6, 12, 14, 16), (11, 12),
+)  # fmt: skip
+
+
+def draw(picture: Array, fields: Mapping[str, Array], names: Sequence[str]) -> Array:
+    """Draws a result's fields onto `picture`, and returns it."""
+    if "map" in fields:
+        _draw_map(picture, fields["map"], names)
+    if "scores" not in fields:
+        return picture
+    ids = fields["class_ids"].tolist()
+    tags = [f"{names[i]} {score:.2f}" for i, score in zip(ids, fields["scores"], strict=True)]
+    if "boxes" not in fields:
+        _draw_list(picture, ids, tags)
+        return picture
+    if len(ids) > _CROWD:  # tags would hide the objects, so only each class's best keeps one
+        tags = [tag if ids.index(ids[index]) == index else "" for index, tag in enumerate(tags)]
+    for patch, class_id in zip(fields.get("masks", ()), ids, strict=False):
+        _draw_mask(picture, patch, class_id)
+    for index in reversed(range(len(ids))):  # the best ends up on top
+        if "rotated_boxes" in fields:
+            _draw_rotated(picture, fields["rotated_boxes"][index], ids[index], tags[index])
+        else:
+            draw_box(picture, fields["boxes"][index].tolist(), ids[index], tags[index])
+        if "keypoints" in fields:
+            _draw_keypoints(picture, fields["keypoints"][index], index + 1)
+    return picture
+
+
+def color_of(class_id: int) -> tuple[int, int, int]:
+    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * _GOLDEN_RATIO) % 1, 0.65, 255)
+    return round(blue), round(green), round(red)
+
+
+def line_width(picture: Array) -> int:
+    return max(1, round(int(max(picture.shape[:2])) / 450))
+
+
+def draw_box(picture: Array, box: Sequence[float], class_id: int, text: str) -> None:
+    left, top, right, bottom = map(round, box)
+    cv2.rectangle(picture, (left, top), (right, bottom), color_of(class_id), line_width(picture))
+    draw_tag(picture, left, top, class_id, text)
+
+
+def draw_tag(picture: Array, left: int, bottom: int, class_id: int, text: str) -> int:
+    """Text on a coloured ground, moved into the picture if need be. Returns its height."""
+    if not text:
+        return 0
+    size, stroke = 0.25 + 0.17 * line_width(picture), max(1, line_width(picture) // 2)
+    (width, ascent), descent = cv2.getTextSize(text, _FONT, size, stroke)
+    height = ascent + descent + 2
+    left, bottom = max(0, min(left, picture.shape[1] - width - 4)), max(bottom, height)
+    corners = (left, bottom - height), (left + width + 4, bottom)
+    cv2.rectangle(picture, *corners, color_of(class_id), cv2.FILLED)
+    cv2.putText(
+        picture, text, (left + 2, bottom - descent), _FONT, size, (0, 0, 0), stroke, cv2.LINE_AA
+    )
+    return height
+
+
+def _draw_list(picture: Array, class_ids: Sequence[int], texts: Sequence[str]) -> None:
+    bottom = height = 0
+    for class_id, text in zip(class_ids, texts, strict=True):
+        height = draw_tag(picture, 0, bottom + height, class_id, text)
+        bottom += height
+
+
+def _draw_mask(picture: Array, patch: MaskPatch, class_id: int) -> None:
+    inside, part = patch.crop(), picture[patch.rect.rows, patch.rect.columns]
+    part[inside] = part[inside] // 2 + np.array(color_of(class_id), np.uint8) // 2
+
+
+def _draw_rotated(picture: Array, box: Array, class_id: int, text: str) -> None:
+    points = corner_points(box[None])[0].round().astype(np.int32)
+    cv2.polylines(picture, [points], True, color_of(class_id), line_width(picture), cv2.LINE_AA)
+    left, top = points[points[:, 1].argmin()].tolist()
+    draw_tag(picture, left, top, class_id, text)
+
+
+def _draw_keypoints(picture: Array, points: Array, color_id: int) -> None:
+    width, color = line_width(picture), color_of(color_id)
+    sure = {
+        i: (round(x), round(y)) for i, (x, y, c) in enumerate(points.tolist()) if c > _SURE_KEYPOINT
+    }
+    for limb in _COCO_LIMBS if len(points) == _COCO_KEYPOINTS else ():
+        for start, end in itertools.pairwise(limb):
+            if start in sure and end in sure:
+                cv2.line(picture, sure[start], sure[end], color, width, cv2.LINE_AA)
+    for point in sure.values():
+        cv2.circle(picture, point, width + 2, color, cv2.FILLED, cv2.LINE_AA)
+
+
+def _draw_map(picture: Array, values: Array, names: Sequence[str]) -> None:
+    if values.dtype.kind == "f":
+        levels = np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
+        picture[:] = cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)
+        return
+    ids, places = np.unique(values, return_inverse=True)
+    colors = np.array([color_of(class_id) for class_id in ids.tolist()], np.uint8)
+    picture[:] = picture // 2 + colors[places.reshape(values.shape)] // 2
+    _draw_list(picture, ids.tolist(), [names[i] if names else str(i) for i in ids.tolist()])

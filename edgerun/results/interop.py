@@ -1,0 +1,36 @@
+"""A result's fields as other libraries' types."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.errors import EdgerunError, NotInResult
+from edgerun.results.rotated import corner_points
+
+
+def to_supervision(fields: Mapping[str, Array], names: Sequence[str], keypoints: bool) -> Any:
+    try:
+        import supervision
+    except ImportError as error:
+        raise EdgerunError("to_supervision needs it: pip install supervision") from error
+    if "map" in fields and fields["map"].dtype.kind in "iu":  # one mask for each class in view
+        ids = np.unique(fields["map"]).astype(np.int64)
+        masks = fields["map"] == ids[:, None, None]
+        fields = {"class_ids": ids, "masks": masks, "boxes": supervision.mask_to_xyxy(masks)}
+    needed = "keypoints" if keypoints else "class_ids"
+    if needed not in fields:
+        raise NotInResult(f"This result has no {needed} to give to supervision.")
+    ids, scores = fields["class_ids"], fields.get("scores")
+    data = {"class_name": np.array([names[i] if names else str(i) for i in ids.tolist()], str)}
+    if keypoints:
+        points = fields["keypoints"]
+        return supervision.KeyPoints(points[..., :2], ids, points[..., 2], data=data)
+    if "boxes" not in fields:
+        return supervision.Classifications(class_id=ids, confidence=scores)
+    if "rotated_boxes" in fields:
+        data["xyxyxyxy"] = corner_points(fields["rotated_boxes"])
+    return supervision.Detections(
+        xyxy=fields["boxes"], mask=fields.get("masks"), confidence=scores, class_id=ids, data=data
+    )

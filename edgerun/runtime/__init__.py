@@ -1,0 +1,1 @@
+"""One frame's way through the stages, the dispatcher, recovery and statistics."""

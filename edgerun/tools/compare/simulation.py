@@ -1,0 +1,141 @@
+"""The float network, cut where the device part ends, and rounded as the build rounds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.config import Settings
+from edgerun.core.geometry import Geometry
+from edgerun.core.options import Options
+from edgerun.core.spec import ModelSpec, TensorSpec
+from edgerun.decode.host_graph import HostGraph
+from edgerun.emulation.matching import cut_like_build
+from edgerun.loading import ModelPlan
+from edgerun.onnx_graph.files import load_model
+from edgerun.onnx_graph.session import Graph
+from edgerun.tools.compare.measures import score_fields
+from edgerun.tools.compare.sides import Answer, FloatNetwork, decode, without
+from edgerun.vendors.hailo.emulated_nms import NmsOp
+from edgerun.vendors.hailo.emulator import as_channels_first, with_range
+
+
+class SimulatedBuild:
+    """`tensors` are the chip's outputs: the first `visible` ones, then those behind an NMS op."""
+
+    def __init__(self, plan: ModelPlan, options: Options, graph: Graph) -> None:
+        self.plan, self.options, self.graph = plan, options, graph
+        self.tensors = chip_outputs(plan.spec)
+        nms = plan.spec.nms
+        self.visible = len(plan.spec.outputs) - bool(nms)
+        self._nms = NmsOp(plan.spec, (options.conf, options.iou)) if nms else None
+
+    def read(self, buffers: Sequence[Array]) -> list[Array]:
+        """The visible outputs among a device's buffers, in real units."""
+        nms = self.plan.spec.nms
+        shown = [data for index, data in enumerate(buffers) if not nms or index != nms.output]
+        return [tensor.read(data) for tensor, data in zip(self.tensors, shown, strict=False)]
+
+    def answer(self, values: Sequence[Array], geometry: Geometry) -> Answer:
+        """What the build would give if its device had computed `values`."""
+        buffers = _written(self.tensors, values)
+        if self._nms and self.plan.spec.nms:
+            buffers, hidden = buffers[: self.visible], buffers[self.visible :]
+            buffers.insert(self.plan.spec.nms.output, self._nms.run(hidden))
+        answer = decode(self.plan, buffers, geometry, self.options)
+        return replace(answer, tensors=self.read(buffers))
+
+    def recalibrated(self, frames: Sequence[Sequence[Array]]) -> "SimulatedBuild":
+        """The same build with output ranges that just hold the values of `frames`."""
+        spec, by_output = self.plan.spec, list(zip(*frames, strict=True))
+        own = [t for i, t in enumerate(spec.outputs) if not spec.nms or i != spec.nms.output]
+        own += spec.nms.heads if spec.nms else ()
+        fitted = [_fitted(tensor, values) for tensor, values in zip(own, by_output, strict=True)]
+        if nms := spec.nms:
+            spec = replace(spec, nms=replace(nms, heads=tuple(fitted[self.visible :])))
+            fitted[self.visible :] = []
+            fitted.insert(nms.output, spec.outputs[nms.output])
+        plan = ModelPlan(
+            replace(spec, outputs=tuple(fitted)), without(self.plan.settings), emulated=True
+        )
+        return SimulatedBuild(plan, self.options, self.graph)
+
+
+def simulate_build(
+    plan: ModelPlan, options: Options, network: FloatNetwork
+) -> SimulatedBuild | None:
+    """`None` for a HEF whose NMS op is not modelled, so that only its results can be compared."""
+    spec = plan.spec
+    if spec.nms and spec.nms.kind in ("ssd", "iou", "on_chip"):
+        return None
+    first = _cut(plan, network, None if spec.nms else plan.settings.config.sigmoid)
+    if not plan.tail.has_graph or _suits_graph(first, spec, network):
+        return SimulatedBuild(plan, options, first)
+    # The ranges suggest one side of the sigmoid, but the graph decides which the device owes it.
+    others = (_cut(plan, network, sigmoid) for sigmoid in (True, False))
+    return SimulatedBuild(
+        plan, options, next((g for g in others if _suits_graph(g, spec, network)), first)
+    )
+
+
+def chip_outputs(spec: ModelSpec) -> tuple[TensorSpec, ...]:
+    if spec.format != "hef":
+        return tuple(tensor.frame for tensor in spec.outputs)
+    outputs = list(spec.outputs)
+    if spec.nms:
+        del outputs[spec.nms.output]
+        outputs += spec.nms.heads
+    return tuple(map(as_channels_first, outputs))
+
+
+def clipped_share(tensor: TensorSpec, values: Array) -> float:
+    """Of the float network's `values`, those that lie outside their channel's range."""
+    if not tensor.is_quantized:
+        return 0.0
+    laid_out = _written([_as_floats(tensor)], [values])[0][tensor.interior]
+    codes, limits = laid_out / tensor.scale + tensor.zero_point, np.iinfo(tensor.dtype)
+    return float(np.mean((codes < limits.min - 0.5) | (codes > limits.max + 0.5)))
+
+
+def _cut(plan: ModelPlan, network: FloatNetwork, sigmoid: bool | None) -> Graph:
+    """From the float network's own input to the build's outputs."""
+    outputs = chip_outputs(plan.spec)
+    if plan.spec.format == "hef":
+        outputs = tuple(map(with_range, outputs))
+    spec = replace(plan.spec, inputs=(network.input,), outputs=outputs, preprocess_graph=None)
+    settings = Settings(msgspec.structs.replace(plan.settings.config, sigmoid=sigmoid))
+    path = network.plan.spec.program
+    part = cut_like_build(load_model(path), path, spec, settings)
+    return Graph(part.SerializeToString(), threads=0)
+
+
+def _suits_graph(cut: Graph, spec: ModelSpec, network: FloatNetwork) -> bool:
+    """Whether the postprocess graph turns this cut's tensors into the float network's scores."""
+    noise = np.random.default_rng(0).random(network.input.source_shape, np.float32)
+    tail = HostGraph(replace(spec, outputs=tuple(map(_as_floats, spec.outputs))))
+    ours = tail.run(_written(tail.tensors, cut.run([noise])))[0]
+    scores = score_fields(network.graph.run([noise])[0], ours)
+    return scores is None or np.allclose(*scores, atol=0.01)
+
+
+def _as_floats(tensor: TensorSpec) -> TensorSpec:
+    return replace(tensor, dtype=np.dtype(np.float32), scale=1.0, zero_point=0)
+
+
+def _written(tensors: Sequence[TensorSpec], values: Sequence[Array]) -> list[Array]:
+    buffers = [np.empty(tensor.shape, tensor.dtype) for tensor in tensors]
+    for tensor, value, buffer in zip(tensors, values, buffers, strict=True):
+        tensor.write(value, buffer)
+    return buffers
+
+
+def _fitted(tensor: TensorSpec, frames: Sequence[Array]) -> TensorSpec:
+    if not tensor.is_quantized:
+        return tensor
+    low = min(0.0, *(float(values.min()) for values in frames))
+    high = max(low + 1e-6, *(float(values.max()) for values in frames))
+    codes = np.iinfo(tensor.dtype)
+    scale = (high - low) / (codes.max - codes.min)
+    return replace(tensor, scale=scale, zero_point=round(codes.min - low / scale))

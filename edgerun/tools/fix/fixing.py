@@ -1,0 +1,145 @@
+"""An ONNX file rewritten without the patterns that a compiler refuses, and proved the same."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from onnx import ModelProto
+
+from edgerun.core.arrays import Array, Shape
+from edgerun.core.limits import check_tensor_size, user_path
+from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import declared_shape, fix_shapes, load_model
+from edgerun.onnx_graph.session import Graph
+from edgerun.tools.check import Finding, Target, check
+from edgerun.tools.fix import files, training
+from edgerun.tools.fix.editor import opset_of
+from edgerun.tools.fix.opsets import raise_opset
+from edgerun.tools.fix.rewriting import OPSETS, rewrite
+from edgerun.tools.fix.simplifying import simplify
+from edgerun.tools.fix.verifying import Difference, differences, run_trials
+
+TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # of an output's range
+
+Reference = Literal["original", "inference mode", "float32 widening"]
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    output: str
+    target: Target
+    written: bool  # false if a difference is past the tolerance
+    opset: int
+    shapes: dict[str, Shape]  # of the inputs
+    changes: list[str]
+    reference: Reference  # what the result was compared with
+    tolerance: float
+    differences: list[Difference]
+    remaining: list[Finding]  # what `check` finds in the result
+    notes: list[str]
+
+
+def fix(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    target: Target,
+    shapes: files.Shapes | None = None,
+) -> Report:
+    """Rewrite the model at `path`, and write it to `out` if it still computes the same.
+
+    `shapes` sets open axes: a shape for the only input, or a mapping from input names to shapes.
+    """
+    if target not in OPSETS:
+        raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(OPSETS)}.")
+    path, out = user_path(path), user_path(out)
+    stored = files.Stored.read(path)
+    files.check_destination(out, [path, *stored.weight_files])
+    files.check_size([path, *stored.weight_files], stored.float16)
+    model = load_model(path)
+    sizes = files.input_shapes(model, shapes)
+    for name, shape in sizes.items():
+        check_tensor_size(name, shape)
+
+    notes: list[str] = []
+    changes = training.rewrite(model)
+    reference, expected = _run_reference(path, model, stored, sizes, bool(changes), notes)
+    model = rewrite(_make_plain(model, stored, sizes, target, changes), target, changes, notes)
+    files.restore_header(model, stored.header)
+
+    data = model.SerializeToString()
+    found = differences(expected, run_trials(_open(data), sizes))
+    tolerance = FLOAT16_TOLERANCE if stored.float16 else TOLERANCE
+    same = all(d.relative is not None and d.relative <= tolerance for d in found)
+    remaining = check(model, target)
+    if same:
+        files.write(data, out)
+        notes += files.settings_left_behind(path, out)
+    return Report(
+        model=str(path),
+        output=str(out),
+        target=target,
+        written=same,
+        opset=opset_of(model),
+        shapes=sizes,
+        changes=changes,
+        reference=reference,
+        tolerance=tolerance,
+        differences=found,
+        remaining=remaining,
+        notes=notes,
+    )
+
+
+def _make_plain(
+    model: ModelProto,
+    stored: files.Stored,
+    shapes: dict[str, Shape],
+    target: Target,
+    changes: list[str],
+) -> ModelProto:
+    """Of fixed shapes, at an opset that is new enough, and simplified."""
+    if stored.float16:
+        changes.append("Widened float16 to float32")
+    if stored.weight_files:
+        changes.append("Embedded the external weights")
+    for value in model.graph.input:
+        if None in declared_shape(value):
+            changes.append(f"Fixed input {value.name} at {'x'.join(map(str, shapes[value.name]))}")
+    nodes = len(model.graph.node)
+    model = fix_shapes(model, list(shapes.values()))
+    if opset_of(model) < (oldest := OPSETS[target][0]):
+        changes.append(f"Converted opset {opset_of(model)} to {oldest}")
+        model = raise_opset(model, oldest)
+    model = simplify(model)
+    if (fewer := len(model.graph.node)) < nodes:
+        changes.append(f"Simplified {nodes} nodes to {fewer}")
+    return model
+
+
+def _run_reference(
+    path: Path,
+    loaded: ModelProto,
+    stored: files.Stored,
+    shapes: dict[str, Shape],
+    was_training: bool,
+    notes: list[str],
+) -> tuple[Reference, list[dict[str, Array]]]:
+    if was_training:
+        return "inference mode", run_trials(_open(loaded.SerializeToString()), shapes)
+    try:
+        return "original", run_trials(_open(path), shapes)
+    except ModelError as error:
+        if not stored.float16:
+            raise
+        notes.append(
+            "onnxruntime cannot run the original, so its float32 widening stood in: "
+            f"{error.__cause__ or error}"
+        )
+    return "float32 widening", run_trials(_open(loaded.SerializeToString()), shapes)
+
+
+def _open(source: Path | bytes) -> Graph:
+    """Unoptimized, so that what runs is what the file says."""
+    return Graph(source, threads=0, optimize=False)

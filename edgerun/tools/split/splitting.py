@@ -1,0 +1,228 @@
+"""A float network as a device graph between two host graphs, ready for a vendor's compiler."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.config import write_config_file
+from edgerun.core.limits import read_text, user_path
+from edgerun.errors import InputError, ModelError
+from edgerun.loading.split import AFTER, BEFORE, DEVICE, SPLIT_FILE, SPLIT_VERSION, Folding, Record
+from edgerun.loading.split_pairing import Cut
+from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.session import Graph
+from edgerun.tools.check import REFUSAL, Finding, Target, check
+from edgerun.tools.split import vendors
+from edgerun.tools.split.cutting import NEAR_AN_END, Parts, count_macs, cut, is_channels_last
+from edgerun.tools.split.folder import PROMPTS, staging
+from edgerun.tools.split.source import SourceNetwork, read_network
+
+TOLERANCE = 1e-4  # of each output's range
+
+
+class Refused(ModelError):
+    """Known refusals remain in the device part."""
+
+    def __init__(self, findings: Sequence[Finding], *, named: bool = False) -> None:
+        self.findings = findings
+        why = (
+            "a cut at the named nodes leaves on the chip"
+            if named
+            else f"no cut can leave to the host within {NEAR_AN_END:.0%} of the arithmetic"
+        )
+        place = "in mid-graph" if any(f.nodes for f in findings) else "of the whole file"
+        super().__init__(
+            f"There are known refusals {place}, which {why}: "
+            f"{'; '.join(finding.what for finding in findings)}. Nothing was written. If "
+            "`edgerun fix` leaves them in place too, choose the cut with --start and --end, or "
+            "change the architecture."
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    record: Record
+    device_macs: int
+    total_macs: int
+    difference: float  # between the parts and the whole, as a share of an output's range
+    findings: Sequence[Finding]  # the risks that remain in the device graph
+    assumed: Mapping[str, str]
+    commands: Sequence[str]
+    notes: Sequence[str]
+
+    @property
+    def device_share(self) -> float:
+        return self.device_macs / self.total_macs if self.total_macs else 1.0
+
+
+def split(
+    network: Path,
+    target: Target,
+    folder: Path,
+    *,
+    start: Sequence[str] = (),
+    end: Sequence[str] = (),
+    calibration: Iterable[Any] | None = None,
+    image_folder: Path | None = None,
+    config: Mapping[str, Any] | None = None,
+    labels: Any = None,
+) -> Report:
+    """Write the parts of `network` to `folder`, once they are seen to equal the whole.
+
+    `calibration` holds images in any form that `predict` takes. `image_folder` is where they lie,
+    for the command of a compiler that reads them itself.
+    """
+    network, folder = user_path(network), user_path(folder)
+    with staging(folder, network) as staged:
+        source = read_network(network, target, config, labels)
+        known = check(source.network.model, target)
+        refused = {name for finding in _refusals(known) for name in finding.outputs}
+        if target == "metis":
+            refused |= vendors.left_to_host_by_axelera(source.network.model)
+        parts = cut(source.network, refused, start, end)
+        findings = check(parts.device.model, target)
+        if refusals := _refusals(findings):
+            raise Refused(refusals, named=bool(start or end))
+        chain = _Chain(parts, staged)
+        difference = max(_compare(source, chain, probe) for probe in source.probes)
+        folds = target == "hailo8" and source.preprocessing and not parts.before
+        folding = vendors.in_pixel_units(source) if folds else None
+        record = _record(target, source.network, parts, chain, folding, calibrated=False)
+        if calibration is not None:
+            _calibrate(source, chain, record, calibration, staged)
+            record = _record(target, source.network, parts, chain, folding, calibrated=True)
+        _write_settings(source, record, staged)
+        files = {file.name for file in staged.iterdir()}
+    macs = count_macs(source.network)
+    on_chip, total = sum(macs.get(name, 0) for name in parts.device.producers), sum(macs.values())
+    commands, notes = vendors.next_steps(record, folder, files, image_folder)
+    return Report(
+        folder, record, on_chip, total, difference, findings, source.assumed, commands, notes
+    )
+
+
+class _Chain:
+    """The parts, run from the files that it writes. Notes the range of each tensor at the cut."""
+
+    def __init__(self, parts: Parts, folder: Path) -> None:
+        graphs = {}
+        models = {BEFORE: parts.before, DEVICE: parts.device.model, AFTER: parts.after}
+        for name, model in models.items():
+            if model:
+                (folder / name).write_bytes(model.SerializeToString())
+                graphs[name] = Graph(folder / name, threads=0, optimize=False)
+        self._before, self._after = graphs.get(BEFORE), graphs.get(AFTER)
+        self._device = graphs[DEVICE]
+        self.ranges: dict[str, tuple[float, float]] = {}
+
+    def run(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array]]:
+        """The device's inputs, and the source model's outputs."""
+        fed = self._before.run(inputs) if self._before else inputs
+        heads = self._device.run(fed)
+        ports = (*self._device.inputs, *self._device.outputs)
+        for port, values in zip(ports, (*fed, *heads), strict=True):
+            if not np.isfinite(values).all():
+                raise ModelError(
+                    f"The network gives NaN or infinity at {port.name}. Check its weights, and the "
+                    "settings mean and std."
+                )
+            low, high = self.ranges.get(port.name, (np.inf, -np.inf))
+            self.ranges[port.name] = min(low, float(values.min())), max(high, float(values.max()))
+        return fed, self._after.run(heads) if self._after else heads
+
+
+def _refusals(findings: Collection[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == REFUSAL]
+
+
+def _compare(source: SourceNetwork, chain: _Chain, inputs: Sequence[Array]) -> float:
+    worst = 0.0
+    sides = source.whole.outputs, source.whole.run(inputs), chain.run(inputs)[1]
+    for port, whole, parts in zip(*sides, strict=True):
+        gap = np.inf
+        if whole.shape == parts.shape:
+            whole = whole.astype(np.float64)
+            span = float(np.ptp(whole) or np.abs(whole).max() or 1) if whole.size else 1
+            gap = float(np.abs(whole - parts).max(initial=0)) / span
+        if not gap <= TOLERANCE:
+            raise ModelError(
+                f"The parts differ from the whole in {port.name} by {gap:.2g} of its range; "
+                f"expected {TOLERANCE:g} at most. Nothing was written. If the model draws random "
+                "numbers, as in training mode, run `edgerun fix` first."
+            )
+        worst = max(worst, gap)
+    return worst
+
+
+def _calibrate(
+    source: SourceNetwork, chain: _Chain, record: Record, images: Iterable[Any], folder: Path
+) -> None:
+    """Take the ranges from `images` alone, and stack what Hailo's optimizer is to see of them."""
+    if source.prepare is None:
+        raise InputError("--calib takes pictures, and this model's input is not one picture.")
+    chain.ranges.clear()
+    first, frames = record.inputs[0], []
+    stacks = record.target == "hailo8" and len(record.inputs) == 1
+    for image in images:
+        values = chain.run([source.prepare(image)])[0][0]
+        if stacks:
+            values = np.moveaxis(values, 1, -1) if first.is_transposed else values
+            values = values.reshape(first.device_shape[1:])
+            if folding := record.normalization:
+                values = np.round(values * folding.std + folding.mean).astype(np.uint8)
+            frames.append(values)
+    if not chain.ranges:
+        raise InputError("There are no calibration images. Give some like those it will see.")
+    if stacks:
+        np.save(folder / vendors.CALIBRATION, np.stack(frames))
+
+
+def _record(
+    target: Target,
+    whole: Network,
+    parts: Parts,
+    chain: _Chain,
+    folding: Folding | None,
+    *,
+    calibrated: bool,
+) -> Record:
+    device = parts.device
+
+    def describe(name: str) -> Cut:
+        nodes = device.consumers[name] if name in device.inputs else [device.producers[name]]
+        return Cut(
+            name=name,
+            shape=device.shapes[name],
+            layout="channels_last" if is_channels_last(whole, name) else "channels_first",
+            nodes=tuple(dict.fromkeys(node.name for node in nodes)),
+            operator=nodes[0].op_type,
+            range=chain.ranges[name],
+        )
+
+    return Record(
+        version=SPLIT_VERSION,
+        target=target,
+        host_before=parts.before is not None,
+        host_after=parts.after is not None,
+        calibrated=calibrated,
+        normalization=folding,
+        inputs=tuple(map(describe, device.inputs)),
+        outputs=tuple(map(describe, device.outputs)),
+    )
+
+
+def _write_settings(source: SourceNetwork, record: Record, folder: Path) -> None:
+    texts, config = vendors.helper_files(record, source), source.config
+    if config.prompts:  # the folder has to work on another machine
+        texts[PROMPTS] = read_text(Path(config.prompts))
+        config = msgspec.structs.replace(config, prompts=PROMPTS)
+    texts[SPLIT_FILE] = msgspec.json.format(msgspec.json.encode(record)).decode() + "\n"
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    write_config_file(config, folder)

@@ -1,0 +1,215 @@
+"""The Axelera Metis, through `axelera.runtime`."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+
+from edgerun.core.arrays import Array
+from edgerun.core.buffers import BufferPool
+from edgerun.core.spec import ModelSpec
+from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, DeviceTimeout, InputError
+from edgerun.vendors.axelera.batches import Batches
+from edgerun.vendors.axelera.instance import Instance, LoadedBuild
+from edgerun.vendors.axelera.runtime import describe, is_fitted, release, vendor_errors
+from edgerun.vendors.axelera.sharing import choose_donors, explain_refusal, moving_cores, tenants
+from edgerun.vendors.axelera.workers import Job, Workers
+from edgerun.vendors.backend import parse_device_options
+
+__all__ = ["AxeleraBackend", "describe", "is_fitted"]
+
+_POLL_SECONDS = 0.05
+
+
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
+    cores: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    clock_mhz: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    mvm_limit: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None  # percent
+
+
+def _send(workers: Workers[Instance], pool: BufferPool, inputs: Sequence[Array]) -> Sequence[Array]:
+    job = Job(inputs, pool.borrow())
+    workers.run(job)
+    return job.outputs
+
+
+class AxeleraBackend:
+    """Runs a build on as many cores of one card as will take it, and later of other free cards."""
+
+    def __init__(
+        self, spec: ModelSpec, device_id: str | None, options: Mapping[str, Any], timeout: float
+    ) -> None:
+        self._options = parse_device_options(options, _Options)
+        self._spec = spec
+        self._timeout = timeout
+        self._frames = [(t.frame.shape, t.dtype) for t in spec.fed_inputs]
+        self._outputs = BufferPool((t.shape, t.dtype) for t in spec.outputs)
+        self.pid = os.getpid()
+        self.batch = spec.inputs[0].batch
+        self.shares = self._options.cores is None
+        self._may_acquire = self.shares and device_id is None
+        self._program = LoadedBuild(spec, holder=self)
+        self._workers = workers = Workers(timeout, self._program.unload)
+        self._send = partial(_send, workers, self._outputs)
+        self._batches = Batches(spec.fed_inputs, self._send, lambda: len(workers.cards))
+        try:
+            with moving_cores:
+                self._move_in(self._cards(device_id))
+                tenants.add(self)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def parallel(self) -> int:
+        return len(self.instance_cards) * self.batch
+
+    @property
+    def capacity(self) -> int:
+        """A batch's frames all come back at once, so it takes more of them to cover the gap."""
+        return self.parallel if self.batch == 1 else self.parallel * 3 // 2
+
+    @property
+    def hung(self) -> int:
+        return self._workers.hung
+
+    @property
+    def instance_cards(self) -> list[str]:
+        return self._workers.cards
+
+    def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
+        # The runtime takes a bare pointer, so a wrong buffer would not be a mere exception.
+        given = [(buffer.shape, buffer.dtype) for buffer in inputs if buffer.flags.carray]
+        if given != self._frames or len(given) != len(inputs):
+            raise InputError(
+                f"The Metis takes writable C-contiguous buffers {self._frames}, "
+                f"not {[(buffer.shape, buffer.dtype) for buffer in inputs]} as given."
+            )
+        return self._send(inputs) if self.batch == 1 else self._batches.run(inputs, wait_for_batch)
+
+    def acquire_free_devices(self) -> None:
+        if not self._may_acquire or os.getpid() != self.pid:
+            return
+        with moving_cores:
+            if self._may_acquire:
+                self._may_acquire = False
+                self._take_free([c for c in self._fitted if c.name not in self.instance_cards])
+
+    def close(self) -> None:
+        self._may_acquire = False
+        tenants.discard(self)
+        self._workers.close()
+        self._program.drop(self)
+
+    def give_up(self, card: str, timeout: float) -> None:
+        self._workers.dismiss(card, timeout)
+        self._name_cards()
+
+    def take_back(self, card: Any) -> None:
+        self._take_free([card])
+
+    def _cards(self, device_id: str | None) -> list[Any]:
+        with vendor_errors("list its cards"):
+            self._fitted = cards = list(self._program.context.list_devices())
+        if not cards:
+            raise DeviceNotFound(
+                "The Axelera runtime sees no Metis card. Check with `axdevice` that the card is "
+                "fitted and the metis-dkms driver loaded; a container needs /dev/metis* passed "
+                'in. To run with no card, pass emulate="float.onnx".'
+            )
+        chosen = [c for i, c in enumerate(cards) if device_id in (None, str(i), c.name)]
+        if not chosen:
+            known = ", ".join(f"{index} ({card.name})" for index, card in enumerate(cards))
+            raise DeviceNotFound(f"There is no Metis {device_id!r}. Choose one of: {known}.")
+        return chosen
+
+    def _move_in(self, cards: list[Any]) -> None:
+        """Take the first card with a free core, or else a share of one from other models."""
+        for card in cards[:-1]:
+            with suppress(DeviceBusy):
+                self._occupy(card)
+                return
+        try:
+            self._occupy(cards[-1])
+        except DeviceBusy as error:
+            if any(self._borrow(card) for card in cards):
+                return
+            if reason := explain_refusal((card.name for card in cards), self.batch):
+                raise DeviceBusy(f"The Metis has too few free cores. {reason}") from error.__cause__
+            raise
+
+    def _borrow(self, card: Any) -> bool:
+        donors = choose_donors(card.name, self.batch, self._options.cores or card.subdevice_count)
+        if not donors:
+            return False
+        try:
+            for donor in donors:
+                donor.give_up(card.name, self._timeout)
+            self._occupy(card)
+        except DeviceError:
+            for donor in dict.fromkeys(donors):
+                donor.take_back(card)
+            raise
+        return True
+
+    def _take_free(self, cards: list[Any]) -> None:
+        if not self._program.hold(cards):  # against a `close` on another thread
+            return
+        try:
+            for card in cards:
+                try:
+                    self._occupy(card)
+                except DeviceError as error:
+                    logging.getLogger("edgerun").info("Leaving out %s. %s", card.name, error)
+        finally:
+            self._program.drop(cards)
+
+    def _occupy(self, card: Any) -> None:
+        batch, available = self.batch, card.subdevice_count
+        cores = self._options.cores or available
+        if not batch <= cores <= available:
+            raise DeviceError(
+                f"Cannot run on {cores} cores: this build takes {batch} at a time and {card.name} "
+                f'has {available}. Change device_options["cores"], or use another build.'
+            )
+        self._configure(card, batch)
+        for held in range(0, cores - batch + 1, batch):
+            try:
+                self._workers.add(Instance(self._program, card, self._spec))
+            except DeviceError as error:
+                if not held:
+                    raise
+                logging.getLogger("edgerun").info("Using %d of %d cores. %s", held, cores, error)
+                break
+        self._name_cards()
+
+    def _name_cards(self) -> None:
+        if cards := dict.fromkeys(self.instance_cards):
+            self.device = f"axelera:{','.join(cards)}"
+
+    def _configure(self, card: Any, batch: int) -> None:
+        context, settings = self._program.context, {}
+        if self._options.clock_mhz:
+            settings["clock_profile"] = self._options.clock_mhz
+        if self._options.mvm_limit:
+            for core in range(card.subdevice_count):
+                settings[f"mvm_utilisation_core_{core}"] = self._options.mvm_limit
+        if not settings:
+            return
+        with vendor_errors(f"configure {card.name}"):
+            release(context.device_connect(card, batch))  # leave a busy card as it is
+            deadline = time.monotonic() + self._timeout
+            ready = context.configure_device(card, **settings)
+            while not ready:
+                if time.monotonic() > deadline:
+                    raise DeviceTimeout(
+                        f"{card.name} did not apply {settings} within {self._timeout:g} s. "
+                        "Raise `timeout`, or check the card with `axdevice`."
+                    )
+                time.sleep(_POLL_SECONDS)
+                ready = context.device_ready(card)

@@ -1,0 +1,128 @@
+"""An Axelera build, or a folder from `edgerun pack`, in whatever wrapping it comes."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from edgerun.core.spec import ModelSpec
+from edgerun.errors import ModelError
+from edgerun.vendors.axelera.archive import unpack
+from edgerun.vendors.axelera.locate import find_model, manifest_of
+from edgerun.vendors.axelera.manifest import (
+    PACK_VERSION,
+    PROGRAM_FILE,
+    Manifest,
+    Program,
+    convert,
+    is_manifest,
+    is_uncompiled,
+    major_version,
+    read_json,
+    resolve,
+)
+from edgerun.vendors.axelera.manifest_v2 import Describe, read_v2
+from edgerun.vendors.axelera.tensors import read_tensors
+from edgerun.vendors.metadata import read_sidecars
+
+
+def read_build(path: Path, describe: Describe | None) -> ModelSpec:
+    """`path` is a folder, a manifest, a model.json, a .zip or an .axm."""
+    assumed: dict[str, str] = {}
+    found = path
+    if path.is_dir():
+        found, assumed = find_model(path)
+    elif path.name.lower() == PROGRAM_FILE:
+        found = manifest_of(path)
+    if found.suffix.lower() == ".json":
+        spec = _read_manifest(found, describe)
+    else:
+        spec = _read_archive(found, describe)
+    folders = (path if path.is_dir() else path.parent, found.parent, *spec.config_folders)
+    return replace(
+        spec, config_folders=tuple(dict.fromkeys(folders)), assumed={**assumed, **spec.assumed}
+    )
+
+
+def _read_archive(path: Path, describe: Describe | None) -> ModelSpec:
+    temporary = TemporaryDirectory(prefix="edgerun-")
+    root = Path(temporary.name)
+    try:
+        spec = _read_unpacked(path, root, describe)
+    except BaseException as error:
+        temporary.cleanup()
+        if isinstance(error, ModelError):  # name the files as the user knows them
+            raise ModelError(str(error).replace(str(root / path.name), str(path))) from error
+        raise
+    return replace(spec, path=path, resources=temporary)
+
+
+def _read_unpacked(archive: Path, root: Path, describe: Describe | None) -> ModelSpec:
+    folder = root / archive.name
+    folder.mkdir()
+    unpack(archive, folder)
+    found, assumed = find_model(folder)
+    folders = [folder, found.parent]
+    if found.suffix.lower() == ".axm":  # a zipped Ultralytics export
+        archive, inner = found, found.with_name(f"{found.name}.unpacked")
+        inner.mkdir(exist_ok=True)
+        unpack(archive, inner)
+        found, assumed = find_model(inner)
+        folders.append(found.parent)
+    spec = _read_manifest(found, describe, archive)
+    return replace(spec, config_folders=tuple(folders), assumed={**assumed, **spec.assumed})
+
+
+def _read_manifest(path: Path, describe: Describe | None, archive: Path | None = None) -> ModelSpec:
+    document = read_json(path)
+    _check_kind(path, document)
+    spec = read_v2(path, describe) if major_version(document) == "2" else _read_v1(path, document)
+    metadata, origin = read_sidecars(path, document, archive)
+    return replace(spec, metadata=metadata, metadata_origin=origin)
+
+
+def _check_kind(path: Path, document: Any) -> None:
+    if not is_manifest(document):
+        raise ModelError(
+            f"{path} is not an Axelera manifest: it has no input_shapes. Pass the build's "
+            "manifest.json, or its folder."
+        )
+    if (version := document.get("edgerun_pack_version", PACK_VERSION)) != PACK_VERSION:
+        raise ModelError(
+            f"{path} was packed in format {version!r}, and this edgerun reads format "
+            f"{PACK_VERSION}. Pack the model again, or upgrade edgerun."
+        )
+    if major_version(document) not in ("1", "2"):
+        raise ModelError(
+            f"{path} has manifest_version {document['manifest_version']!r}; edgerun reads 1.x and "
+            "2.x. Compile with an older SDK, or upgrade edgerun."
+        )
+    if is_uncompiled(document):
+        raise ModelError(
+            f"{path} describes a model that is quantized but not compiled: it names no "
+            "model_lib_file, so nothing can run it. Pass the compiled build (the folder 1 or "
+            "compiled_model), or finish compiling."
+        )
+
+
+def _read_v1(path: Path, document: dict[str, Any]) -> ModelSpec:
+    manifest = convert(document, Manifest, path)
+    packed = "edgerun_pack_version" in document
+    program = resolve(path, manifest.model_lib_file)
+    listed = None
+    if not packed and program.is_file():
+        listed = convert(read_json(program), Program, program)
+    try:
+        inputs, outputs = read_tensors(manifest, listed)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error} Copy the whole build again, or recompile.") from error
+    before, after = (
+        resolve(path, name) if name else None
+        for name in (
+            manifest.preprocess_graph,
+            manifest.postprocess_graph or manifest.postamble_graph,
+        )
+    )
+    return ModelSpec(
+        path, "packed" if packed else "axelera", program, inputs, outputs, before, after
+    )

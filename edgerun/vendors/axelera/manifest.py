@@ -1,0 +1,98 @@
+"""The JSON files of an Axelera build: the manifest, and `model.json` for the device program."""
+
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from edgerun.core.limits import MAX_TENSORS, read_text
+from edgerun.errors import ModelError
+
+MANIFEST_FILE = "manifest.json"
+CLI_MANIFEST_FILE = "compiled_model_manifest.json"  # SDK 1.3 and 1.4, above CLI_FOLDER
+CLI_FOLDER = "compiled_model"
+PROGRAM_FILE = "model.json"
+PACK_VERSION = 1
+
+_T = TypeVar("_T")
+_Shape = Annotated[
+    tuple[Annotated[int, msgspec.Meta(ge=1)], ...], msgspec.Meta(min_length=1, max_length=8)
+]
+_Shapes = Annotated[tuple[_Shape, ...], msgspec.Meta(min_length=1, max_length=MAX_TENSORS)]
+_Params = Annotated[tuple[tuple[float, float], ...], msgspec.Meta(max_length=MAX_TENSORS)]
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """Versions 1.0 and 1.1. The lists run in parallel, with one entry for each tensor."""
+
+    model_lib_file: str
+    input_shapes: _Shapes
+    output_shapes: _Shapes
+    input_dtypes: tuple[str, ...]
+    output_dtypes: tuple[str, ...]
+    quantize_params: _Params
+    dequantize_params: _Params
+    n_padded_ch_inputs: tuple[tuple[int, ...], ...]
+    n_padded_ch_outputs: tuple[tuple[int, ...], ...]
+    input_shapes_original: _Shapes | None = None
+    output_shapes_original: _Shapes | None = None
+    input_tensor_layout: str | None = None
+    preprocess_graph: str | None = None
+    postprocess_graph: str | None = None
+    postamble_graph: str | None = None
+
+
+class ProgramTensor(msgspec.Struct, frozen=True):
+    name: str
+    shape: _Shape
+    dtype: str
+    size: int
+
+
+class Program(msgspec.Struct, frozen=True):
+    inputs: Annotated[tuple[ProgramTensor, ...], msgspec.Meta(max_length=MAX_TENSORS)]
+    outputs: Annotated[tuple[ProgramTensor, ...], msgspec.Meta(max_length=MAX_TENSORS)]
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return msgspec.json.decode(read_text(path))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ModelError(
+            f"{path} is cut off or not valid JSON ({error}). Copy it again from the build."
+        ) from error
+
+
+def convert(document: object, schema: type[_T], origin: Path | str) -> _T:
+    try:
+        return msgspec.convert(document, schema, strict=False)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"{origin}: {error}. Copy it again from the build.") from error
+
+
+def is_manifest(document: object) -> bool:
+    """Other software has a manifest.json too: a browser extension's even has a version."""
+    return isinstance(document, dict) and (
+        "input_shapes" in document or isinstance(document.get("manifest_version"), str)
+    )
+
+
+def major_version(document: dict[str, Any]) -> str:
+    return str(document.get("manifest_version", "1.0")).partition(".")[0]
+
+
+def is_uncompiled(document: dict[str, Any]) -> bool:
+    """Whether this is the manifest that quantization leaves, before there is a program."""
+    return major_version(document) == "1" and document.get("model_lib_file", True) in (None, "")
+
+
+def resolve(manifest: Path, written: str) -> Path:
+    """Where a file that the manifest names is, or else belongs.
+
+    Only the base name counts: the rest is a path on the machine that compiled the model.
+    """
+    name = PureWindowsPath(written).name
+    beside, below = manifest.parent / name, manifest.parent / CLI_FOLDER / name
+    if beside.is_file():
+        return beside
+    return below if below.is_file() or manifest.name.lower() == CLI_MANIFEST_FILE else beside

@@ -1,0 +1,229 @@
+"""One thread for each model instance, and a time limit on a vendor call that has none."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Generic, Protocol, TypeVar
+
+from edgerun.core.arrays import Array
+from edgerun.errors import DeviceError, DeviceTimeout
+from edgerun.vendors.axelera.runtime import translate
+
+_CLOSE_GRACE = 1.0  # seconds that `close` gives the frames on the device
+_CLOSED = "The model is closed. Open a new Model to run more frames."
+_RECOVERY = "Close the model, check the card with `axdevice`, and open it again."
+
+
+class Job:
+    """One vendor call. It holds the loans, so a late answer lands in nobody's buffers."""
+
+    __slots__ = ("done", "error", "inputs", "outputs", "settled", "started")
+
+    def __init__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        self.started: float | None = None
+        self.settled = False
+        self.error: DeviceError | None = None
+        self.done = threading.Lock()  # a bare lock wakes a thread sooner than a Future does
+        self.done.acquire()
+
+    def settle(self, error: DeviceError | None = None) -> None:
+        """The first outcome stands. Call with the workers' lock held."""
+        if not self.settled:
+            self.settled = True
+            self.error = error
+            self.done.release()
+
+
+class _Runner(Protocol):
+    card: str
+
+    def run(self, job: Job) -> None: ...
+
+
+_Instance = TypeVar("_Instance", bound=_Runner)
+
+
+@dataclass(eq=False)
+class _Worker(Generic[_Instance]):
+    instance: _Instance
+    thread: threading.Thread | None = None
+    job: Job | None = None  # inside the vendor's call
+    started: float = 0.0
+    hung: bool = False
+    leaving: bool = False
+    wake: SimpleQueue[None] = field(default_factory=SimpleQueue)
+
+
+class Workers(Generic[_Instance]):
+    """Deals frames to whichever instance is free.
+
+    `release` is given each instance once, and never while that instance runs.
+    """
+
+    def __init__(self, timeout: float, release: Callable[[Sequence[_Instance]], None]) -> None:
+        self.hung = 0
+        self._timeout = min(timeout, threading.TIMEOUT_MAX)
+        self._release = release
+        self._waiting: deque[Job] = deque()
+        self._lock = threading.RLock()  # the garbage collector may call `close` on any thread
+        self._refusal: str | None = None
+        self._workers: list[_Worker[_Instance]] = []  # replaced whole, so read without the lock
+        self._idle: list[_Worker[_Instance]] = []  # last in, first woken: its cache is the warmest
+
+    @property
+    def cards(self) -> list[str]:
+        """The card of each instance that takes frames."""
+        return [w.instance.card for w in self._workers if not (w.hung or w.leaving)]
+
+    def add(self, instance: _Instance) -> None:
+        worker = _Worker(instance)
+        name = f"edgerun-{instance.card}"
+        worker.thread = threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True)
+        with self._lock:
+            try:
+                if self._refusal:
+                    raise DeviceError(self._refusal)
+                worker.thread.start()
+            except BaseException:
+                worker.leaving = True
+                self._release([instance])
+                raise
+            self._workers = [*self._workers, worker]
+
+    def dismiss(self, card: str, timeout: float) -> None:
+        """Release an instance on this card between two frames, unless it is the last."""
+        with self._lock:
+            staying = [w for w in self._workers if not (w.hung or w.leaving)]
+            here = [worker for worker in staying if worker.instance.card == card]
+            if len(staying) < 2 or not here:
+                return
+            worker = min(here, key=lambda w: (bool(w.job), -w.started))  # the least likely hung
+            worker.leaving = True
+            worker.wake.put(None)
+        if worker.thread:
+            worker.thread.join(min(timeout, threading.TIMEOUT_MAX))
+        with self._lock:
+            worker.leaving = not worker.job  # one that is still running stays after all
+
+    def run(self, job: Job) -> None:
+        with self._lock:
+            if self._refusal:
+                raise DeviceError(self._refusal)
+            self._waiting.append(job)
+            self._wake_one()
+        try:
+            if not job.done.acquire(timeout=self._timeout):
+                self._expire(job)
+            if job.error:
+                raise job.error
+        except BaseException:  # after Ctrl-C too, nobody wants the frame any more
+            with self._lock:
+                self._withdraw(job, None)
+                job.error = None  # a cycle through its traceback would hold the buffers
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._refuse(_CLOSED)
+            threads = [w.thread for w in self._workers if w.thread and not w.hung]
+        deadline = time.monotonic() + min(self._timeout, _CLOSE_GRACE)
+        for thread in threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+        with self._lock:
+            for worker in self._workers:
+                if worker.job:
+                    self._abandon(worker, DeviceError, _CLOSED)
+            self._remove([worker for worker in self._workers if not worker.job])
+
+    def _serve(self, worker: _Worker[_Instance]) -> None:
+        while self._take(worker) and worker.job:
+            try:
+                worker.instance.run(worker.job)
+            except Exception as error:
+                self._finish(worker, error)
+            else:
+                self._finish(worker, None)
+        with self._lock:
+            if (worker.hung or worker.leaving) and worker in self._workers:
+                self._remove([worker])
+            self._wake_one()  # in case a frame had counted on this worker
+
+    def _take(self, worker: _Worker[_Instance]) -> bool:
+        """Wait for a job. False to stop."""
+        while True:
+            with self._lock:
+                if worker in self._idle:
+                    self._idle.remove(worker)
+                if self._refusal or worker.hung or worker.leaving:
+                    return False
+                if self._waiting:
+                    worker.job = self._waiting.popleft()
+                    worker.started = worker.job.started = time.monotonic()
+                    return True
+                self._idle.append(worker)
+            worker.wake.get()
+
+    def _wake_one(self) -> None:
+        if self._idle:
+            self._idle.pop().wake.put(None)
+
+    def _finish(self, worker: _Worker[_Instance], failure: Exception | None) -> None:
+        with self._lock:
+            if worker.job:
+                worker.job.settle(None if failure is None else translate(failure, "run a frame"))
+            worker.job = None
+
+    def _withdraw(self, job: Job, error: DeviceError | None) -> None:
+        job.settle(error)
+        if job in self._waiting:
+            self._waiting.remove(job)
+
+    def _expire(self, job: Job) -> None:
+        with self._lock:
+            if job.started is None:
+                message = (
+                    f"No core of the Metis came free within {self._timeout:g} s. "
+                    "Send fewer frames at once, or raise `timeout`."
+                )
+                self._withdraw(job, DeviceTimeout(message))
+            self._retire_hung()
+        # Time spent in the queue is no evidence against the instance, which gets its full limit.
+        while job.started is not None and not job.settled:
+            job.done.acquire(timeout=max(job.started + self._timeout - time.monotonic(), 0))
+            with self._lock:
+                self._retire_hung()
+
+    def _retire_hung(self) -> None:
+        now = time.monotonic()
+        silence = f"did not answer within {self._timeout:g} s"
+        for worker in self._workers:
+            if worker.job and now >= worker.started + self._timeout:
+                message = f"The Metis {silence}; that core gets no more frames. {_RECOVERY}"
+                self._abandon(worker, DeviceTimeout, message)
+        if not self._refusal and not self.cards:
+            self._refuse(f"Every core that this model holds is hung: each {silence}. {_RECOVERY}")
+
+    def _abandon(self, worker: _Worker[_Instance], kind: type[DeviceError], message: str) -> None:
+        """Its own thread releases the instance, if the call ever returns."""
+        self.hung += not worker.hung
+        worker.hung = True
+        if worker.job:
+            worker.job.settle(kind(message))
+
+    def _refuse(self, reason: str) -> None:
+        """Fail the frames that wait and all later ones, and tell the threads to stop."""
+        self._refusal = reason
+        while self._waiting:
+            self._waiting.popleft().settle(DeviceError(reason))
+        for worker in self._workers:
+            worker.wake.put(None)
+
+    def _remove(self, workers: list[_Worker[_Instance]]) -> None:
+        self._workers = [worker for worker in self._workers if worker not in workers]
+        self._release([worker.instance for worker in workers])

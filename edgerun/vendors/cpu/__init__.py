@@ -1,0 +1,1 @@
+"""ONNX files on the CPU."""

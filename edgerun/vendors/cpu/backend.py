@@ -1,0 +1,43 @@
+"""A float ONNX file on the CPU, through onnxruntime."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+
+from edgerun.core.arrays import Array
+from edgerun.core.spec import ModelSpec
+from edgerun.errors import DeviceError
+from edgerun.onnx_graph.session import Graph
+from edgerun.vendors.backend import parse_device_options
+
+
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
+    threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0  # 0 uses every core
+
+
+class CpuBackend:
+    """Takes tensors of any shape that the graph accepts, and gives floats as float32."""
+
+    device = "cpu"
+    capacity = parallel = 1
+    hung = 0
+
+    def __init__(self, spec: ModelSpec, options: Mapping[str, Any]) -> None:
+        threads = parse_device_options(options, _Options).threads
+        self._graph: Graph | None = Graph(spec.program, threads=threads)
+
+    @property
+    def graph(self) -> Graph:
+        if (graph := self._graph) is None:
+            raise DeviceError("The model is closed. Open a new Model to run more frames.")
+        return graph
+
+    def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
+        return self.graph.run(inputs)
+
+    def acquire_free_devices(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._graph = None  # a running frame keeps the session until it ends

@@ -1,0 +1,66 @@
+"""The user's cache, and the only use of the network. pooch is slow to import, so that waits."""
+
+import logging
+import os
+from pathlib import Path
+
+from edgerun.errors import ModelError
+from edgerun.vendors.repository import Download
+
+_CONNECT_SECONDS = 3.0
+_SILENCE_SECONDS = 10.0
+_NO_SUCH_FILE = (403, 404)  # a bucket that may not be listed answers 403
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("EDGERUN_CACHE"):
+        return Path(folder).expanduser()
+    import pooch
+
+    return Path(pooch.os_cache("edgerun"))
+
+
+def fetch(download: Download, searched: str) -> Path | None:
+    """Only a whole, verified file reaches the cache. `searched` opens the error.
+
+    None if the address was a guess, and the server has no such file.
+    """
+    import pooch
+
+    def silence(record: logging.LogRecord) -> bool:
+        return False
+
+    def download_and_verify(url: str, draft: str, owner: object) -> None:
+        timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS)
+        pooch.HTTPDownloader(timeout=timeout, chunk_size=1 << 16)(url, draft, owner)
+        if download.verify:
+            download.verify(Path(draft))
+
+    target = cache_folder() / download.subfolder / download.file_name
+    pooch.get_logger().addFilter(silence)
+    try:
+        pooch.retrieve(
+            download.url,
+            known_hash=download.sha256 and f"sha256:{download.sha256}",
+            fname=target.name,
+            path=target.parent,
+            downloader=download_and_verify,
+        )
+    except (OSError, ValueError, ModelError) as error:  # the network or the disk; the checksum
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if download.sha256 is None and status in _NO_SUCH_FILE:
+            return None
+        raise ModelError(
+            f"{searched}\nThe download failed: {error}\n"
+            f"Fetch {download.url} some other way and save it as {target}, or in a folder "
+            "that EDGERUN_MODEL_PATH lists."
+        ) from error
+    finally:
+        pooch.get_logger().removeFilter(silence)
+    logging.getLogger("edgerun").warning(
+        "Downloaded %s to %s. These weights are not part of edgerun; their licence is %s.",
+        download.url,
+        target,
+        download.licence,
+    )
+    return target

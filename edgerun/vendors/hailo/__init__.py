@@ -1,0 +1,1 @@
+"""The Hailo-8, 8L and 10H."""

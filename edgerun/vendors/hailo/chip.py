@@ -1,0 +1,119 @@
+"""One network group of a HEF, configured on one chip."""
+
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import msgspec
+
+from edgerun.core.spec import TensorSpec
+from edgerun.errors import ModelError
+from edgerun.vendors.hailo.device import acquire_device
+from edgerun.vendors.hailo.queue import FrameQueue
+from edgerun.vendors.hailo.runtime import import_runtime, vendor_errors
+from edgerun.vendors.hailo.spec import HefModelSpec
+
+
+class Options(msgspec.Struct, forbid_unknown_fields=True):
+    batch_size: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None
+    priority: Annotated[int, msgspec.Meta(ge=0, le=31)] | None = None
+    multi_process_service: bool = False
+    network_group: str | None = None  # these two take effect through the spec
+    nms_by_score: bool = False
+
+
+class Chip:
+    def __init__(
+        self,
+        spec: HefModelSpec,
+        device_id: str | None,
+        options: Options,
+        timeout: float,
+        thresholds: tuple[float, float],
+    ) -> None:
+        self._spec = spec
+        self._options = options
+        self._model: Any = None
+        self.hung = False
+        with ExitStack() as cleanup:
+            shared = acquire_device(device_id, through_service=self._options.multi_process_service)
+            cleanup.callback(shared.release)
+            self.id = shared.id
+            cleanup.callback(self._drop_model)
+            batch = self._options.batch_size  # one too large is only an "invalid operation"
+            setting = f" with batch_size={batch}" if batch else ""
+            with vendor_errors(f"load {spec.program} on {shared.id}{setting}"):
+                configured = cleanup.enter_context(self._configure(shared.vdevice, thresholds))
+                if self._options.priority is not None:
+                    configured.set_scheduler_priority(self._options.priority)
+                self.queue = FrameQueue(configured, spec, timeout)
+            self._cleanup = cleanup.pop_all()
+
+    def close(self) -> None:
+        log = logging.getLogger("edgerun")
+        if not self.queue.stop():
+            self.hung = True
+            log.info("Hailo %s stays open, since a call into HailoRT has not returned.", self.id)
+            return
+        try:
+            self._cleanup.close()  # the configured model, then the InferModel, then the device
+        except Exception as error:  # every step has been tried, and no caller could do more
+            log.info("Closing Hailo %s failed: %s", self.id, error)
+
+    def _drop_model(self) -> None:
+        self._model = None
+
+    def _configure(self, vdevice: Any, thresholds: tuple[float, float]) -> Any:
+        spec, hef, nms = self._spec, self._spec.hef, self._spec.nms
+        # Positional, since 4.18 has another name for the argument.
+        group = hef.group if len(hef.groups) > 1 else ""
+        self._model = vdevice.create_infer_model(str(spec.program), group)
+        if self._options.batch_size is not None:
+            self._model.set_batch_size(self._options.batch_size)
+        _check_names("inputs", spec.inputs, self._model.input_names)
+        _check_names("outputs", spec.outputs, self._model.output_names)
+        if nms is not None and nms.layout != "boxes_only":
+            name = spec.outputs[nms.output].name
+            if nms.layout == "by_score":
+                by_score = import_runtime().FormatOrder.HAILO_NMS_BY_SCORE
+                self._model.output(name).set_format_order(by_score)
+            if nms.score_threshold is not None:
+                self._model.output(name).set_nms_score_threshold(thresholds[0])
+                self._model.output(name).set_nms_iou_threshold(thresholds[1])
+        for tensor in spec.inputs:
+            _check_stream(tensor, self._model.input(tensor.name))
+        for tensor in spec.outputs:
+            _check_stream(tensor, self._model.output(tensor.name))
+        return self._model.configure()
+
+
+def _check_names(side: str, tensors: Sequence[TensorSpec], names: Sequence[str]) -> None:
+    _agree(f"the {side}", sorted(tensor.name for tensor in tensors), sorted(names))
+
+
+def _check_stream(tensor: TensorSpec, stream: Any) -> None:
+    sizes = [[size for size in shape if size != 1] for shape in (tensor.shape, stream.shape)]
+    _agree(f"the shape of {tensor.name}", *sizes)
+    if stream.is_nms:  # reported as FLOAT32 even where the buffer is bytes
+        return
+    _agree(f"the type of {tensor.name}", tensor.dtype.name, stream.format.type.name.lower())
+    if tensor.is_quantized and not tensor.is_per_channel:
+        info = stream.quant_infos[0]
+        read: Any = (tensor.scale, tensor.zero_point)
+        reported = (info.qp_scale, info.qp_zp)
+        # A scale of 0 stands for per-channel ones, which HailoRT does not show.
+        if info.qp_scale and not all(
+            math.isclose(ours, theirs, rel_tol=1e-5)
+            for ours, theirs in zip(read, reported, strict=True)
+        ):
+            _agree(f"the scale and zero point of {tensor.name}", read, reported)
+
+
+def _agree(what: str, read: object, reported: object) -> None:
+    if read != reported:
+        raise ModelError(
+            f"HailoRT reports {what} as {reported}, but edgerun read {read} from the file. "
+            "Please report this, with the output of `edgerun doctor --json` for the model."
+        )

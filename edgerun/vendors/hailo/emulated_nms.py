@@ -1,0 +1,122 @@
+"""What HailoRT's NMS ops make of the hidden heads: suppression, and the bytes of each layout."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.spec import ModelSpec
+from edgerun.emulation.backend import junk
+from edgerun.errors import DeviceError, ModelError
+from edgerun.vendors.hailo.emulated_boxes import Proposals, decode_boxes, sigmoid
+
+_COUNT = struct.Struct("<H")
+_RECORD = struct.Struct("<5fH")  # box, score, class
+_MASK_HEADER = struct.Struct("<QQ")  # size, and a pointer that means nothing to the reader
+_NOT_EMULATED = {
+    "ssd": "its SSD box decoding",
+    "iou": "its box decoding on the chip, followed by suppression in HailoRT",
+    "on_chip": "its NMS on the chip",
+}
+
+
+class _Detection(NamedTuple):
+    score: float
+    class_id: int
+    row: int  # of the proposals
+
+
+class NmsOp:
+    def __init__(self, spec: ModelSpec, thresholds: tuple[float, float]) -> None:
+        assert spec.nms is not None
+        self._nms = nms = spec.nms
+        if nms.kind in _NOT_EMULATED:
+            raise ModelError(
+                f"{spec.path} cannot be emulated: the emulator does not model "
+                f"{_NOT_EMULATED[nms.kind]}, only the NMS of YOLOv5, YOLOv5-seg, YOLOv8 and YOLOX. "
+                "Run it on a chip, or open the ONNX file itself."
+            )
+        assert nms.image_size is not None
+        self._size = nms.image_size
+        self._score_threshold, self._iou_threshold = thresholds
+        self._junk = junk(spec.outputs[nms.output].frame)
+
+    def run(self, buffers: Sequence[Array]) -> Array:
+        """The user buffer for one frame of the hidden heads' codes."""
+        nms = self._nms
+        heads = [head.dequantize(codes[0]) for head, codes in zip(nms.heads, buffers, strict=True)]
+        proposals = decode_boxes(nms, heads, self._size)
+        if nms.layout == "boxes_only":
+            return np.concatenate(proposals[:3], axis=1).reshape(self._junk.shape)
+        found = self._suppress(proposals)
+        if nms.layout == "by_class":
+            content = b"".join(_class_entry(entry, proposals) for entry in found)
+        else:
+            best = sorted((one for entry in found for one in entry), key=lambda one: -one.score)
+            records = [self._record(one, proposals, heads) for one in best]
+            content = _COUNT.pack(len(records) % (1 << 16)) + b"".join(records)
+        return self._fill(content)
+
+    def _suppress(self, proposals: Proposals) -> list[list[_Detection]]:
+        """The survivors of each class, best first. One location can survive in several."""
+        scores = proposals.classes * proposals.objectness.prod(axis=1, keepdims=True)
+        found = []
+        for class_id, column in enumerate(scores.T):
+            rows = np.flatnonzero((column >= self._score_threshold) & (column > 0))
+            rows = rows[np.argsort(-column[rows], kind="stable")]
+            kept: list[_Detection] = []
+            while rows.size and len(kept) < self._nms.max_per_class:
+                best, rows = rows[0], rows[1:]
+                kept.append(_Detection(float(column[best]), class_id, int(best)))
+                overlaps = _iou(proposals.boxes[best], proposals.boxes[rows])
+                rows = rows[overlaps < self._iou_threshold]
+            found.append(kept)
+        return found
+
+    def _record(self, one: _Detection, proposals: Proposals, heads: Sequence[Array]) -> bytes:
+        box = proposals.boxes[one.row]
+        record = _RECORD.pack(*box, one.score, one.class_id)
+        if self._nms.layout == "by_score":
+            return record
+        assert self._nms.prototypes is not None
+        mask = self._mask(box, heads[self._nms.prototypes] @ proposals.coefficients[one.row])
+        return record + _MASK_HEADER.pack(mask.size, 0xDEADBEEF) + mask.tobytes()
+
+    def _mask(self, box: Array, logits: Array) -> Array:
+        """The box's size, but from the image's edge on where the box begins outside it."""
+        size = np.array(self._size, np.float32)
+        whole = cv2.resize(sigmoid(logits), self._size[::-1], interpolation=cv2.INTER_LINEAR)
+        top, left = (max(math.ceil(start), 0) for start in box[:2] * size)
+        bottom, right = (max(math.ceil(end) + 1, 0) for end in box[2:] * size)
+        height, width = map(math.ceil, (box[2:] - box[:2]) * size)
+        inside = whole[top:bottom, left:right][:height, :width]
+        mask = np.zeros((height, width), np.uint8)
+        mask[: inside.shape[0], : inside.shape[1]] = inside > self._nms.mask_threshold
+        return mask
+
+    def _fill(self, content: bytes) -> Array:
+        buffer = self._junk.copy()
+        if len(content) > buffer.nbytes:
+            raise DeviceError(
+                f"This frame's detections and masks take {len(content):,} bytes, and the NMS "
+                f"output has {buffer.nbytes:,}, so HailoRT would fail it. Raise the model's `conf`."
+            )
+        buffer.reshape(-1).view(np.uint8)[: len(content)] = np.frombuffer(content, np.uint8)
+        return buffer
+
+
+def _class_entry(entry: list[_Detection], proposals: Proposals) -> bytes:
+    values = [value for one in entry for value in (*proposals.boxes[one.row], one.score)]
+    return np.array([len(entry), *values], "<f4").tobytes()
+
+
+def _iou(box: Array, others: Array) -> Array:
+    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+    shared = sides.clip(min=0).prod(axis=1)
+    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
+    overlaps: Array = np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
+    return overlaps

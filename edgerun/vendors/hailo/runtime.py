@@ -1,0 +1,238 @@
+"""The boundary with `hailo_platform`: its import, its errors, and which files it can run."""
+
+import importlib
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgerun.errors import (
+    DeviceBusy,
+    DeviceError,
+    DeviceNotFound,
+    DeviceTimeout,
+    EdgerunError,
+    ModelError,
+)
+from edgerun.vendors.hailo.spec import HefSpec
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_DEVICE_NODES = Path("/dev")
+_DRIVER_VERSION = Path("/sys/module/hailo_pci/version")
+_PCI_VENDOR = "0x1e60"
+_LOG_PATH = "HAILORT_LOGGER_PATH"
+# Guards the environment and the open devices. Reentrant, as the garbage collector closes models.
+runtime_lock = threading.RLock()
+
+_OLDEST_RUNTIME = (4, 18)  # the first with InferModel
+_RUNTIME_FOR_HEADER = {2: (4, 20), 3: (4, 21)}
+_EXTENSION_OF_NEW_COMPILERS = 26
+_HAILO8_FAMILY = ("hailo8", "hailo8l", "hailo8r")
+_ALSO_RUNS = {
+    "hailo8": ("hailo8l", "hailo8r"),
+    "hailo10h": ("hailo15h", "hailo15m"),  # a HEF has one number for the 10H and the 15H
+    "hailo15h": ("hailo10h", "hailo15m"),
+}
+
+_TIMEOUT, _INVALID_HEF, _NO_DRIVER, _IN_USE, _NONE_FREE = 4, 26, 64, 73, 74
+_WRONG_DRIVER, _NO_SERVICE, _CORRUPT_HEF, _UNKNOWN_HEF, _WRONG_CHIP = 76, 77, 91, 92, 93
+
+
+def is_fitted() -> bool:
+    """Whether this machine has a Hailo, even one that a broken or absent runtime cannot use."""
+    if any(_DEVICE_NODES.glob("hailo[0-9]*")) or any(_DEVICE_NODES.glob("h1x-*")):
+        return True
+    if any(_read_sysfs(vendor) == _PCI_VENDOR for vendor in _PCI_DEVICES.glob("*/vendor")):
+        return True
+    try:
+        return bool(scan())
+    except DeviceError:
+        return False
+
+
+def import_runtime() -> Any:
+    """`hailo_platform`. Raises `DeviceNotFound` if it is absent, `DeviceError` if it is broken."""
+    try:
+        with _no_log_file():
+            return importlib.import_module("hailo_platform")
+    except Exception as error:  # a binding that cannot load its C library raises anything
+        if isinstance(error, ModuleNotFoundError) and error.name == "hailo_platform":
+            raise DeviceNotFound(
+                "A HEF runs on a Hailo, but hailo_platform is not installed. On Raspberry Pi OS, "
+                "install hailo-all and make the virtual environment with --system-site-packages; "
+                'elsewhere install Hailo\'s wheel. To run with no chip, pass emulate="float.onnx".'
+            ) from error
+        raise DeviceError(
+            f"hailo_platform is installed but fails to import: {type(error).__name__}: {error}. "
+            "Install the HailoRT library of the same version as the binding, for this Python."
+        ) from error
+
+
+def runtime_version() -> tuple[int, ...]:
+    return _numbers(import_runtime().__version__)
+
+
+def scan() -> list[str]:
+    """The ids of the devices that the driver knows, busy or not."""
+    runtime = import_runtime()
+    with vendor_errors("list its devices"):
+        return list(runtime.Device.scan())
+
+
+def find_device(device_id: str | None) -> str:
+    """The full id of the device with this id or index. None is the first."""
+    known = scan()
+    if not known:
+        raise DeviceNotFound(
+            "HailoRT sees no device. Check with `lspci -d 1e60:` that the chip is fitted and with "
+            "`lsmod` that its driver is loaded; a container needs /dev/hailo0 passed in. To run "
+            'with no chip, pass emulate="float.onnx".'
+        )
+    for index, name in enumerate(known):
+        if device_id is None or device_id.lower() in (str(index), name, name.removeprefix("0000:")):
+            return name
+    choices = ", ".join(f"{index} ({name})" for index, name in enumerate(known))
+    raise DeviceNotFound(f"There is no Hailo {device_id!r}. Choose one of: {choices}.")
+
+
+def attached_chip(device_id: str | None = None) -> str:
+    """The chip, named as in `HefSpec.chip`. The board's name will not do: an 8L's says Hailo-8."""
+    name = find_device(device_id)
+    # Unlike a VDevice, a Device does not claim the chip, so whoever holds it is no obstacle.
+    with vendor_errors(f"identify {name}"), import_runtime().Device(name) as device:
+        architecture = device.control.identify().device_architecture
+    return str(architecture.name).lower().partition("_")[0]
+
+
+def refusal(
+    hef: HefSpec, chip: str | None, version: tuple[int, ...], *, certain: bool = False
+) -> str | None:
+    """Why this chip (None if unknown) or this HailoRT cannot run the file, and what to do.
+
+    A compiler newer than the runtime is unsupported but often works. `certain` lets it pass.
+    """
+    installed = f"HailoRT {dotted(version)}"
+    if version < _OLDEST_RUNTIME:
+        return f"{installed} is too old: edgerun needs {dotted(_OLDEST_RUNTIME)} or later. Upgrade."
+    if chip is not None and hef.chip not in (chip, *_ALSO_RUNS.get(chip, ())):
+        return (
+            f"The file is compiled for a {hef.chip}, but the device is a {chip}. "
+            f"Use a HEF compiled for the {chip}."
+        )
+    series = 4 if hef.chip in _HAILO8_FAMILY else 5
+    if (version[0] == 4) != (series == 4):
+        return (
+            f"The file is compiled for a {hef.chip}, which takes HailoRT {series}.x, but "
+            f"{installed} is installed. Use a HEF compiled for your chip, or the runtime for it."
+        )
+    for_header = _RUNTIME_FOR_HEADER.get(hef.header_version, ())
+    needed = max(for_header, _runtime_for(hef.compiler))
+    if version < (for_header if certain else needed):
+        return (
+            f"The file (compiler {hef.compiler}, header version {hef.header_version}) needs "
+            f"HailoRT {dotted(needed)} or later, but {installed} is installed. Upgrade HailoRT "
+            "and its driver, or use a HEF from an older compiler or model zoo."
+        )
+    if series == 4 and version >= (4, 21) and _EXTENSION_OF_NEW_COMPILERS not in hef.extensions:
+        return (
+            f"The file's compiler, {hef.compiler}, is too old for {installed}. "
+            "Compile it again with 3.25 or later."
+        )
+    return None
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+@contextmanager
+def vendor_errors(action: str) -> Iterator[None]:
+    """Surrounds every call into HailoRT but those made for each frame."""
+    try:
+        with _no_log_file():
+            yield
+    except EdgerunError:
+        raise
+    except Exception as error:
+        raise translate(error, action) from error
+
+
+def translate(error: BaseException, action: str) -> EdgerunError:
+    failed = f"HailoRT could not {action}: {str(error).rstrip('.')}."
+    status = status_of(error)
+    if status == _NO_DRIVER or (status == _NONE_FREE and not scan()):
+        return DeviceNotFound(
+            f"{failed} It sees no device. Check that the chip is fitted and its driver loaded."
+        )
+    if status in (_IN_USE, _NONE_FREE):
+        return DeviceBusy(
+            f"{failed} The device is there but busy: another process holds it (`sudo fuser -v "
+            "/dev/hailo0` names it). Stop that one, or start the hailort service and pass "
+            'device_options={"multi_process_service": True} in every process.'
+        )
+    if status == _WRONG_DRIVER:
+        return DeviceError(
+            f"{failed} The library is {dotted(runtime_version())} and the driver is "
+            f"{_read_sysfs(_DRIVER_VERSION) or 'another version'}. Install the same version of "
+            "both and reboot; a container's library must match the host's driver."
+        )
+    if status == _NO_SERVICE:
+        return DeviceError(
+            f"{failed} Its service does not answer. Run `sudo systemctl enable --now hailort`, "
+            "or leave multi_process_service out."
+        )
+    if status == _WRONG_CHIP:
+        return ModelError(
+            f"{failed} The file is compiled for another chip. Compare `edgerun inspect` with "
+            "`hailortcli fw-control identify`, and use a HEF for that architecture."
+        )
+    if status in (_INVALID_HEF, _CORRUPT_HEF, _UNKNOWN_HEF):
+        return ModelError(
+            f"{failed} The file is damaged, or its compiler does not suit HailoRT "
+            f"{dotted(runtime_version())}. Copy it again, or use a HEF made for this version."
+        )
+    kind = DeviceTimeout if status == _TIMEOUT else DeviceError
+    return kind(f"{failed} Run `edgerun doctor`, or set {_LOG_PATH} to a folder for HailoRT's log.")
+
+
+def status_of(error: BaseException) -> int | None:
+    """HailoRT's status number, which its exceptions hold only in their cause or their text."""
+    if error.__cause__ is not None and str(error.__cause__).isdecimal():
+        return int(str(error.__cause__))
+    found = re.search(r"failed with error: (\d+)", str(error))
+    return int(found[1]) if found else None
+
+
+@contextmanager
+def _no_log_file() -> Iterator[None]:
+    """HailoRT sets its logger up once, on first use, so the variable need not stay set."""
+    with runtime_lock:
+        if _LOG_PATH in os.environ:
+            yield
+            return
+        os.environ[_LOG_PATH] = "NONE"
+        try:
+            yield
+        finally:
+            os.environ.pop(_LOG_PATH, None)
+
+
+def _runtime_for(compiler: str) -> tuple[int, ...]:
+    """The HailoRT released with a compiler: 4.21 with 3.31, and 5.2 with 5.2."""
+    release = _numbers(compiler)[:2]
+    return (4, release[1] - 10) if release[:1] == (3,) else release
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    found = re.search(r"\d+(\.\d+)+", version)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def _read_sysfs(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except OSError:
+        return None

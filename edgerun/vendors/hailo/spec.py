@@ -1,0 +1,80 @@
+"""What a HEF says about itself, beyond what every model does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.options import Options
+from edgerun.core.spec import ModelSpec, NmsSpec
+from edgerun.errors import InputError
+
+
+@dataclass(frozen=True)
+class HefSpec:
+    """What decides whether a runtime and a chip can run a HEF."""
+
+    chip: str  # "hailo8", "hailo8l", "hailo8r", "hailo10h", "hailo15m", "hailo15l"...
+    compiler: str  # such as "3.31.0"
+    header_version: int
+    extensions: tuple[int, ...]
+    group: str  # the network group that the spec describes
+    groups: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HefModelSpec(ModelSpec):
+    hef: HefSpec
+
+    @property
+    def folds_normalization(self) -> bool:
+        if self.split:
+            return super().folds_normalization
+        return all(tensor.holds_pixels for tensor in self.inputs)
+
+    @property
+    def takes_rgbx(self) -> bool:
+        return self.inputs[0].frame.shape[3:] == (4,) and self.inputs[0].holds_pixels
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        return {"hef": self.hef}
+
+    def read_outputs(self, buffers: Sequence[Array]) -> list[Array]:
+        values = super().read_outputs(buffers)
+        if self.nms and self.nms.layout != "boxes_only":
+            end = _end_of_records(buffers[self.nms.output][0], self.nms)
+            values[self.nms.output][0, end:] = 0  # may hold an earlier frame's boxes
+        return values
+
+    def check_options(self, opened: Options, wanted: Options) -> None:
+        """HailoRT freezes the NMS thresholds when a model opens."""
+        nms = self.nms
+        if nms is None or nms.layout == "boxes_only":
+            return
+        if nms.score_threshold is None:
+            if wanted.iou != Options().iou or wanted.conf < opened.conf:
+                raise InputError(
+                    "Another iou, or a lower conf than the model's, cannot take effect: this HEF "
+                    "suppresses boxes on the chip, with the thresholds that it was compiled with."
+                )
+        elif wanted.conf < opened.conf or wanted.iou != opened.iou:
+            raise InputError(
+                f"conf={wanted.conf:g}, iou={wanted.iou:g} cannot take effect: HailoRT runs this "
+                f"HEF's NMS, and was set to conf={opened.conf:g}, iou={opened.iou:g} when the "
+                "model opened. A call can only raise conf. Give the values to Model(...) instead."
+            )
+
+
+def _end_of_records(data: Array, nms: NmsSpec) -> int:
+    """Where HailoRT stopped writing. The layouts are described in nms_kernels.py."""
+    by_class, has_masks = nms.layout == "by_class", nms.layout == "byte_mask"
+    end = 0 if by_class else 2
+    for _ in range(nms.classes if by_class else int.from_bytes(data[:2], "little")):
+        if by_class:
+            end += 1 + 5 * int(np.nan_to_num(data[end : end + 1].sum()).clip(0, data.size))
+        else:
+            end += 22 + has_masks * (16 + int.from_bytes(data[end + 22 : end + 30], "little"))
+    return end

@@ -1,0 +1,237 @@
+"""A strict stand-in for `hailo_platform` 4.18, 4.23 or 5.2, written from the vendor's source.
+
+    with Hailo(compute=lambda inputs: heads, version="4.23.0").installed() as hailo:
+        ...  # `import hailo_platform` now gives the stand-in
+
+It reads no HEF: a file's streams come from `<stem>.expected.json` beside it. Misuse fails as in
+HailoRT, and is raised again when the block ends, so that code under test cannot swallow it.
+It says nothing of a chip's speed.
+"""
+
+import json
+import os
+import threading
+import types
+import weakref
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.standins import hailo_model as model
+from tests.support.standins import hailo_types as vendor
+from tests.support.standins.common import Record, standing_in
+
+_ARCHITECTURES = {1: "hailo8", 2: "hailo8r", 3: "hailo8l", 103: "hailo10h"}
+_RUNS = {"hailo8": ("hailo8", "hailo8r", "hailo8l")}
+
+
+@dataclass(eq=False)
+class Hailo:
+    """The machine: its chips, their faults and what was done to them. Knobs may change mid-test."""
+
+    # One frame's inputs -> its outputs, as lists of arrays in the runtime's order. Inputs have the
+    # streams' shapes, with no batch axis. Only an output's type and bytes count, and an NMS output
+    # may stop short. None gives zeros.
+    compute: object = None
+    version: str = "4.23.0"
+    chip: str | None = None  # by default "hailo8" on 4.x and "hailo10h" on 5.x
+    service_time: object = 0.0  # seconds for each frame, or a function that gives them
+    queue_size: int = 4
+    devices: int = 1  # 0: absent
+    busy: bool | set = False  # another process holds the chips, or those with these indices
+    service: bool = False  # the multi-process service runs; with `busy`, it is the holder
+    driver_mismatch: bool = False
+    numpy2_bug: bool = False  # every buffer's size reads as 0
+    hang: int = 0  # this many coming frames block until `resume` is set or the model is closed
+    fail: int = 0  # this many coming frames fail, which only their callback hears of
+    failures: dict = field(default_factory=dict)  # method -> the status that it raises
+    other_chips: dict = field(default_factory=dict)  # index -> chip, where it is not `chip`
+
+    def __post_init__(self):
+        self.release = tuple(map(int, self.version.split(".")))
+        self.chip = self.chip or ("hailo8" if self.release < (5,) else "hailo10h")
+        self.FormatOrder = vendor.format_orders(self.release)
+        self.exceptions = vendor.exception_classes(self.release)
+        self.violations = Record()
+        self.vdevices = []  # those not yet released
+        self.events = Record()  # "open", "configure", "exit" and "release", in order
+        self.loaded = Record()  # (path, network group) of each create_infer_model
+        self.log_paths = set()  # HAILORT_LOGGER_PATH at each call that could start the logger
+        # What the model that was configured last had set; None where nothing was.
+        self.score_threshold = self.iou_threshold = self.format_order = None
+        self.batch_size = self.priority = None
+        self.runs = self.running = self.most_queued = 0
+        self.seconds_in_run = 0.0  # in the calls for each frame and in the worker, less callbacks
+        self.resume = threading.Event()
+        self.lock = threading.RLock()
+
+    @property
+    def ids(self):
+        return [f"0000:{index + 1:02}:00.0" for index in range(self.devices)]
+
+    def chip_of(self, device_id):
+        return self.other_chips.get(self.ids.index(device_id) if device_id else 0, self.chip)
+
+    def modules(self):
+        names = ("hailo_platform", "hailo_platform.pyhailort", "hailo_platform.pyhailort.pyhailort")
+        package, middle, inner = map(types.ModuleType, names)
+        public = {
+            kind.__name__: type(kind.__name__, (kind,), {"_hailo": self})
+            for kind in (VDevice, Device)
+        }
+        public["Device"].scan = staticmethod(lambda: self.ids)
+        public["VDevice"].create_params = staticmethod(lambda: VDeviceParams(self.release))
+        shared = (vendor.FormatType, vendor.HailoSchedulingAlgorithm, vendor.HailoRTException)
+        public |= {kind.__name__: kind for kind in (*shared, self.FormatOrder, model.AsyncInferJob)}
+        private = (model.InferModel, model.ConfiguredInferModel, model.AsyncInferCompletionInfo)
+        private += (vendor.DeviceArchitectureTypes, *self.exceptions.values())
+        vars(package).update(public, __version__=self.version, __path__=[], pyhailort=middle)
+        vars(middle).update(__path__=[], pyhailort=inner)
+        vars(inner).update(public, **{kind.__name__: kind for kind in private})
+        return dict(zip(names, (package, middle, inner), strict=True))
+
+    def installed(self):
+        return standing_in(self, self.modules(), "hailo_platform")
+
+    def error(self, status):
+        if status in self.exceptions:
+            return self.exceptions[status](vendor.CLASSES[status][1])
+        text = f"libhailort failed with error: {status} (HAILO_{vendor.NAMES[status]})"
+        return vendor.HailoRTException(text)
+
+    def check(self, condition, status):
+        """A failure that is not the caller's fault."""
+        if not condition:
+            raise self.error(status) from vendor.HailoRTStatusException(str(status))
+
+    def require(self, condition, rule, status=6):
+        if not condition:
+            self.violations.append(rule)
+            self.check(False, status)
+
+    def enter(self, method):
+        self.check(method not in self.failures, self.failures.get(method))
+
+    def start_logger(self):
+        self.log_paths.add(os.environ.get("HAILORT_LOGGER_PATH"))
+
+
+class VDeviceParams:
+    __slots__ = (
+        "device_count",
+        "device_ids",
+        "group_id",
+        "multi_process_service",
+        "scheduling_algorithm",
+    )
+
+    def __init__(self, release):
+        self.scheduling_algorithm = vendor.HailoSchedulingAlgorithm(int(release >= (5,)))
+        self.group_id, self.multi_process_service = "UNIQUE", False
+        self.device_count, self.device_ids = 1, []
+
+
+class Device:
+    """Does not claim the chip."""
+
+    def __init__(self, device_id=None):
+        hailo = self._hailo
+        hailo.start_logger()
+        hailo.enter("Device")
+        hailo.check(hailo.ids and device_id in (None, *hailo.ids), 74)
+        hailo.check(not hailo.driver_mismatch, 76)
+        self._chip = hailo.chip_of(device_id)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *args):
+        self.release()
+
+    def release(self):
+        pass
+
+    @property
+    def control(self):
+        chip = vendor.DeviceArchitectureTypes[self._chip.upper()]
+        board = types.SimpleNamespace(device_architecture=chip, board_name="Hailo-8")
+        return types.SimpleNamespace(identify=lambda: board)
+
+
+class VDevice:
+    def __init__(self, params=None, *, device_ids=None):
+        hailo = self._hailo
+        hailo.start_logger()
+        hailo.enter("VDevice")
+        hailo.require(device_ids is None, "device_ids= discards the params")
+        self._params = params = params or self.create_params()
+        self._pid, self._models = os.getpid(), weakref.WeakSet()
+        self._scheduled = params.scheduling_algorithm is vendor.HailoSchedulingAlgorithm.ROUND_ROBIN
+        if params.multi_process_service:
+            hailo.require(self._scheduled, "the service needs the scheduler")
+            hailo.check(hailo.service, 77)
+        hailo.check(hailo.ids, 74)
+        hailo.check(not hailo.driver_mismatch, 76)
+        self._id = self._choose(params)
+        hailo.vdevices.append(self)
+        hailo.events.append("open")
+
+    def _choose(self, params):
+        hailo = self._hailo
+        for other in hailo.vdevices:
+            if other._params.group_id == params.group_id != "UNIQUE":
+                return other._id  # whichever id was asked for
+        held = {other._id for other in hailo.vdevices}
+        if hailo.busy and not params.multi_process_service:
+            held |= set(hailo.ids) if hailo.busy is True else {hailo.ids[i] for i in hailo.busy}
+        free = [name for name in params.device_ids or hailo.ids if name not in held]
+        hailo.check(free, 73 if params.device_ids else 74)
+        return free[0]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *args):
+        self.release()
+
+    def release(self):
+        if self in self._hailo.vdevices:
+            in_use = any(loaded._is_running() for loaded in self._models)
+            self._hailo.require(not in_use, "device released before its configured model")
+            self._hailo.vdevices.remove(self)
+            self._hailo.events.append("release")
+
+    def get_physical_devices_ids(self):
+        return [self._id]
+
+    def create_infer_model(self, hef_source, name=""):
+        hailo = self._hailo
+        hailo.start_logger()
+        hailo.enter("create_infer_model")
+        hailo.require(self in hailo.vdevices, "device used after release")
+        hailo.require(self._pid == os.getpid(), "device used after a fork")
+        hailo.require(isinstance(hef_source, str), "hef_source must be a str")
+        path = Path(hef_source)
+        hailo.check(path.is_file(), 13)
+        hailo.loaded.append((path, name))
+        expected = json.loads(path.with_suffix(".expected.json").read_text(encoding="utf-8"))
+        runtime = expected["runtime"]
+        hailo.check("error" not in runtime, 92)
+        family = "hailo8" if runtime["hailort"] < "5" else "hailo10h"
+        hailo.require(family == "hailo8" or hailo.release >= (5,), "4.x can crash on a 10H file")
+        groups = {group["name"]: group for group in runtime["network_groups"]}
+        hailo.check(not name or name in groups, 61)
+        # Only a real file's record tells an 8 from an 8L.
+        chip = _ARCHITECTURES.get(expected.get("container", {}).get("hw_arch"))
+        fitted = hailo.chip_of(self._id)
+        runs = _RUNS.get(fitted, (fitted,))
+        native = types.SimpleNamespace(
+            hailo=hailo,
+            device=weakref.ref(self),
+            streams=runtime.get("infer_models", {}).get(name, runtime["infer_model"]),
+            group=groups[name or next(iter(groups))],
+            is_ambiguous=not name and len(groups) > 1,
+            fits_chip=chip in runs if chip else fitted.startswith(family),
+        )
+        created = model.InferModel(native, hef_source)
+        self._models.add(created)
+        return created
