@@ -47,6 +47,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     size: tuple[_Side, _Side] | None = None  # height and width, where the file leaves them open
     labels: tuple[str, ...] | None = None
 
+    def get(self, name: str) -> Any:
+        return getattr(self, name, None)
+
 
 def parse_config(values: Mapping[str, Any], origin: str) -> Config:
     try:

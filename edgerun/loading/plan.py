@@ -45,6 +45,7 @@ class ModelPlan:
         mode: TailMode = "auto",
         *,
         emulated: bool = False,
+        decoder: Callable[[Any], Mapping[str, Any]] | None = None,
     ) -> None:
         if mode not in ("auto", "onnx"):
             raise ModelError(f'tail= is "auto" or "onnx", not {mode!r}.')
@@ -67,6 +68,12 @@ class ModelPlan:
             if self._is_stated("mean") or self._is_stated("std"):
                 raise
             self.why_no_pictures = settings.inferred["pictures"] = str(error)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The assumptions that could move boxes or change the task."""
+        assumed = self.settings.assumed
+        return [f"Assumed {topic}: {assumed[topic]}." for topic in assumed.keys() & {"anchors"}]
 
     def decode(
         self, buffers: Sequence[Array], geometry: Geometry, options: Options, keep_raw: bool
