@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
@@ -51,6 +51,7 @@ class Model:
             True for a folder from `edgerun split` or `edgerun pack`, which holds its own.
         labels: Class names, or a text, JSON or YAML file of them.
         config: What the files cannot say; see docs/api.md.
+        decoder: Your own function from the network's outputs to scores, class ids and boxes.
         tail: "onnx" runs the postprocess graph even where a kernel gives the same answers.
         timeout: Seconds to wait for the accelerator.
         device_options: The backend's own settings.
@@ -65,6 +66,7 @@ class Model:
         emulate: ModelSource | bool | None = None,
         labels: Labels | None = None,
         config: Mapping[str, Any] | None = None,
+        decoder: Callable[[Any], Mapping[str, Any]] | None = None,
         tail: TailMode = "auto",
         timeout: float = 10.0,
         device_options: Mapping[str, Any] | None = None,
@@ -82,7 +84,7 @@ class Model:
         spec, settings = read_source(source, emulated=emulate is not None, **files)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
-            plan = ModelPlan(spec, settings, tail, emulated=emulate is not None)
+            plan = ModelPlan(spec, settings, tail, emulated=emulate is not None, decoder=decoder)
             chosen = plan.default_options.updated(options, plan.labels)
             plan.check_options(chosen, chosen)
             opener = partial(
@@ -105,16 +107,15 @@ class Model:
             # Also runs when the model is dropped, and at exit.
             self._closer = weakref.finalize(self, _release, supervisor, cleanup.pop_all())
         return_free_memory()
-        if "anchors" in self.info.assumed:  # the one assumption that moves boxes unnoticed
-            logging.getLogger("edgerun").warning(
-                "Assumed anchors: %s.", self.info.assumed["anchors"]
-            )
+        for text in plan.warnings:
+            logging.getLogger("edgerun").warning(text)
         self._source = _portable(source)
         self._arguments = {
             **files,
-            "config": config and {name: getattr(settings.config, name) for name in config},
+            "config": config and {name: settings.config.get(name) for name in config},
             "labels": None if labels is None else settings.config.labels,
             "emulate": _portable(emulate) if isinstance(emulate, str | os.PathLike) else emulate,
+            "decoder": decoder,
             "tail": tail,
             "timeout": timeout,
             **msgspec.structs.asdict(chosen),
@@ -188,11 +189,18 @@ class Model:
         return Stream(sources, process, pipeline.device, pipeline.tally, on_error, owner=self)
 
     def predict_regions(
-        self, img: ImageSource, regions: Iterable[Region], **options: Unpack[OptionValues]
+        self,
+        img: ImageSource,
+        regions: Iterable[Region],
+        *,
+        keep_raw: bool = False,
+        **options: Unpack[OptionValues],
     ) -> list[Result]:
         """A result for each region, such as each box of a detector, with the device kept busy."""
         chosen = self._pipeline.choose(options)
-        return self._pipeline.predict_regions(load_image(img, chosen.color), regions, chosen)
+        return self._pipeline.predict_regions(
+            load_image(img, chosen.color), regions, chosen, keep_raw
+        )
 
     def predict_tiles(
         self,

@@ -92,12 +92,12 @@ class Pipeline:
         return self._dispatcher.submit(prepare, self.device.depth, block=block)
 
     def predict_regions(
-        self, frame: Frame, regions: Iterable[Region], options: Options
+        self, frame: Frame, regions: Iterable[Region], options: Options, keep_raw: bool = False
     ) -> list[Result]:
         options = msgspec.structs.replace(options, color=frame.color)
         futures = [
             self.submit(
-                frame.pixels, options, region_rect(region, frame.size, least=1).corners, False
+                frame.pixels, options, region_rect(region, frame.size, least=1).corners, keep_raw
             )
             for region in regions
         ]
