@@ -1,9 +1,9 @@
 """`edgerun check`"""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -15,16 +15,17 @@ if TYPE_CHECKING:
     from edgerun.tools.check import Finding, Target
 
 _NODES_SHOWN = 4
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def target_flag(text: str = "The chip to compile for.") -> Callable[[_Command], _Command]:
+    chips = click.Choice(["hailo8", "metis"], case_sensitive=False)
+    return click.option("--target", required=True, type=chips, help=text)
 
 
 @click.command()
 @click.argument("network", metavar="MODEL.onnx", type=click.Path(path_type=Path))
-@click.option(
-    "--target",
-    required=True,
-    type=click.Choice(["hailo8", "metis"], case_sensitive=False),
-    help="The chip to compile for.",
-)
+@target_flag()
 @json_flag
 def check(network: Path, target: "Target", as_json: bool) -> None:
     """List what a vendor's compiler is known to refuse in an ONNX file."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgerun.cli.check import print_findings
+from edgerun.cli.check import print_findings, target_flag
 from edgerun.cli.display import print_json, print_table, print_title, printable
 from edgerun.cli.flags import json_flag
 from edgerun.core.arrays import Shape
@@ -43,12 +43,7 @@ def _shapes(
 
 @click.command()
 @click.argument("network", metavar="MODEL.onnx", type=_PATH)
-@click.option(
-    "--target",
-    required=True,
-    type=click.Choice(["hailo8", "metis"], case_sensitive=False),
-    help="The chip to compile for: opset 15 for hailo8, 14 to 17 for metis.",
-)
+@target_flag("The chip to compile for: opset 15 for hailo8, 14 to 17 for metis.")
 @click.option(
     "-o", "--output", metavar="OUT.onnx", required=True, type=_PATH, help="Where to write."
 )

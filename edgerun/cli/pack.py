@@ -15,7 +15,7 @@ _PATH = click.Path(path_type=Path)
 
 @click.command()
 @click.argument("network", metavar="MODEL.onnx", type=_PATH)
-@click.argument("more_images", metavar="", nargs=-1, type=_PATH)  # what a shell makes of *.jpg
+@click.argument("more_images", metavar="", nargs=-1, type=_PATH)  # the rest of --calib *.jpg
 @click.option(
     "--calib",
     metavar="IMAGES",

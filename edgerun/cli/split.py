@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from edgerun.cli.check import print_findings
+from edgerun.cli.check import print_findings, target_flag
 from edgerun.cli.display import (
     print_json,
     print_table,
@@ -29,7 +29,7 @@ _LISTS = ("--start", "--end", "--calib")
 
 
 class _ListCommand(click.Command):
-    """Reads `--end a b` as `--end a --end b`, as the vendor's parser and a shell's * need."""
+    """Reads `--end a b` as `--end a --end b`, for lists of nodes and for `--calib *.jpg`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
@@ -45,12 +45,7 @@ class _ListCommand(click.Command):
 
 @click.command(cls=_ListCommand)
 @click.argument("network", metavar="MODEL.onnx", type=_PATH)
-@click.option(
-    "--target",
-    required=True,
-    type=click.Choice(["hailo8", "metis"], case_sensitive=False),
-    help="The chip to compile for.",
-)
+@target_flag()
 @click.option("-o", "--output", metavar="DIR", required=True, type=_PATH, help="Where to write.")
 @click.option("--start", metavar="NODE...", multiple=True, help="The first nodes on the chip.")
 @click.option("--end", metavar="NODE...", multiple=True, help="The last nodes on the chip.")

@@ -15,9 +15,10 @@ from edgerun.emulation.choosing import Cut, Tap, choose_cut
 from edgerun.errors import ModelError
 from edgerun.onnx_graph import editing, heads
 from edgerun.onnx_graph.editing import Rearrangement
-from edgerun.onnx_graph.files import OpenShape, declared_shape, fix_shapes
 from edgerun.onnx_graph.network import Network, squeezed
+from edgerun.onnx_graph.protos import OpenShape, declared_shape
 from edgerun.onnx_graph.session import Graph
+from edgerun.onnx_graph.simplifying import fix_shapes
 
 _MAX_ASSIGNMENTS = 20_000  # three branches of equal width on four grids make 1,296
 _BEYOND_DOUBT = 0.25  # a value this far outside 0..1 is no probability

@@ -1,15 +1,18 @@
-"""Small changes, in place, at the ends of an extracted part."""
+"""Small changes to a model, in place. To replace nodes by several others, see `editor`."""
 
 import math
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
-from onnx import ModelProto, NodeProto, TensorProto, helper
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgerun.core.arrays import Array, Shape
+from edgerun.onnx_graph.protos import nested_graphs, operands, stored_tensors
 
 
 class Rearrangement(NamedTuple):
-    """A move of the channels to the other end, which is the transpose of a matrix of `rows`."""
+    """Channels-first to channels-last or back: reshape to `rows` rows, transpose, reshape."""
 
     source: Shape
     rows: int  # 1 for a plain reshape
@@ -21,6 +24,71 @@ class Rearrangement(NamedTuple):
     @property
     def inverse(self) -> "Rearrangement":
         return Rearrangement(self.target, math.prod(self.source) // self.rows, self.source)
+
+
+def to_float32(model: ModelProto) -> None:
+    """Widen every float16 weight, constant, cast and declaration."""
+    for tensor in stored_tensors(model):
+        if tensor.data_type != TensorProto.FLOAT16:
+            continue
+        if tensor.data_location == TensorProto.EXTERNAL:  # a skeleton's placeholder: no values
+            tensor.data_type = TensorProto.FLOAT
+        else:
+            widened = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(widened, tensor.name))
+    for graph in nested_graphs(model.graph):
+        for cast in (a for node in graph.node if node.op_type == "Cast" for a in node.attribute):
+            if (cast.name, cast.i) == ("to", TensorProto.FLOAT16):
+                cast.i = TensorProto.FLOAT
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
+                value.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def drop_weight_inputs(model: ModelProto) -> None:
+    """Leave only the real inputs. Before IR version 4, weights had to be listed as inputs too."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)
+
+
+def drop_unused_nodes(model: ModelProto) -> None:
+    graph = model.graph
+    needed = {value.name for value in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+        else:
+            needed.update(operands(graph.node[index]))
+
+
+def drop_unused_tensors(model: ModelProto) -> None:
+    """Remove the weights and shape declarations that nothing refers to."""
+    graph = model.graph
+    used = {name for node in graph.node for name in (*operands(node), *node.output)}
+    used.update(value.name for value in (*graph.input, *graph.output))
+    for values in (graph.initializer, graph.value_info):
+        for index in reversed(range(len(values))):
+            if values[index].name not in used:
+                del values[index]
+
+
+def claim_name(stem: str, taken: set[str]) -> str:
+    """`stem`, numbered if it is in `taken`. The result is added to `taken`."""
+    names = (f"{stem}_{number}" if number else stem for number in count())
+    name = next(name for name in names if name not in taken)
+    taken.add(name)
+    return name
+
+
+def set_attribute(node: NodeProto, name: str, value: Any) -> None:
+    """A value of `None` removes the attribute."""
+    for old in [a for a in node.attribute if a.name == name]:
+        node.attribute.remove(old)
+    if value is not None:
+        node.attribute.append(helper.make_attribute(name, value))
 
 
 def append_sigmoid(model: ModelProto, index: int) -> None:
@@ -37,15 +105,15 @@ def append_softmax(model: ModelProto, index: int) -> None:
 
 
 def bypass(model: ModelProto, tensor: str) -> None:
-    """Let the node that computes `tensor` hand on its input unchanged."""
+    """Turn the node that computes `tensor` into an Identity."""
     next(node for node in model.graph.node if tensor in node.output).op_type = "Identity"
 
 
 def rearrange_input(model: ModelProto, index: int, change: Rearrangement) -> None:
-    """Apply `change` to what an input is given."""
+    """Make an input take the shape `change.source`, and rearrange it for the network."""
     value = model.graph.input[index]
     outer = f"{value.name}/device_input"
-    nodes = [*_nodes(model, change, outer, value.name), *model.graph.node]
+    nodes = [*_rearranging_nodes(model, change, outer, value.name), *model.graph.node]
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     value.CopyFrom(helper.make_tensor_value_info(outer, TensorProto.FLOAT, change.source))
@@ -54,11 +122,13 @@ def rearrange_input(model: ModelProto, index: int, change: Rearrangement) -> Non
 def rearrange_output(model: ModelProto, index: int, change: Rearrangement) -> None:
     value = model.graph.output[index]
     outer = f"{value.name}/device_output"
-    model.graph.node.extend(_nodes(model, change, value.name, outer))
+    model.graph.node.extend(_rearranging_nodes(model, change, value.name, outer))
     value.CopyFrom(helper.make_tensor_value_info(outer, TensorProto.FLOAT, change.target))
 
 
-def _nodes(model: ModelProto, change: Rearrangement, source: str, target: str) -> list[NodeProto]:
+def _rearranging_nodes(
+    model: ModelProto, change: Rearrangement, source: str, target: str
+) -> list[NodeProto]:
     first, last, flat, turned = (f"{target}/{n}" for n in ("first", "last", "flat", "turned"))
     for name, shape in ((first, (change.rows, -1)), (last, change.target)):
         model.graph.initializer.append(

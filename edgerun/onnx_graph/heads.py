@@ -1,11 +1,13 @@
-"""Where the learned layers end and the weightless tail begins, from structure alone."""
+"""Finds a network's heads: the tensors where its learned layers end.
 
-from collections.abc import Collection
+The nodes after them, which have no trained weights, are the tail. Only structure is used, no names.
+"""
 
 import numpy as np
 from onnx import NodeProto
 
-from edgerun.onnx_graph.network import Network, operands, squeezed
+from edgerun.onnx_graph.network import Network, squeezed
+from edgerun.onnx_graph.protos import operands
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _POOLS = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"}
@@ -21,7 +23,7 @@ def learned_tensors(network: Network) -> list[str]:
 
 def last_learned(network: Network) -> list[str]:
     """The tensors that the weightless tail starts from."""
-    return _frontier(network, _body(network))
+    return network.frontier(_body(network))
 
 
 def find_heads(network: Network) -> list[str]:
@@ -31,11 +33,14 @@ def find_heads(network: Network) -> list[str]:
         read = network.variables.intersection(operands(node))
         if read and read <= body and _finishes_layer(network, node):
             body.update(node.output)
-    return _frontier(network, body)
+    return network.frontier(body)
 
 
 def movable_sigmoid(network: Network, head: str) -> NodeProto | None:
-    """The Sigmoid that a compiler keeps on the device: at `head`, or behind its anchor axis."""
+    """The Sigmoid that a compiler keeps on the device, if there is one.
+
+    It follows `head` directly, or after the reshape to five axes that YOLOv5's anchors need.
+    """
     tensor, has_anchors = head, False
     while node := network.sole_consumer(tensor):
         if node.op_type == "Sigmoid":
@@ -56,11 +61,8 @@ def only_reshapes(network: Network, node: NodeProto) -> bool:
 
 
 def _body(network: Network) -> set[str]:
+    """The tensors from the inputs up to the last learned layers."""
     return network.upstream([*learned_tensors(network), *network.inputs]) & network.variables
-
-
-def _frontier(network: Network, body: Collection[str]) -> list[str]:
-    return network.in_order(network.upstream(network.outputs, body).intersection(body))
 
 
 def _is_learned(network: Network, node: NodeProto) -> bool:
@@ -79,6 +81,7 @@ def _counts_bins(network: Network, name: str) -> bool:
 
 
 def _finishes_layer(network: Network, node: NodeProto) -> bool:
+    """Whether a compiler counts the node as part of the layer before it."""
     if node.op_type in _POOLS | _ACTIVATIONS | {"BatchNormalization"}:
         return True
     if node.op_type == "Sigmoid":  # only as the first half of SiLU

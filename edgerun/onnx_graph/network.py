@@ -1,4 +1,4 @@
-"""A network of fixed shapes as a graph to walk and to take parts from."""
+"""Walking a network of fixed shapes, and extracting parts of it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -7,12 +7,12 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgerun.core.arrays import Array, Shape
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import declared_shape, nested_graphs
+from edgerun.onnx_graph.protos import constant_tensor, declared_shape, operands
 from edgerun.onnx_graph.session import Graph
 
 
 class Network:
-    """A read-only view of a model that has been through `fix_shapes`. Tensors go by name."""
+    """A read-only view of a model that has been through `fix_shapes`. Tensors are given by name."""
 
     def __init__(self, model: ModelProto) -> None:
         graph = model.graph
@@ -41,9 +41,8 @@ class Network:
         if name in self._weights:
             return numpy_helper.to_array(self._weights[name])
         node = self.producers.get(name)
-        if node and node.op_type == "Constant" and node.attribute[0].HasField("t"):
-            return numpy_helper.to_array(node.attribute[0].t)
-        return None
+        tensor = constant_tensor(node) if node else None
+        return None if tensor is None else numpy_helper.to_array(tensor)
 
     def sole_consumer(self, name: str) -> NodeProto | None:
         nodes = self.consumers[name]
@@ -70,6 +69,11 @@ class Network:
     def in_order(self, names: Collection[str]) -> list[str]:
         """`names` in the order in which the network computes them."""
         return [name for name in (*self.inputs, *self.producers) if name in names]
+
+    def frontier(self, names: Collection[str], ends: Iterable[str] | None = None) -> list[str]:
+        """The first of `names` on each path back from `ends`, which default to the outputs."""
+        reached = self.upstream(self.outputs if ends is None else ends, names)
+        return self.in_order(reached.intersection(names))
 
     def separates(self, cut: Collection[str], ends: Iterable[str]) -> bool:
         """Whether `ends` can be computed from `cut` alone."""
@@ -98,13 +102,6 @@ class Network:
             return given
         graph = Graph(self.extract(list(given), names).SerializeToString(), optimize=False)
         return given | dict(zip(names, graph.run(list(given.values())), strict=True))
-
-
-def operands(node: NodeProto) -> list[str]:
-    """What a node reads, counting what the bodies of its branches and loops read."""
-    bodies = [body for a in node.attribute if a.HasField("g") for body in nested_graphs(a.g)]
-    inner = [name for body in bodies for child in body.node for name in child.input]
-    return [name for name in (*node.input, *inner) if name]
 
 
 def squeezed(shape: Shape) -> Shape:

@@ -36,11 +36,11 @@ class Graph:
                 options,
                 providers=["CPUExecutionProvider"],
             )
-        except Exception as error:  # onnxruntime's exceptions share no other base
+        except Exception as error:  # onnxruntime's exceptions have no common base class
             raise ModelError(
                 f"onnxruntime cannot load {self.name}; is it a whole ONNX file? It said: {error}"
             ) from error
-        self._session.disable_fallback()  # which would print
+        self._session.disable_fallback()  # the fallback prints to stdout
         self.inputs = tuple(map(self._port, self._session.get_inputs()))
         self.outputs = tuple(map(self._port, self._session.get_outputs()))
 
@@ -58,7 +58,7 @@ class Graph:
             outputs = self._session.run(None, feeds)
         except Exception as error:
             raise ModelError(f"onnxruntime failed to run {self.name}: {error}") from error
-        # For an input that is also an output, onnxruntime 1.23 gives a view that does not keep it.
+        # For an output that is also an input, onnxruntime 1.23 returns a view that may dangle.
         pairs = zip(self.outputs, outputs, strict=True)
         outputs = [output.copy() if port.name in feeds else output for port, output in pairs]
         return [o.astype(np.float32, copy=False) if o.dtype.kind == "f" else o for o in outputs]

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 from edgerun.errors import ModelError
 from edgerun.onnx_graph import editing
 from edgerun.onnx_graph.heads import find_heads, learned_tensors, movable_sigmoid
 from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.protos import attribute
 
 
 @dataclass(frozen=True)
 class Split:
-    """The tail takes the device's first outputs in order; any others follow the tail's own."""
+    """The tail's inputs are the device's first outputs, in order.
+
+    The device's other outputs are outputs of the model as they are, and come after the tail's.
+    """
 
     device: ModelProto
     tail: ModelProto | None
@@ -29,20 +33,21 @@ def split_network(network: Network) -> Split:
             "its input and every output. Export the float network, without quantization."
         )
     moved: dict[str, str] = {}  # head -> the output of the Sigmoid that moves up to it
-    squashed = set()
+    after_sigmoid = set()  # heads that now are a Sigmoid's output
     for index, head in enumerate(heads):
         if (sigmoid := movable_sigmoid(network, head)) and sigmoid.input[0] == head:
             heads[index] = sigmoid.output[0]
-            squashed.add(sigmoid.output[0])
+            after_sigmoid.add(sigmoid.output[0])
         elif sigmoid:
             moved[head] = sigmoid.output[0]
 
+    # The model's outputs: those that the tail computes, and those that come from the device.
     computed, passing = list(network.outputs), list[str]()
     while computed and computed[-1] in heads:
         if computed[-1] in network.upstream(computed[:-1], heads):
             break
         passing.insert(0, computed.pop())
-    fed = _by_use(network, [head for head in heads if head not in passing], computed)
+    fed = _in_output_order(network, [head for head in heads if head not in passing], computed)
 
     device = network.extract(network.inputs, fed + passing)
     tail = network.extract(fed, computed) if computed else None
@@ -50,7 +55,7 @@ def split_network(network: Network) -> Split:
         if tail and head in moved:
             editing.append_sigmoid(device, index)
             editing.bypass(tail, moved[head])
-    return Split(device, tail, tuple(h in moved or h in squashed for h in fed + passing))
+    return Split(device, tail, tuple(h in moved or h in after_sigmoid for h in fed + passing))
 
 
 def first_border(network: Network) -> tuple[int, int, int, int]:
@@ -58,14 +63,12 @@ def first_border(network: Network) -> tuple[int, int, int, int]:
     node = network.sole_consumer(network.inputs[0])
     while node and node.op_type in ("Cast", "Identity", "Transpose"):
         node = network.sole_consumer(node.output[0])
-    for attribute in node.attribute if node and node.op_type == "Conv" else ():
-        if attribute.name == "pads" and len(attribute.ints) == 4:
-            top, left, bottom, right = helper.get_attribute_value(attribute)
-            return top, left, bottom, right
-    return 0, 0, 0, 0
+    pads = attribute(node, "pads", []) if node and node.op_type == "Conv" else []
+    top, left, bottom, right = pads if len(pads) == 4 else (0, 0, 0, 0)
+    return top, left, bottom, right
 
 
-def _by_use(network: Network, heads: list[str], outputs: list[str]) -> list[str]:
+def _in_output_order(network: Network, heads: list[str], outputs: list[str]) -> list[str]:
     """`heads` in the order of the first output that each feeds."""
     sources = [network.upstream([output], heads) for output in outputs]
     return sorted(heads, key=lambda head: [head in names for names in sources].index(True))

@@ -1,30 +1,30 @@
-"""A float network as an emulated build: the files that an Axelera compiler would write."""
+"""Packs a float network as an emulated build, with the files of an Axelera build."""
 
 import json
 import math
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Floats, Shape
-from edgerun.core.config import CONFIG_FILE, write_config_file
+from edgerun.core.config import CONFIG_FILE
 from edgerun.core.extras import needing_tools
 from edgerun.core.limits import read_text
 from edgerun.errors import InputError, ModelError
 from edgerun.loading import prepare_floats
 from edgerun.onnx_graph.session import Graph
+from edgerun.tools.staging import PROMPTS_FILE, names_in, staged_folder, write_settings
+from edgerun.vendors.axelera.manifest import MANIFEST_FILE, PACK_VERSION
 
-PACK_VERSION = 1
 _VERSION_KEY = "edgerun_pack_version"
-_MANIFEST, _DEVICE, _TAIL = "manifest.json", "device_graph.onnx", "postprocess_graph.onnx"
-_PROMPTS = "prompts.json"
+_DEVICE, _TAIL = "device_graph.onnx", "postprocess_graph.onnx"
+_PACK_FILES = {MANIFEST_FILE, _DEVICE, _TAIL, PROMPTS_FILE, CONFIG_FILE}
 
 _Range = tuple[float, float]
-_Layout = tuple[Shape, Shape]  # the device's shape, and before and after for N, H, W and C
+_Layout = tuple[Shape, Shape]  # the padded shape, and the padding before and after N, H, W and C
 
 
 def pack(
@@ -40,14 +40,19 @@ def pack(
     `calibration` holds images, in any form that `predict` takes, which set the int8 scales.
     """
     network, folder = Path(network), Path(folder)
-    _check_target(folder)
+    check = partial(_check_replaceable, folder)
+    try:
+        check(names_in(folder))  # before the slow work
+    except OSError as error:
+        raise InputError(f"Cannot pack into {folder}: {error.strerror}.") from error
     with needing_tools("Packing"):
-        from edgerun.onnx_graph.files import fix_shapes, load_model
+        from edgerun.onnx_graph.files import load_model
         from edgerun.onnx_graph.network import Network
+        from edgerun.onnx_graph.simplifying import fix_shapes
         from edgerun.onnx_graph.splitting import first_border, split_network
 
         model = load_model(network)
-        prepare, settled = prepare_floats(network, config=config, labels=labels)
+        prepare, resolved = prepare_floats(network, config=config, labels=labels)
         extremes = [prepare(np.full((64, 64, 3), pixel, np.uint8)) for pixel in (0, 255)]
         whole = Network(fix_shapes(model, [extremes[0].shape]))
     split = split_network(whole)
@@ -60,11 +65,11 @@ def pack(
     ranges = [(0.0, 1.0) if s else span for s, span in zip(split.sigmoids, seen, strict=True)]
     pixels = float(np.min(extremes)), float(np.max(extremes))
     manifest = _manifest(device, first_border(whole), pixels, ranges, _TAIL in files)
-    files[_MANIFEST] = json.dumps(manifest, indent=2).encode()
-    if settled.prompts:  # the folder has to work on another machine
-        files[_PROMPTS] = read_text(Path(settled.prompts)).encode()
-        settled = msgspec.structs.replace(settled, prompts=_PROMPTS)
-    _publish(folder, files, lambda staged: write_config_file(settled, staged))
+    files[MANIFEST_FILE] = json.dumps(manifest, indent=2).encode()
+    with staged_folder(folder, check=check, index_file=MANIFEST_FILE, remove=[_TAIL]) as staged:
+        for name, content in files.items():
+            (staged / name).write_bytes(content)
+        write_settings(resolved, staged)
     return folder
 
 
@@ -139,35 +144,10 @@ def _manifest(
     }
 
 
-def _check_target(folder: Path) -> None:
-    if not folder.exists():
-        return
-    try:
-        names = {entry.name for entry in folder.iterdir()}
-    except OSError as error:
-        raise InputError(f"Cannot pack into {folder}: {error.strerror}.") from error
-    is_pack = _MANIFEST in names and f'"{_VERSION_KEY}"' in read_text(folder / _MANIFEST)
-    if foreign := names - {_MANIFEST, _DEVICE, _TAIL, _PROMPTS, CONFIG_FILE} if is_pack else names:
+def _check_replaceable(folder: Path, names: set[str]) -> None:
+    is_pack = MANIFEST_FILE in names and f'"{_VERSION_KEY}"' in read_text(folder / MANIFEST_FILE)
+    if foreign := names - _PACK_FILES if is_pack else names:
         raise InputError(
             f"{folder} holds {min(foreign)}, which is no part of an earlier pack. "
             "Choose a new or empty folder."
         )
-
-
-def _publish(folder: Path, files: dict[str, bytes], finish: Callable[[Path], None]) -> None:
-    """Everything is written aside first, so that a full disk leaves an earlier pack whole."""
-    _check_target(folder)
-    folder = folder.resolve()
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    try:
-        with tempfile.TemporaryDirectory(prefix=".pack-", dir=nearest) as scratch:
-            staged = Path(scratch)
-            for name, content in files.items():
-                (staged / name).write_bytes(content)
-            finish(staged)
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / _TAIL).unlink(missing_ok=True)
-            for name in (CONFIG_FILE, *files):
-                (staged / name).replace(folder / name)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error

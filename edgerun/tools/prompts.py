@@ -19,7 +19,7 @@ _CLIP_CONTEXT = 77
 
 
 class TextEncoder:
-    """An ONNX file from token ids, and perhaps an attention mask, to a projected embedding."""
+    """Runs an ONNX file that maps token ids, with an optional attention mask, to an embedding."""
 
     def __init__(self, network: Path, tokenizer: Path) -> None:
         self._tokenizer = _read_tokenizer(tokenizer)
@@ -65,7 +65,7 @@ class TextEncoder:
 
 
 def _read_tokenizer(path: Path) -> Any:
-    """Without the file's own padding, and its truncation, which would cut prompts unnoticed."""
+    """Load it with padding and truncation off, since truncation would cut prompts unnoticed."""
     text = read_text(path)
     try:
         settings = {**json.loads(text), "padding": None, "truncation": None}

@@ -11,8 +11,10 @@ from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.emulation.opening import open_emulator
 from edgerun.errors import DeviceError, ModelError
-from edgerun.onnx_graph.files import declared_shape, fix_shapes, load_model
+from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.protos import declared_shape
+from edgerun.onnx_graph.simplifying import fix_shapes
 from edgerun.onnx_graph.splitting import split_network
 from tests.support import networks
 

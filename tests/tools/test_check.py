@@ -10,8 +10,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgerun.cli import main
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import declared_shape, fix_shapes, load_model
+from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.protos import declared_shape
+from edgerun.onnx_graph.simplifying import fix_shapes
 from edgerun.onnx_graph.splitting import split_network
 from edgerun.tools.check import REFUSAL, RISKY, RULES, TARGETS, check
 from tests.support.networks import Builder, classifier, save, yolov5, yolov8

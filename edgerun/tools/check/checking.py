@@ -1,4 +1,4 @@
-"""What is known to stop a vendor's compiler. Finding nothing does not mean that it will compile."""
+"""Applies a target's rules to a model, and groups their hits into findings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from onnx import ModelProto
 
 from edgerun.core.limits import user_path
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.files import read_structure
 from edgerun.tools.check import hailo, metis
 from edgerun.tools.check.findings import REFUSAL, TARGETS, Finding, Hit, Rule, Target
 from edgerun.tools.check.outline import Outline
-from edgerun.tools.check.reading import read_model
 
 RULES: dict[Target, tuple[Rule, ...]] = {"hailo8": hailo.RULES, "metis": metis.RULES}
 
@@ -20,7 +20,7 @@ def check(model: Path | ModelProto, target: Target) -> list[Finding]:
     """The findings, known refusals first. The model is left as it is."""
     if target not in RULES:
         raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(TARGETS)}.")
-    outline = Outline(model if isinstance(model, ModelProto) else read_model(user_path(model)))
+    outline = Outline(model if isinstance(model, ModelProto) else read_structure(user_path(model)))
     findings = [finding for rule in RULES[target] for finding in _apply(rule, outline)]
     return sorted(findings, key=lambda finding: finding.severity != REFUSAL)
 

@@ -1,13 +1,14 @@
-"""Finders for the way in which a model was exported."""
+"""Finders for problems of the export: precision, open shapes, weight files and training mode."""
 
 from collections.abc import Iterator
 
 from onnx import NodeProto, TensorProto
 
+from edgerun.onnx_graph.protos import RANDOM_OPERATORS
 from edgerun.tools.check.findings import Hit
 from edgerun.tools.check.outline import Outline
-from edgerun.tools.check.shapes import RANDOM
 
+_MASK_SOURCES = RANDOM_OPERATORS - {"Multinomial"}  # that one draws indices, not masks
 _FLOATS: set[int] = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _ONE_TYPE = {"Add", "Concat", "Conv", "ConvTranspose", "Div", "Gemm", "MatMul", "Mul", "Sub"}
 _ONE_TYPE |= {"LayerNormalization", "PRelu"}
@@ -31,7 +32,7 @@ def open_inputs(net: Outline) -> Iterator[Hit]:
 
 
 def shape_arithmetic(net: Outline) -> Iterator[Hit]:
-    return (Hit(node) for node in net.written.graph.node if node.op_type == "Shape")
+    return (Hit(node) for node in net.as_exported.graph.node if node.op_type == "Shape")
 
 
 def external_weights(net: Outline) -> Iterator[Hit]:
@@ -41,7 +42,9 @@ def external_weights(net: Outline) -> Iterator[Hit]:
 
 def random_masks(net: Outline) -> Iterator[Hit]:
     used = net.upstream(net.outputs)
-    return (Hit(node) for node in net.nodes if node.op_type in RANDOM and node.output[0] in used)
+    return (
+        Hit(node) for node in net.nodes if node.op_type in _MASK_SOURCES and node.output[0] in used
+    )
 
 
 def is_training(net: Outline, node: NodeProto) -> bool:
@@ -57,9 +60,10 @@ def _clash(node: NodeProto, types: set[int]) -> bool:
 def _float_operands(net: Outline) -> Iterator[tuple[NodeProto, set[int]]]:
     """Each node as written, with the float types that it reads.
 
-    Shape inference stops at the first clash. Here the first operand's type is carried on.
+    onnx's inference stops at the first type clash, so types are tracked here instead: a node's
+    output gets the type of its first operand.
     """
-    graph = net.written.graph
+    graph = net.as_exported.graph
     types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     for node in graph.node:

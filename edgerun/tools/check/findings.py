@@ -32,7 +32,7 @@ class Finding:
 
 
 class Hit:
-    """One occurrence. Those of a rule that share a `detail` become one finding."""
+    """One occurrence of a problem. A rule's hits with the same `detail` become one finding."""
 
     def __init__(self, *nodes: NodeProto, detail: str = "") -> None:
         self.nodes = nodes

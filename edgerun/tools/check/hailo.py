@@ -1,8 +1,9 @@
-"""The rules for Hailo's Dataflow Compiler. Its operator table is not public; its forum is."""
+"""The rules for Hailo's Dataflow Compiler. They come from its forum: no table is public."""
 
 from collections.abc import Iterator
 from functools import partial
 
+from edgerun.onnx_graph import space_to_depth
 from edgerun.tools.check import export, patterns
 from edgerun.tools.check.findings import REFUSAL, RISKY, Finder, Hit, Rule, each
 from edgerun.tools.check.outline import Outline
@@ -21,10 +22,8 @@ _CONV = "Run edgerun fix, which puts a strided convolution in its place."
 _CUT = "Near either end, leave it to the host with edgerun split. In mid-graph it takes two HEFs."
 
 
-def _sampling(form: str) -> Finder:
+def _space_to_depth(form: str) -> Finder:
     def find(net: Outline) -> Iterator[Hit]:
-        from edgerun.tools.fix import space_to_depth  # here, as that package imports this one
-
         return (Hit(*match.nodes) for match in space_to_depth.find(net) if match.form == form)
 
     return find
@@ -32,7 +31,7 @@ def _sampling(form: str) -> Finder:
 
 def _slices(net: Outline, *, width_only: bool) -> Iterator[Hit]:
     """Slices with steps, other than those of YOLO's Focus, which parses."""
-    focus = {node.output[0] for hit in _sampling("focus")(net) for node in hit.nodes}
+    focus = {node.output[0] for hit in _space_to_depth("focus")(net) for node in hit.nodes}
     for node in net.layers("Slice"):
         axes = patterns.stepped_axes(net, node)
         if axes and (axes == {3}) == width_only and node.output[0] not in focus:
@@ -40,7 +39,7 @@ def _slices(net: Outline, *, width_only: bool) -> Iterator[Hit]:
 
 
 def _outside_swin(find: Finder) -> Finder:
-    """For what Swin has too, and is known to parse with."""
+    """Skip a finder for Swin, which has the same pattern and is known to parse."""
     return lambda net: () if patterns.windows(net) else find(net)
 
 
@@ -94,7 +93,7 @@ RULES = (
     Rule(
         "space-to-depth",
         REFUSAL,
-        lambda net: (*each("SpaceToDepth")(net), *_sampling("reshape")(net)),
+        lambda net: (*each("SpaceToDepth")(net), *_space_to_depth("reshape")(net)),
         what="SpaceToDepth, as the operator or as Reshape, Transpose, Reshape",
         source=_SPACE,
         remedy=_CONV,
@@ -150,7 +149,7 @@ RULES = (
     Rule(
         "pixel-unshuffle",
         RISKY,
-        _sampling("unshuffle"),
+        _space_to_depth("unshuffle"),
         what="PixelUnshuffle parsed for one user, but SpaceToDepth of the same operators did not",
         source=_SPACE,
         remedy=_CONV,

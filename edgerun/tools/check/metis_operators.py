@@ -40,7 +40,7 @@ def _average_pool(net: Outline, node: NodeProto) -> bool:
 
 
 def _broadcast(net: Outline, node: NodeProto) -> bool:
-    """Whether one operand is a scalar, or has one value a channel of the other's feature map."""
+    """Whether one operand is a scalar, or has one value per channel of the other's feature map."""
     first, second = (net.shape(name) or () for name in node.input)
     return any(
         len(full) == 4 and (math.prod(part) == 1 or (1, *part)[-4:] == (1, full[1], 1, 1))
@@ -101,7 +101,7 @@ def _flattens(net: Outline, node: NodeProto) -> bool:
 
 
 def _constants(**expected: tuple[float, float]) -> _Limit:
-    """Attributes as (ONNX's default, the value that the chip has)."""
+    """A limit on attributes, each given as (ONNX's default, the only value that the chip has)."""
     return lambda net, node: all(
         abs(net.setting(node, name, default=default) - value) < 5e-6
         for name, (default, value) in expected.items()
@@ -111,7 +111,7 @@ def _constants(**expected: tuple[float, float]) -> _Limit:
 _OPERANDS = "two feature maps of one shape, a value a channel, or a scalar"
 _ATTENTION = "a place in YOLO11's attention block"
 
-# Operator: what it needs, and whether a node has that.
+# For each operator: its limit in words, and a test of whether a node is within it.
 LIMITS: dict[str, tuple[str, _Limit]] = {
     "Add": (_OPERANDS, _add),
     "AveragePool": ("explicit padding that counts in the average", _average_pool),

@@ -1,4 +1,4 @@
-"""What rules look at: a model's graph with every shape that can be worked out."""
+"""The view of a model that rules examine: its graph with every shape that can be worked out."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -6,41 +6,47 @@ from typing import Any
 
 import onnx
 import onnx.inliner
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, numpy_helper
 
 from edgerun.core.arrays import Array, Shape
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import OpenShape, declared_shape
+from edgerun.onnx_graph.files import weight_file_names
 from edgerun.onnx_graph.heads import learned_tensors
 from edgerun.onnx_graph.network import Network
-from edgerun.tools.check.reading import external_files, has_values, skeleton
-from edgerun.tools.check.shapes import fixed_shape, settle
+from edgerun.onnx_graph.protos import (
+    OpenShape,
+    attribute,
+    declared_shape,
+    is_small_and_loaded,
+    static_shape,
+)
+from edgerun.onnx_graph.skeleton import fold_skeleton, make_skeleton
 
 
 class Outline(Network):
     """Any model as a `Network`: float32, with shape arithmetic folded and no large weights.
 
-    An open batch counts as 1. `written` is the graph before those changes.
+    An open batch counts as 1. `as_exported` is the graph before those changes.
     """
 
     def __init__(self, model: ModelProto) -> None:
-        self.external_files = external_files(model)
+        self.external_files = weight_file_names(model)
         self.opset = max((o.version for o in model.opset_import if not o.domain), default=0)
-        self.written = skeleton(model)
-        if self.written.functions:
-            self.written = onnx.inliner.inline_local_functions(self.written)
-        _name_nodes(self.written)
-        _validate_nodes(self.written, self.opset)
+        self.as_exported = make_skeleton(model)
+        if self.as_exported.functions:
+            self.as_exported = onnx.inliner.inline_local_functions(self.as_exported)
+        _name_nodes_by_output(self.as_exported)
+        _validate_nodes(self.as_exported, self.opset)
         self.open_inputs: dict[str, OpenShape] = {
             value.name: declared_shape(value)
-            for value in self.written.graph.input
+            for value in self.as_exported.graph.input
             if None in declared_shape(value)
         }
-        super().__init__(settle(self.written))
+        super().__init__(fold_skeleton(self.as_exported))
 
     @property
     def size_is_known(self) -> bool:
-        """False where shapes rest on a stand-in for an open height or width."""
+        """False if an input's height or width is open, so that shapes are only assumed."""
         return all(None not in shape[1:] for shape in self.open_inputs.values())
 
     def layers(self, *op_types: str) -> Iterator[NodeProto]:
@@ -48,24 +54,22 @@ class Outline(Network):
         return (node for node in self._layers if not op_types or node.op_type in op_types)
 
     def shape(self, name: str) -> Shape | None:
-        """Of any tensor, weights included."""
+        """The shape of any tensor, weights included, if it is known."""
         if name in self._weights:
             return tuple(self._weights[name].dims)
         if name not in self._values:
             return None
-        return fixed_shape(self._values[name].type)
+        return static_shape(self._values[name].type)
 
     def constant(self, name: str) -> Array | None:
-        """None for large weights too."""
+        """The value of a small constant. Large weights are not loaded, and give None."""
         tensor = self._weights.get(name)
-        return numpy_helper.to_array(tensor) if tensor and has_values(tensor) else None
+        return numpy_helper.to_array(tensor) if tensor and is_small_and_loaded(tensor) else None
 
     def setting(self, node: NodeProto, name: str, position: int = -1, default: Any = None) -> Any:
         """An attribute, or the constant input at `position` that later opsets have instead."""
-        for attribute in node.attribute:
-            if attribute.name == name:
-                value = helper.get_attribute_value(attribute)
-                return value.decode(errors="replace") if isinstance(value, bytes) else value
+        if (value := attribute(node, name)) is not None:
+            return value.decode(errors="replace") if isinstance(value, bytes) else value
         value = self.constant(node.input[position]) if 0 <= position < len(node.input) else None
         return default if value is None else value.tolist()
 
@@ -98,7 +102,7 @@ class Outline(Network):
 
 
 def _validate_nodes(model: ModelProto, opset: int) -> None:
-    """Node by node, since onnx's check of a whole model reads the weights."""
+    """Run onnx's checker node by node, since its check of a whole model reads the weights."""
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = model.ir_version, {"": opset}
     for node in model.graph.node:
@@ -111,8 +115,8 @@ def _validate_nodes(model: ModelProto, opset: int) -> None:
                 ) from error
 
 
-def _name_nodes(model: ModelProto) -> None:
-    """An unnamed node is called after its output, which stays the same in a part of the graph."""
+def _name_nodes_by_output(model: ModelProto) -> None:
+    """Name unnamed nodes after their outputs, so that names are the same in an extracted part."""
     for node in model.graph.node:
         if not node.output:
             raise ModelError(f"The model's {node.op_type} node has no output. Export it again.")

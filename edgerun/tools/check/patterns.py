@@ -1,4 +1,4 @@
-"""Finders for structures of several nodes. They go by operators and shapes, never by names."""
+"""Finders for structures of several nodes. They use operators and shapes, never names."""
 
 import math
 from collections import Counter
@@ -94,13 +94,13 @@ def token_shuffles(net: Outline) -> Iterator[Hit]:
 
 
 def is_sequence_first(net: Outline, node: NodeProto) -> bool:
-    """Whether a MatMul weighs (tokens, 1, features), the layout of torch's MultiheadAttention."""
+    """Whether a dense layer reads (tokens, 1, features), as in torch's MultiheadAttention."""
     shape = net.shape(node.input[0]) or ()
     return len(shape) == 3 and shape[0] > 1 == shape[1] and node.input[1] not in net.variables
 
 
 def layer_norms(net: Outline) -> Iterator[Hit]:
-    """The operator, and the mean that is subtracted where it is spelled out."""
+    """LayerNormalization, and the x - mean(x) that starts it in exports before opset 17."""
     yield from map(Hit, net.layers("LayerNormalization"))
     for node in net.layers("Sub"):
         mean = net.made_by(node.input[1], "ReduceMean")
@@ -117,8 +117,8 @@ def distance_bins(net: Outline) -> Iterator[Hit]:
 
 def joins_unlike_ranges(net: Outline, node: NodeProto) -> bool:
     """Whether a Concat in the tail joins probabilities to other values."""
-    squashed = {net.made_by(name, "Sigmoid", "Softmax") is not None for name in node.input}
-    return len(squashed) == 2 and not net.in_middle(node)
+    is_probability = {net.made_by(name, "Sigmoid", "Softmax") is not None for name in node.input}
+    return len(is_probability) == 2 and not net.in_middle(node)
 
 
 def yolo11_attention(net: Outline) -> set[str]:

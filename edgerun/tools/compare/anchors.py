@@ -5,9 +5,10 @@ from itertools import groupby
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.onnx_graph.files import fix_shapes, load_model
+from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.heads import last_learned
 from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.simplifying import fix_shapes
 from edgerun.tools.compare.sides import Answer, FloatNetwork
 from edgerun.tools.compare.trial import GAIN, Cause, Trial, summary
 

@@ -1,4 +1,4 @@
-"""An ONNX file rewritten without the patterns that a compiler refuses, and proved the same."""
+"""Rewrites an ONNX file without the patterns that a compiler refuses, and compares the outputs."""
 
 from edgerun.tools.fix.fixing import Report, fix
 from edgerun.tools.fix.verifying import Difference

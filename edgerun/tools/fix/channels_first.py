@@ -7,8 +7,13 @@ either layout. It moves only if all that leaves it goes through a Transpose back
 from onnx import ModelProto, NodeProto
 
 from edgerun.core.arrays import Array
-from edgerun.tools.fix.editor import Editor, attribute, counted, set_attribute
-from edgerun.tools.fix.opsets import add_layer_norm
+from edgerun.onnx_graph.editing import set_attribute
+from edgerun.onnx_graph.editor import Editor
+from edgerun.onnx_graph.opsets import add_layer_norm
+from edgerun.onnx_graph.protos import (
+    attribute,
+)
+from edgerun.tools.fix.wording import counted
 
 _TO_LAST, _TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 _UNARY = {
@@ -50,6 +55,7 @@ def _regions(editor: Editor) -> list[set[str]]:
 
 
 def _is_closed(editor: Editor, region: set[str]) -> bool:
+    """Whether every way out of the region is a Transpose back to channels-first."""
     return region.isdisjoint(editor.outputs) and all(
         _permutes(node, _TO_FIRST) or (node.output[0] in region and node.op_type != "Transpose")
         for name in region

@@ -12,29 +12,33 @@ from onnx import ModelProto, TensorProto, helper
 from edgerun.core.arrays import Shape
 from edgerun.core.config import CONFIG_FILE
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import declared_shape, nested_graphs, read_model, weight_files
-from edgerun.tools.fix.editor import STANDARD_DOMAINS, opset_of
+from edgerun.onnx_graph.files import read_model, weight_files
+from edgerun.onnx_graph.protos import (
+    STANDARD_DOMAINS,
+    declared_shape,
+    nested_graphs,
+    opset_of,
+    stored_tensors,
+)
 
 _SETTINGS_FILES = (CONFIG_FILE, "config.json", "preprocessor_config.json")
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]  # by input's name, or of the only input
 
 
 @dataclass(frozen=True)
-class Stored:
-    """What loading a file hides."""
+class FileFacts:
+    """What `load_model` discards about a file: its precision, weight files and header."""
 
     float16: bool
     weight_files: list[Path]
     header: ModelProto  # all but the graph
 
     @classmethod
-    def read(cls, path: Path) -> "Stored":
+    def read(cls, path: Path) -> "FileFacts":
         model = read_model(path)
-        types = set()
+        types = {tensor.data_type for tensor in stored_tensors(model)}
         for graph in nested_graphs(model.graph):
-            attributes = [a for node in graph.node for a in node.attribute]
-            types |= {t.data_type for t in (*graph.initializer, *(a.t for a in attributes))}
-            types |= {a.i for a in attributes if a.name == "to"}
+            types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
             types |= {v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)}
         header = ModelProto(**{f.name: v for f, v in model.ListFields() if f.name != "graph"})
         return cls(TensorProto.FLOAT16 in types, weight_files(model, path), header)
@@ -53,7 +57,10 @@ def check_destination(out: Path, sources: Sequence[Path]) -> None:
 
 
 def settings_left_behind(path: Path, out: Path) -> list[str]:
-    """They are not copied, since they would apply to every model in the other folder."""
+    """A note for each settings file that lies beside `path` but not beside `out`.
+
+    The files are not copied, since they would apply to every model in the other folder.
+    """
     pairs = [(path.parent / name, out.parent / name) for name in _SETTINGS_FILES]
     return [
         f"{old} holds settings of this model, and does not lie beside {out}. Copy it there, or "
@@ -102,7 +109,7 @@ def check_size(paths: Sequence[Path], widened: bool) -> None:
 
 
 def restore_header(model: ModelProto, header: ModelProto) -> None:
-    """The original's metadata, which the libraries drop, and the oldest format that will do."""
+    """Put back the metadata that onnxslim drops, and set the oldest IR version that fits."""
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         setattr(model, field, getattr(header, field))
     del model.metadata_props[:]
@@ -116,7 +123,7 @@ def restore_header(model: ModelProto, header: ModelProto) -> None:
 
 
 def write(data: bytes, out: Path) -> None:
-    """All or nothing, so that a full disk leaves no half of a model."""
+    """Write and then rename, so that a full disk leaves no partial file."""
     try:
         with tempfile.TemporaryDirectory(dir=out.parent) as folder:
             draft = Path(folder, "draft")

@@ -1,4 +1,4 @@
-"""An ONNX file rewritten without the patterns that a compiler refuses, and proved the same."""
+"""The steps of `fix`: load, rewrite, compare with the original, and write."""
 
 import os
 from dataclasses import dataclass
@@ -10,14 +10,17 @@ from onnx import ModelProto
 from edgerun.core.arrays import Array, Shape
 from edgerun.core.limits import check_tensor_size, user_path
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import declared_shape, fix_shapes, load_model
+from edgerun.onnx_graph.files import load_model
+from edgerun.onnx_graph.opsets import raise_opset
+from edgerun.onnx_graph.protos import (
+    declared_shape,
+    opset_of,
+)
 from edgerun.onnx_graph.session import Graph
+from edgerun.onnx_graph.simplifying import fix_shapes, simplify
 from edgerun.tools.check import Finding, Target, check
 from edgerun.tools.fix import files, training
-from edgerun.tools.fix.editor import opset_of
-from edgerun.tools.fix.opsets import raise_opset
 from edgerun.tools.fix.rewriting import OPSETS, rewrite
-from edgerun.tools.fix.simplifying import simplify
 from edgerun.tools.fix.verifying import Difference, differences, run_trials
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # of an output's range
@@ -54,7 +57,7 @@ def fix(
     if target not in OPSETS:
         raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(OPSETS)}.")
     path, out = user_path(path), user_path(out)
-    stored = files.Stored.read(path)
+    stored = files.FileFacts.read(path)
     files.check_destination(out, [path, *stored.weight_files])
     files.check_size([path, *stored.weight_files], stored.float16)
     model = load_model(path)
@@ -65,7 +68,7 @@ def fix(
     notes: list[str] = []
     changes = training.rewrite(model)
     reference, expected = _run_reference(path, model, stored, sizes, bool(changes), notes)
-    model = rewrite(_make_plain(model, stored, sizes, target, changes), target, changes, notes)
+    model = rewrite(_normalize(model, stored, sizes, target, changes), target, changes, notes)
     files.restore_header(model, stored.header)
 
     data = model.SerializeToString()
@@ -92,14 +95,14 @@ def fix(
     )
 
 
-def _make_plain(
+def _normalize(
     model: ModelProto,
-    stored: files.Stored,
+    stored: files.FileFacts,
     shapes: dict[str, Shape],
     target: Target,
     changes: list[str],
 ) -> ModelProto:
-    """Of fixed shapes, at an opset that is new enough, and simplified."""
+    """Fix the shapes, raise an opset that is too old, and simplify. Adds to `changes`."""
     if stored.float16:
         changes.append("Widened float16 to float32")
     if stored.weight_files:
@@ -121,7 +124,7 @@ def _make_plain(
 def _run_reference(
     path: Path,
     loaded: ModelProto,
-    stored: files.Stored,
+    stored: files.FileFacts,
     shapes: dict[str, Shape],
     was_training: bool,
     notes: list[str],
@@ -141,5 +144,5 @@ def _run_reference(
 
 
 def _open(source: Path | bytes) -> Graph:
-    """Unoptimized, so that what runs is what the file says."""
+    """Without onnxruntime's optimizations, so that the graph runs exactly as written."""
     return Graph(source, threads=0, optimize=False)

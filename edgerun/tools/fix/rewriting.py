@@ -1,17 +1,19 @@
-"""The rewrites, in their order."""
+"""Which rewrites each target needs, and the loop that applies them."""
 
 from collections.abc import Callable
 from functools import partial
 
 from onnx import ModelProto
 
+from edgerun.onnx_graph.opsets import lower_opset
+from edgerun.onnx_graph.protos import (
+    opset_of,
+)
+from edgerun.onnx_graph.simplifying import refresh_shapes, simplify
 from edgerun.tools.check import Target
 from edgerun.tools.fix import channels_first, space_to_depth, tokens
-from edgerun.tools.fix.editor import opset_of
-from edgerun.tools.fix.opsets import lower_opset
-from edgerun.tools.fix.simplifying import redeclared, simplify
 
-# Works in place on a model whose shapes are all declared, and says what it did.
+# Works in place on a model whose shapes are all declared, and describes each change.
 Rewrite = Callable[[ModelProto], list[str]]
 
 OPSETS: dict[Target, range] = {"hailo8": range(15, 16), "metis": range(14, 18)}
@@ -26,7 +28,7 @@ REWRITES: dict[Target, tuple[Rewrite, ...]] = {
 
 
 def rewrite(model: ModelProto, target: Target, changes: list[str], notes: list[str]) -> ModelProto:
-    """`model` has been through `simplify`, and is used up. Adds to `changes` and `notes`."""
+    """Takes the result of `simplify` and may change it. Adds to `changes` and `notes`."""
     opset, wanted = opset_of(model), OPSETS[target][-1]
     if opset > wanted:
         if obstacles := lower_opset(model, wanted):
@@ -36,12 +38,12 @@ def rewrite(model: ModelProto, target: Target, changes: list[str], notes: list[s
             )
         if opset_of(model) != opset:
             changes.append(f"Converted opset {opset} to {opset_of(model)}")
-        model = simplify(redeclared(model))
-    settled = None
-    while settled != len(changes):  # one rewrite may uncover the pattern of another
-        settled = len(changes)
+        model = simplify(refresh_shapes(model))
+    seen = None
+    while seen != len(changes):  # one rewrite may uncover the pattern of another
+        seen = len(changes)
         for step in REWRITES[target]:
             if done := step(model):
                 changes += done
-                model = simplify(redeclared(model))
+                model = simplify(refresh_shapes(model))
     return model

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgerun.core.arrays import Array
-from edgerun.onnx_graph.files import nested_graphs
+from edgerun.onnx_graph.editing import claim_name, drop_unused_nodes, drop_unused_tensors
 from edgerun.onnx_graph.network import Network
-from edgerun.tools.fix.space_to_depth_forms import Match, attributes, find
-
-__all__ = ["Match", "find", "rewrite"]
+from edgerun.onnx_graph.protos import attribute, nested_graphs, node_label
+from edgerun.onnx_graph.space_to_depth import Match, find
 
 _TITLES = {
     "operator": "SpaceToDepth",
@@ -24,7 +22,7 @@ _TITLES = {
 
 
 def rewrite(model: ModelProto, keep_focus: bool = False) -> list[str]:
-    """Rewrites a model of fixed, declared shapes in place, and says what it did."""
+    """Rewrites a model of fixed, declared shapes in place, and describes each change."""
     network = Network(model)
     matches = [match for match in find(network) if not (keep_focus and match.form == "focus")]
     if not matches:
@@ -34,7 +32,8 @@ def rewrite(model: ModelProto, keep_focus: bool = False) -> list[str]:
     nodes = [new for node in network.nodes for new in written.get(node.output[0], [node])]
     del model.graph.node[:]
     model.graph.node.extend(nodes)
-    _drop_unused(model)
+    drop_unused_nodes(model)
+    drop_unused_tensors(model)
     return writer.done
 
 
@@ -62,7 +61,7 @@ class _Axis:
         return cls(start, stop, [offset - start for offset in offsets], stride, kernel, samples)
 
     def pads_alike(self, before: int, after: int) -> bool:
-        """Whether a Conv's padding around the samples is padding in the source too, not pixels."""
+        """Whether a Conv's padding of the samples lies outside the source, as it has to."""
         if before and max(self.offsets) >= self.stride:
             return False
         return not after or self.start + min(self.offsets) + self.stride * self.samples >= self.stop
@@ -80,7 +79,7 @@ class _Writer:
             self.taken.update(name for node in graph.node for name in (node.name, *node.output))
 
     def replace(self, match: Match) -> list[NodeProto]:
-        """The nodes that give the match's output. Convs that can do without it are changed so."""
+        """The nodes that replace a match. Convs that read it sample its source, if they can."""
         before, after = self.network.shapes[match.source], self.network.shapes[match.output]
         axes = [
             _Axis.plan(before[2 + i], [tap[1 + i] for tap in match.taps], stride, after[2 + i])
@@ -89,18 +88,18 @@ class _Writer:
         crops = self._crops(match, axes)
         source = crops[-1].output[0] if crops else match.source
         readers = self.network.consumers[match.output]
-        folded = [node for node in readers if self._fold(node, match, source, axes)]
-        outcomes = [f"folded into {_label(node)}" for node in folded]
+        folded = [node for node in readers if self._merge_into(node, match, source, axes)]
+        outcomes = [f"folded into {node_label(node)}" for node in folded]
         if len(folded) < len(readers) or match.output in self.network.outputs:
             outcomes.append("replaced by a strided Conv")
         self.done.append(
-            f"{_TITLES[match.form]} at {_label(match.nodes[-1])}: {', '.join(outcomes)}"
+            f"{_TITLES[match.form]} at {node_label(match.nodes[-1])}: {', '.join(outcomes)}"
         )
         conv = helper.make_node(
-            "Conv", [source, ""], [match.output], self._name(f"{match.output}/Conv")
+            "Conv", [source, ""], [match.output], claim_name(f"{match.output}/Conv", self.taken)
         )
         identity = np.eye(len(match.taps), dtype=np.float32)[:, :, None, None]
-        self._absorb(conv, identity, match, axes, strides=(1, 1), pads=(0, 0, 0, 0))
+        self._set_kernel(conv, identity, match, axes, strides=(1, 1), pads=(0, 0, 0, 0))
         return [*crops, conv]
 
     def _crops(self, match: Match, axes: list[_Axis]) -> list[NodeProto]:
@@ -109,7 +108,7 @@ class _Writer:
         for index, axis in enumerate(axes, 2):
             if axis.stop - axis.start < shape[index]:
                 shape[index] = axis.stop - axis.start
-                name = self._name(f"{match.output}/crop")
+                name = claim_name(f"{match.output}/crop", self.taken)
                 bounds = np.array([[axis.start], [axis.stop], [index], [1]], np.int64)
                 inputs = [source, *(self._constant(name, bound) for bound in bounds)]
                 crops.append(helper.make_node("Slice", inputs, [name], name))
@@ -118,24 +117,26 @@ class _Writer:
                 source = name
         return crops
 
-    def _fold(self, conv: NodeProto, match: Match, source: str, axes: list[_Axis]) -> bool:
+    def _merge_into(self, conv: NodeProto, match: Match, source: str, axes: list[_Axis]) -> bool:
+        """Make a Conv that reads the match do the sampling itself. False if it cannot."""
         if conv.op_type != "Conv" or conv.domain or conv.input[0] != match.output:
             return False
-        weights, given = self.network.constant(conv.input[1]), attributes(conv)
+        weights = self.network.constant(conv.input[1])
+        groups, dilations = attribute(conv, "group", 1), attribute(conv, "dilations", [1])
         # A grouped or dilated kernel would be filled out with zeros, at many times the cost.
-        if weights is None or given.get("group", 1) > 1 or max(given.get("dilations", [1])) > 1:
+        if weights is None or groups > 1 or max(dilations) > 1:
             return False
-        strides = given.get("strides", (1, 1))
-        pads = given.get("pads", (0, 0, 0, 0))
-        if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
+        strides = attribute(conv, "strides", (1, 1))
+        pads = attribute(conv, "pads", (0, 0, 0, 0))
+        if (mode := attribute(conv, "auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
             pads = _same_pads(mode, [axis.samples for axis in axes], weights.shape[2:], strides)
         if not all(axis.pads_alike(*pads[i::2]) for i, axis in enumerate(axes)):
             return False
         conv.input[0] = source
-        self._absorb(conv, weights, match, axes, strides, pads)
+        self._set_kernel(conv, weights, match, axes, strides, pads)
         return True
 
-    def _absorb(
+    def _set_kernel(
         self,
         conv: NodeProto,
         weights: Array,
@@ -168,14 +169,8 @@ class _Writer:
         conv.attribute.extend(helper.make_attribute(*item) for item in explicit.items())
 
     def _constant(self, stem: str, values: Array) -> str:
-        name = self._name(stem)
+        name = claim_name(stem, self.taken)
         self.graph.initializer.append(numpy_helper.from_array(values, name))
-        return name
-
-    def _name(self, stem: str) -> str:
-        names = (f"{stem}_{number}" if number else stem for number in count())
-        name = next(name for name in names if name not in self.taken)
-        self.taken.add(name)
         return name
 
 
@@ -188,21 +183,3 @@ def _same_pads(
     ]
     less, more = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
     return less + more if mode == b"SAME_UPPER" else more + less
-
-
-def _label(node: NodeProto) -> str:
-    return str(node.name or node.output[0])
-
-
-def _drop_unused(model: ModelProto) -> None:
-    network, graph = Network(model), model.graph
-    used = network.upstream(network.outputs).union(network.inputs)
-    for index in reversed(range(len(graph.node))):
-        if used.isdisjoint(graph.node[index].output):
-            del graph.node[index]
-        else:
-            used.update(graph.node[index].output)
-    for values in (graph.initializer, graph.value_info):
-        for index in reversed(range(len(values))):
-            if values[index].name not in used:
-                del values[index]

@@ -1,17 +1,21 @@
-"""The two ends of CLIP's vision transformer, in forms other than those that Hailo refused."""
+"""Rewrites the class token and final projection of CLIP's ViT, which Hailo's parser refused."""
 
 import numpy as np
 from onnx import ModelProto, NodeProto
 
+from edgerun.onnx_graph.editor import Editor, integers
+from edgerun.onnx_graph.protos import (
+    attribute,
+    node_label,
+)
 from edgerun.tools.fix.channels_first import add_pointwise_conv
-from edgerun.tools.fix.editor import Editor, attribute, integers
 
 
 def rewrite(model: ModelProto) -> list[str]:
     editor = Editor(model)
     done = []
     for node in editor.nodes:
-        name = node.name or node.output[0]
+        name = node_label(node)
         if node.op_type == "Concat" and _pad_for_class_token(editor, node):
             done.append(f"Rewrote the class token at {name} as a Pad and an Add")
         elif node.op_type == "MatMul" and _convolve_projection(editor, node):
@@ -21,7 +25,7 @@ def rewrite(model: ModelProto) -> list[str]:
 
 
 def _pad_for_class_token(editor: Editor, concat: NodeProto) -> bool:
-    """Zeros take the token's place, and its values join the position embedding's."""
+    """Replace the Concat by zero padding, and add the token to the position embedding."""
     shape = editor.shapes.get(concat.output[0], ())
     if len(shape) != 3 or len(concat.input) != 2 or attribute(concat, "axis") % 3 != 1:
         return False
@@ -42,7 +46,7 @@ def _pad_for_class_token(editor: Editor, concat: NodeProto) -> bool:
 
 
 def _convolve_projection(editor: Editor, product: NodeProto) -> bool:
-    """A Conv leaves no doubt which axis of the vector holds its features."""
+    """Replace the MatMul by a 1x1 Conv, where the parser cannot mistake the feature axis."""
     vector, matrix = product.input[0], editor.constant(product.input[1])
     if matrix is None or matrix.ndim != 2 or not _is_one_token(editor, vector):
         return False

@@ -1,4 +1,4 @@
-"""What an export in training mode leaves behind, brought to inference mode.
+"""Converts an export made in training mode to inference mode.
 
 This runs before constants are folded, which would freeze one random draw into the weights.
 """
@@ -8,11 +8,17 @@ import math
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import nested_graphs
-from edgerun.tools.fix.editor import Editor, attribute, counted, set_attribute
+from edgerun.onnx_graph.editing import set_attribute
+from edgerun.onnx_graph.editor import Editor
+from edgerun.onnx_graph.protos import (
+    RANDOM_OPERATORS,
+    attribute,
+    nested_graphs,
+    node_label,
+)
+from edgerun.tools.fix.wording import counted
 
 _UNIFORM = {"RandomUniform", "RandomUniformLike"}
-_RANDOM = {*_UNIFORM, "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial"}
 _KEEP_VALUE = {"Cast", "CastLike", "Identity", "Expand"}
 
 
@@ -42,14 +48,14 @@ def _remove_dropout(editor: Editor, node: NodeProto) -> bool:
 
 
 def _freeze_batch_norm(editor: Editor, node: NodeProto) -> bool:
-    """Before opset 14, only the outputs of the running statistics tell of training."""
+    """Before opset 14 there is no `training_mode`: extra outputs are the sign of training."""
     if node.op_type != "BatchNormalization":
         return False
     if len(node.output) == 1 and not attribute(node, "training_mode"):
         return False
     if any(editor.consumers[name] or name in editor.outputs for name in node.output[1:] if name):
         raise ModelError(
-            f"The model uses the training statistics of {node.name or node.output[0]}. "
+            f"The model uses the training statistics of {node_label(node)}. "
             "Export it again after model.eval()."
         )
     set_attribute(node, "training_mode", None)
@@ -58,20 +64,21 @@ def _freeze_batch_norm(editor: Editor, node: NodeProto) -> bool:
 
 
 def _remove_mask(editor: Editor, node: NodeProto) -> bool:
-    """x * mask, made up for by 1 / the share kept on the mask, on x or on the product.
+    """Remove stochastic depth: x * mask / p, where p is the probability of keeping x.
 
-    Without that factor the graph does not say what inference mode is, so the mask stays.
+    The division may be applied to the mask, to x or to the product. Without it, the graph does not
+    say what inference should compute, so the mask stays.
     """
     if node.op_type != "Mul":
         return False
     for branch, factor in (node.input, node.input[::-1]):
         scaling = editor.producers.get(factor)
         for mask in scaling.input if scaling else ():
-            share = _share_kept(editor, mask)
+            share = _keep_probability(editor, mask)
             if share and _scaled_up(editor, scaling, share) == mask:
                 editor.forward(node, branch)
                 return True
-        if not (share := _share_kept(editor, factor)):
+        if not (share := _keep_probability(editor, factor)):
             continue
         after = editor.sole_consumer(node.output[0])
         if plain := _scaled_up(editor, editor.producers.get(branch), share):
@@ -84,7 +91,7 @@ def _remove_mask(editor: Editor, node: NodeProto) -> bool:
     return False
 
 
-def _share_kept(editor: Editor, mask: str) -> float | None:
+def _keep_probability(editor: Editor, mask: str) -> float | None:
     """p, if `mask` is Bernoulli(p), uniform < p or floor(p + uniform)."""
     node = _origin(editor, mask)
     if node and node.op_type == "Bernoulli":
@@ -137,9 +144,9 @@ def _origin(editor: Editor, name: str) -> NodeProto | None:
 def _refuse_randomness(model: ModelProto) -> None:
     for graph in nested_graphs(model.graph):
         for node in graph.node:
-            if node.op_type in _RANDOM:
+            if node.op_type in RANDOM_OPERATORS:
                 raise ModelError(
-                    f"{node.op_type} node {node.name or node.output[0]} draws random numbers, and "
+                    f"{node.op_type} node {node_label(node)} draws random numbers, and "
                     "is neither dropout nor scaled stochastic depth, so nothing can be verified. "
                     "Export the model after model.eval(), or make the noise an input."
                 )

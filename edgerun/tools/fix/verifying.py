@@ -1,4 +1,4 @@
-"""Two models run on the same seeded inputs, and how far apart their outputs are."""
+"""Runs two models on the same seeded inputs, and measures how far apart their outputs are."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def _difference(name: str, expected: Array, actual: Array | None) -> Difference:
         return Difference(name, 0.0, 0.0)
     wanted = expected[finite].astype(np.float64)
     largest = float(np.abs(wanted - actual[finite]).max())
-    span = float(np.ptp(wanted) or abs(wanted[0]) or 1)  # a single value is its own measure
+    span = float(np.ptp(wanted) or abs(wanted[0]) or 1)  # a constant output has no range
     return Difference(name, largest, largest / span)
 
 
@@ -67,4 +67,4 @@ def _noise(port: Port, shape: Shape, seed: list[int]) -> Array:
     if port.dtype.kind != "f":  # pixels, or else values that are valid as indices and as masks
         return random.integers(0, 256 if port.dtype == np.uint8 else 2, shape)
     values = random.standard_normal(shape) if normal else random.random(shape)
-    return values.astype(np.float16)  # so that a float16 model and its widening get the same
+    return values.astype(np.float16)  # exact in both a float16 and a float32 model

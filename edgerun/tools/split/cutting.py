@@ -1,18 +1,18 @@
-"""Where a network is cut: at named nodes, or where its head and the known refusals say."""
+"""Chooses where `split` cuts: at named nodes, or at the heads and around the known refusals."""
 
 import difflib
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto
 
 from edgerun.errors import InputError, ModelError
-from edgerun.onnx_graph.files import declared_shape
 from edgerun.onnx_graph.heads import find_heads, learned_tensors, movable_sigmoid
-from edgerun.onnx_graph.network import Network, operands
+from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.protos import attribute, declared_shape, operands
 
-NEAR_AN_END = 0.1  # the most of the arithmetic that refusals may move to either host graph
+MAX_HOST_SHARE = 0.1  # the largest share of the MACs that refusals may move to each host graph
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,18 @@ class Parts:
 def cut(
     network: Network, refused: Collection[str], start: Sequence[str], end: Sequence[str]
 ) -> Parts:
-    """`refused` names the nodes' outputs. Those in mid-graph stay in the device part."""
+    """`refused` holds the outputs of refused nodes. Those far from an end stay on the device."""
     ends = _ends_at(network, end) if end else _heads(network)
     starts = _starts_at(network, start) if start else network.inputs
     inside = network.upstream(ends, starts).difference(starts)
     casts = [n for x in starts if x not in network.shapes for n in network.consumers[x]]
     barred = inside.intersection([*refused, *(node.output[0] for node in casts)])
-    early, late = _assign(network, barred, may_precede=not start, may_follow=not end)
+    early, late = _move_to_host(network, barred, may_precede=not start, may_follow=not end)
     if late:
         kept = (network.upstream(ends) & network.variables) - late
-        ends = _heads(Network(network.extract(network.inputs, _frontier(network, kept))))
+        ends = _heads(Network(network.extract(network.inputs, network.frontier(kept))))
     if early:
-        starts = _narrowest(network, early, ends)
+        starts = _device_inputs(network, early, ends)
     _check_cut(network, starts, ends)
     return Parts(
         None if starts == network.inputs else network.extract(network.inputs, starts),
@@ -71,16 +71,16 @@ def count_macs(network: Network) -> dict[str, int]:
 
 
 def is_channels_last(network: Network, name: str) -> bool:
-    """As the nearest node before the tensor that fixes a layout has it."""
+    """Whether a tensor is channels-last, judged by the nearest earlier node that sets a layout."""
     while node := network.producers.get(name):
         if node.op_type in ("Conv", "ConvTranspose") or node.op_type.endswith("Pool"):
             return False
         if node.op_type in ("MatMul", "Gemm", "LayerNormalization"):
             return True
-        for perm in (helper.get_attribute_value(a) for a in node.attribute if a.name == "perm"):
-            if len(perm) in (3, 4) and (perm[-1] == 1 or perm[1] == len(perm) - 1):
-                swaps = len(perm) == 3 and is_channels_last(network, node.input[0])
-                return perm[-1] == 1 and not swaps
+        perm = attribute(node, "perm", ())
+        if len(perm) in (3, 4) and (perm[-1] == 1 or perm[1] == len(perm) - 1):
+            swaps = len(perm) == 3 and is_channels_last(network, node.input[0])
+            return perm[-1] == 1 and not swaps
         name = next(operand for operand in operands(node) if operand in network.variables)
     shape = network.shapes.get(name, ())
     return len(shape) < 4 or (shape[-1] in (1, 3, 4) and shape[1] not in (1, 3, 4))
@@ -97,17 +97,12 @@ def _heads(network: Network) -> list[str]:
     return network.outputs if set(heads) == set(network.outputs) else heads
 
 
-def _frontier(network: Network, names: Collection[str]) -> list[str]:
-    """Those of `names` that the outputs are computed from directly."""
-    return network.in_order(network.upstream(network.outputs, names).intersection(names))
-
-
-def _assign(
+def _move_to_host(
     network: Network, refused: Collection[str], *, may_precede: bool, may_follow: bool
 ) -> tuple[set[str], set[str]]:
-    """The tensors that the host computes before and after the device, to spare it `refused`."""
+    """The tensors to compute before and after the device, to keep `refused` off it."""
     macs = count_macs(network)
-    budget = NEAR_AN_END * sum(macs.values())
+    budget = MAX_HOST_SHARE * sum(macs.values())
 
     def cost(names: set[str]) -> float:
         return sum(count for name, count in macs.items() if name in names)
@@ -127,19 +122,16 @@ def _assign(
     return early, late
 
 
-def _narrowest(network: Network, early: set[str], ends: Sequence[str]) -> list[str]:
-    """The device's inputs. Weightless nodes join the host where that makes them fewer."""
+def _device_inputs(network: Network, early: set[str], ends: Sequence[str]) -> list[str]:
+    """The device's inputs. Weightless nodes move to the host if that leaves fewer inputs."""
     host, macs = early | set(network.inputs), count_macs(network)
 
-    def crossing() -> list[str]:
-        return network.in_order(network.upstream(ends, host) & host)
-
-    best = crossing()
+    best = network.frontier(host, ends)
     for node in network.nodes:
         read = network.variables.intersection(operands(node))
         if len(best) > 1 and read and read <= host and node.output[0] not in (*macs, *ends):
             host.update(node.output)
-            best = min(best, crossing(), key=len)
+            best = min(best, network.frontier(host, ends), key=len)
     return best
 
 

@@ -1,4 +1,4 @@
-"""The model to be split: its network in one plain form, and how pictures become its input."""
+"""Loads the model to be split, with its settings, its preprocessing and some test inputs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ from edgerun.decode.candidates import BOX_TASKS
 from edgerun.errors import ModelError
 from edgerun.images import ImageSource
 from edgerun.loading import ModelPlan, prepare_floats, read_source
-from edgerun.onnx_graph.files import fix_shapes, load_model
+from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.protos import opset_of
 from edgerun.onnx_graph.session import Graph
+from edgerun.onnx_graph.simplifying import fix_shapes
 from edgerun.preprocess.config import PreprocessConfig
 from edgerun.tools.scenes import draw_scene
 
@@ -29,15 +31,14 @@ class SourceNetwork:
     whole: Graph  # as the file has it, in float32
     network: Network
     config: Config
-    preprocessing: (
-        PreprocessConfig | None
-    )  # None, like `prepare`, for a network that takes no picture
+    # Both are None for a network whose input is not a picture.
+    preprocessing: PreprocessConfig | None
     prepare: Callable[[ImageSource], Floats] | None
     assumed: Mapping[str, str]
     probes: list[list[Array]]  # inputs to try it on
 
 
-def read_network(
+def load_source_network(
     path: Path, target: str, config: Mapping[str, Any] | None, labels: Any = None
 ) -> SourceNetwork:
     model = load_model(path)
@@ -48,31 +49,31 @@ def read_network(
     spec, settings = read_source(path, device="cpu", config=config, labels=labels)
     plan = ModelPlan(spec, settings)
     whole = Graph(model.SerializeToString(), threads=0, optimize=False)
-    _name_nodes(model)
+    _name_nodes_by_position(model)
     fixed = fix_shapes(model, [tensor.shape for tensor in spec.inputs])
     if target == "metis":
         fixed = _in_metis_opset(fixed)
-    _name_nodes(fixed)
+    _name_nodes_by_position(fixed)
 
     random = np.random.default_rng(0)
-    prepare, settled = None, msgspec.structs.replace(settings.config, size=None)
+    prepare, resolved = None, msgspec.structs.replace(settings.config, size=None)
     if plan.preprocessing:
-        prepare, settled = prepare_floats(path, config=config, labels=labels)
+        prepare, resolved = prepare_floats(path, config=config, labels=labels)
         noise = random.integers(0, 256, (64, 64, 3), np.uint8)
         noise[:8], noise[-8:] = 0, 255
         probes = [[prepare(image)] for image in (draw_scene(0).image, noise)]
-        if plan.decoder.task not in BOX_TASKS:  # which a quantized output could blur
-            settled = msgspec.structs.replace(settled, task=plan.decoder.task)
+        if plan.decoder.task not in BOX_TASKS:  # stored: quantized outputs could be misread
+            resolved = msgspec.structs.replace(resolved, task=plan.decoder.task)
     else:
         probes = [[random.random(t.shape, np.float32).astype(t.dtype) for t in spec.inputs]]
     assumed = {k: v for k, v in settings.assumed.items() if k in ("normalization", "size")}
     return SourceNetwork(
-        whole, Network(fixed), settled, plan.preprocessing, prepare, assumed, probes
+        whole, Network(fixed), resolved, plan.preprocessing, prepare, assumed, probes
     )
 
 
-def _name_nodes(model: ModelProto) -> None:
-    """The compilers take nodes by name, and ONNX lets them have none."""
+def _name_nodes_by_position(model: ModelProto) -> None:
+    """Name unnamed nodes, since the compilers select nodes by name."""
     taken = {node.name for node in model.graph.node}
     for index, node in enumerate(model.graph.node):
         if not node.name:
@@ -82,8 +83,7 @@ def _name_nodes(model: ModelProto) -> None:
 
 
 def _in_metis_opset(model: ModelProto) -> ModelProto:
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset in _METIS_OPSETS:
+    if opset_of(model) in _METIS_OPSETS:
         return model
     try:
         return version_converter.convert_version(model, _METIS_OPSETS[-1])

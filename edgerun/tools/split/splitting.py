@@ -1,4 +1,4 @@
-"""A float network as a device graph between two host graphs, ready for a vendor's compiler."""
+"""The steps of `split`: cut, compare the parts with the whole, calibrate, and write."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.config import write_config_file
-from edgerun.core.limits import read_text, user_path
+from edgerun.core.limits import user_path
 from edgerun.errors import InputError, ModelError
 from edgerun.loading.split import AFTER, BEFORE, DEVICE, SPLIT_FILE, SPLIT_VERSION, Folding, Record
 from edgerun.loading.split_pairing import Cut
 from edgerun.onnx_graph.network import Network
 from edgerun.onnx_graph.session import Graph
 from edgerun.tools.check import REFUSAL, Finding, Target, check
-from edgerun.tools.split import vendors
-from edgerun.tools.split.cutting import NEAR_AN_END, Parts, count_macs, cut, is_channels_last
-from edgerun.tools.split.folder import PROMPTS, staging
-from edgerun.tools.split.source import SourceNetwork, read_network
+from edgerun.tools.split import compilers
+from edgerun.tools.split.cutting import MAX_HOST_SHARE, Parts, count_macs, cut, is_channels_last
+from edgerun.tools.split.folder import staged_split
+from edgerun.tools.split.source import SourceNetwork, load_source_network
+from edgerun.tools.staging import write_settings
 
 TOLERANCE = 1e-4  # of each output's range
 
@@ -33,7 +33,7 @@ class Refused(ModelError):
         why = (
             "a cut at the named nodes leaves on the chip"
             if named
-            else f"no cut can leave to the host within {NEAR_AN_END:.0%} of the arithmetic"
+            else f"no cut can leave to the host within {MAX_HOST_SHARE:.0%} of the arithmetic"
         )
         place = "in mid-graph" if any(f.nodes for f in findings) else "of the whole file"
         super().__init__(
@@ -73,18 +73,18 @@ def split(
     config: Mapping[str, Any] | None = None,
     labels: Any = None,
 ) -> Report:
-    """Write the parts of `network` to `folder`, once they are seen to equal the whole.
+    """Write the parts of `network` to `folder`, if together they compute the same.
 
     `calibration` holds images in any form that `predict` takes. `image_folder` is where they lie,
     for the command of a compiler that reads them itself.
     """
     network, folder = user_path(network), user_path(folder)
-    with staging(folder, network) as staged:
-        source = read_network(network, target, config, labels)
+    with staged_split(folder, network) as staged:
+        source = load_source_network(network, target, config, labels)
         known = check(source.network.model, target)
         refused = {name for finding in _refusals(known) for name in finding.outputs}
         if target == "metis":
-            refused |= vendors.left_to_host_by_axelera(source.network.model)
+            refused |= compilers.left_to_host_by_axelera(source.network.model)
         parts = cut(source.network, refused, start, end)
         findings = check(parts.device.model, target)
         if refusals := _refusals(findings):
@@ -92,23 +92,23 @@ def split(
         chain = _Chain(parts, staged)
         difference = max(_compare(source, chain, probe) for probe in source.probes)
         folds = target == "hailo8" and source.preprocessing and not parts.before
-        folding = vendors.in_pixel_units(source) if folds else None
+        folding = compilers.in_pixel_units(source) if folds else None
         record = _record(target, source.network, parts, chain, folding, calibrated=False)
         if calibration is not None:
             _calibrate(source, chain, record, calibration, staged)
             record = _record(target, source.network, parts, chain, folding, calibrated=True)
-        _write_settings(source, record, staged)
+        _write_text_files(source, record, staged)
         files = {file.name for file in staged.iterdir()}
     macs = count_macs(source.network)
     on_chip, total = sum(macs.get(name, 0) for name in parts.device.producers), sum(macs.values())
-    commands, notes = vendors.next_steps(record, folder, files, image_folder)
+    commands, notes = compilers.next_steps(record, folder, files, image_folder)
     return Report(
         folder, record, on_chip, total, difference, findings, source.assumed, commands, notes
     )
 
 
 class _Chain:
-    """The parts, run from the files that it writes. Notes the range of each tensor at the cut."""
+    """Writes the parts and runs them in sequence, recording each range at the cut."""
 
     def __init__(self, parts: Parts, folder: Path) -> None:
         graphs = {}
@@ -163,7 +163,7 @@ def _compare(source: SourceNetwork, chain: _Chain, inputs: Sequence[Array]) -> f
 def _calibrate(
     source: SourceNetwork, chain: _Chain, record: Record, images: Iterable[Any], folder: Path
 ) -> None:
-    """Take the ranges from `images` alone, and stack what Hailo's optimizer is to see of them."""
+    """Measure the ranges on `images` alone, and write the calibration set for Hailo's optimizer."""
     if source.prepare is None:
         raise InputError("--calib takes pictures, and this model's input is not one picture.")
     chain.ranges.clear()
@@ -180,7 +180,7 @@ def _calibrate(
     if not chain.ranges:
         raise InputError("There are no calibration images. Give some like those it will see.")
     if stacks:
-        np.save(folder / vendors.CALIBRATION, np.stack(frames))
+        np.save(folder / compilers.CALIBRATION, np.stack(frames))
 
 
 def _record(
@@ -217,12 +217,9 @@ def _record(
     )
 
 
-def _write_settings(source: SourceNetwork, record: Record, folder: Path) -> None:
-    texts, config = vendors.helper_files(record, source), source.config
-    if config.prompts:  # the folder has to work on another machine
-        texts[PROMPTS] = read_text(Path(config.prompts))
-        config = msgspec.structs.replace(config, prompts=PROMPTS)
+def _write_text_files(source: SourceNetwork, record: Record, folder: Path) -> None:
+    texts = compilers.helper_files(record, source)
     texts[SPLIT_FILE] = msgspec.json.format(msgspec.json.encode(record)).decode() + "\n"
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
-    write_config_file(config, folder)
+    write_settings(source.config, folder)

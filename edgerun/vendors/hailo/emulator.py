@@ -14,7 +14,8 @@ from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.emulation.backend import Emulator, check_buffers
 from edgerun.emulation.matching import cut_like_build, settle_shape
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import declared_shape, load_model
+from edgerun.onnx_graph.files import load_model
+from edgerun.onnx_graph.protos import declared_shape
 from edgerun.onnx_graph.session import Graph
 from edgerun.vendors.hailo.emulated_input import InputStage, infer_input_stage, possible_shapes
 from edgerun.vendors.hailo.emulated_nms import NmsOp

@@ -1,4 +1,4 @@
-"""A model brought to another opset.
+"""Converting a model to another opset.
 
 onnx's converter goes upwards. Downwards it has no step for most operators, though their newer
 versions mostly add only types and options, so that direction is done here from the schemas.
@@ -10,25 +10,18 @@ from collections.abc import Callable, Sequence
 from onnx import ModelProto, NodeProto, defs, helper, version_converter
 
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.files import nested_graphs
-from edgerun.tools.fix.editor import (
-    STANDARD_DOMAINS,
-    Editor,
-    Operand,
-    attribute,
-    integers,
-    opset_of,
-    set_attribute,
-)
+from edgerun.onnx_graph.editing import set_attribute
+from edgerun.onnx_graph.editor import Editor, Operand, integers
+from edgerun.onnx_graph.protos import STANDARD_DOMAINS, attribute, nested_graphs, opset_of
 
-NEWEST = 17  # that the rewrites are written for
+NEWEST = 17  # the newest opset that `fix` writes its rewrites for
 _OLD_SAMPLING_MODES = {b"linear": "bilinear", b"cubic": "bicubic"}
 
 
 def raise_opset(model: ModelProto, opset: int) -> ModelProto:
     try:
         return version_converter.convert_version(model, opset)
-    except Exception as error:  # its C++ exceptions share no other base
+    except Exception as error:  # its C++ exceptions have no common base class
         raise ModelError(
             f"The model cannot be converted from opset {opset_of(model)} to {opset}; export it "
             f"at opset {opset}. onnx said: {error}"
@@ -36,7 +29,7 @@ def raise_opset(model: ModelProto, opset: int) -> ModelProto:
 
 
 def lower_opset(model: ModelProto, wanted: int) -> list[str]:
-    """In place, as near to `wanted` as its operators allow. Returns those that stop it short."""
+    """Lower the opset in place, as far as possible. Returns the operators that `wanted` lacks."""
     current = opset_of(model)
     editor = Editor(model)
     for node in editor.nodes:
@@ -140,7 +133,7 @@ def _fits(node: NodeProto, current: int, opset: int) -> bool:
 
 
 def _is_default(node: NodeProto, name: str, schema: defs.OpSchema) -> bool:
-    if name == "dilations":  # whose default is in the description only
+    if name == "dilations":  # the schema states its default only in prose
         return set(attribute(node, name)) == {1}
     if name not in schema.attributes or not schema.attributes[name].default_value.type:
         return False

@@ -1,14 +1,15 @@
-"""Finds SpaceToDepth in each of its forms by what it computes, not by how it was spelled."""
+"""Finds SpaceToDepth in each of its forms by what it computes, whichever operators are used."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
-from edgerun.onnx_graph.network import Network, operands
+from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.protos import attribute, operands
 
 Form = Literal["operator", "reshape", "unshuffle", "slices", "focus"]
 Tap = tuple[int, int, int]  # channel, row, column
@@ -36,6 +37,7 @@ class Match:
         return str(self.nodes[-1].output[0])
 
     def then(self, after: "Match") -> "Match":
+        """The single match that equals this one followed by `after`."""
         down, across = self.strides
         taps = []
         for index, row, column in after.taps:
@@ -68,10 +70,6 @@ def find(network: Network) -> list[Match]:
     ]
 
 
-def attributes(node: NodeProto) -> dict[str, Any]:
-    return {a.name: helper.get_attribute_value(a) for a in node.attribute}
-
-
 def _chained(network: Network, node: NodeProto, sampled: dict[str, Match]) -> Match | None:
     match = _operator(network, node) or _slice(network, node) or _reshuffle(network, node)
     if match and (before := sampled.get(match.source)) and before.form != "focus":
@@ -81,7 +79,7 @@ def _chained(network: Network, node: NodeProto, sampled: dict[str, Match]) -> Ma
 
 def _joined(network: Network, node: NodeProto, sampled: dict[str, Match]) -> Match | None:
     """A Concat, along the channels, of samples of one image."""
-    if node.op_type != "Concat" or attributes(node)["axis"] % 4 != 1:
+    if node.op_type != "Concat" or attribute(node, "axis") % 4 != 1:
         return None
     parts = [sampled[name] for name in node.input if name in sampled]
     if len(parts) < len(node.input) or any(part.form == "focus" for part in parts):
@@ -104,10 +102,10 @@ def _joined(network: Network, node: NodeProto, sampled: dict[str, Match]) -> Mat
 def _operator(network: Network, node: NodeProto) -> Match | None:
     if node.op_type != "SpaceToDepth" or node.input[0] not in network.shapes:
         return None
-    given, channels = attributes(node), network.shapes[node.input[0]][1]
-    block = given["blocksize"]
+    channels = network.shapes[node.input[0]][1]
+    block = attribute(node, "blocksize")
     taps = [(c, y, x) for y in range(block) for x in range(block) for c in range(channels)]
-    if given.get("mode") == b"CRD":
+    if attribute(node, "mode") == b"CRD":
         taps.sort()
     return Match("operator", [node], node.input[0], taps, (block, block))
 
@@ -121,7 +119,7 @@ def _slice(network: Network, node: NodeProto) -> Match | None:
     _, first, _, last = network.shapes[node.input[0]]
     if node.input[0] in network.inputs and last in (1, 3, 4) and first > 4:  # a channels-last image
         return None
-    # Steps on axes 1 and 2 alone are a channels-last image's, as in Swin's patch merging.
+    # Steps on axes 1 and 2 alone mean a channels-last image, as in Swin's patch merging.
     neighbours = [node, network.producers.get(node.input[0]), *network.consumers[node.output[0]]]
     around = [_kept(network, neighbour) for neighbour in neighbours if neighbour]
     if columns.step == 1 and any(a[1].step > 1 and a[3].step == 1 for a in around if a):
@@ -167,7 +165,7 @@ def _chains(network: Network, last: NodeProto) -> Iterator[list[NodeProto]]:
 
 
 def _traced(network: Network, chain: list[NodeProto]) -> Match | None:
-    """Sends each value's own index through the chain, which shows any channel order."""
+    """Runs the chain on an array of indices, to see where each value ends up."""
     source = chain[0].input[0]
     before, after = network.shapes[source], network.shapes[chain[-1].output[0]]
     if len(before) != 4 or before[0] != after[0] or before[2] % after[2] or before[3] % after[3]:
@@ -180,7 +178,7 @@ def _traced(network: Network, chain: list[NodeProto]) -> Match | None:
     indices = moved = np.arange(count, dtype=np.min_scalar_type(count)).reshape(before)
     for node in chain:
         if node.op_type == "Transpose":
-            moved = moved.transpose(attributes(node).get("perm"))
+            moved = moved.transpose(attribute(node, "perm"))
         else:
             moved = moved.reshape(network.shapes[node.output[0]])
     corners = np.column_stack(np.unravel_index(moved[0, :, 0, 0], before))

@@ -34,7 +34,10 @@ _HOST_STEP = "    values = HOST.run(None, {HOST.get_inputs()[0].name: values[Non
 
 
 def left_to_host_by_axelera(model: ModelProto) -> set[str]:
-    """The outputs of nodes at either end that `check` passes, as the compiler would cut them."""
+    """The outputs of unsupported nodes at either end, which Axelera's compiler would cut off.
+
+    `check` does not report these, since they do not stop the compiler.
+    """
     outline = Outline(model)
 
     def is_supported(node: NodeProto) -> bool:
@@ -48,6 +51,7 @@ def left_to_host_by_axelera(model: ModelProto) -> set[str]:
 
 
 def in_pixel_units(source: SourceNetwork) -> Folding:
+    """The mean and std of each channel, for pixels of 0..255."""
     assert source.preprocessing is not None
     shape, normalization = source.probes[0][0].shape, source.preprocessing.normalization
     channels = shape[1] if shape[1] in (1, 3) else shape[3]
@@ -69,7 +73,7 @@ def helper_files(record: Record, source: SourceNetwork) -> dict[str, str]:
 def next_steps(
     record: Record, folder: Path, files: set[str], images: Path | None
 ) -> tuple[list[str], list[str]]:
-    """The commands, quoted for a POSIX shell, and what to know about them."""
+    """The commands, quoted for a POSIX shell, and notes on using them."""
     steps, notes = _hailo(record, files) if record.target == "hailo8" else _metis(files, images)
     return [shlex.join(words) for words in (["cd", str(folder.absolute())], *steps)], notes
 
