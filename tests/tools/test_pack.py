@@ -130,9 +130,9 @@ def test_only_cutting_needs_the_tools_extra(packed, tmp_path):
 import sys
 sys.modules["onnx"] = None
 from pathlib import Path
-from edgerun.config import Settings
-from edgerun.emulation import open_emulator
-from edgerun.formats import read_spec
+from edgerun.core.config import Settings
+from edgerun.emulation.opening import open_emulator
+from edgerun.loading.files import read_spec
 spec = read_spec(Path(sys.argv[1]))
 print(open_emulator(spec, None, Settings(), {}).device)
 open_emulator(spec, Path(sys.argv[2]), Settings(), {})
