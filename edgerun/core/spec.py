@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -16,10 +15,13 @@ from edgerun.core.arrays import Array, Floats, Shape
 from edgerun.core.config import Config
 from edgerun.core.limits import check_tensor_size
 from edgerun.core.options import Options
+from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import ModelError
 
 Padding = tuple[tuple[int, int], ...]
 Yuv = Literal["nv12", "nv21", "i420", "yuyv"]
+# What runs with no accelerator: an ONNX file, a packed folder, and a split one not yet compiled.
+HOST_FORMATS = ("onnx", "packed", "split")
 
 
 @dataclass(frozen=True)
@@ -263,7 +265,7 @@ class ModelSpec:
     metadata_origin: str = "the model's metadata"
     config_folders: tuple[Path, ...] = ()  # where edgerun.toml may lie, nearest first
     assumed: Mapping[str, str] = field(default_factory=dict)  # topic -> what and why
-    resources: TemporaryDirectory[str] | None = field(default=None, compare=False, repr=False)
+    resources: TemporaryFolder | None = field(default=None, compare=False, repr=False)
     open_inputs: tuple[Port, ...] = ()  # an ONNX file's own, whose sizes may be open
     nms: NmsSpec | None = None
     split: SplitSpec | None = None
@@ -295,6 +297,11 @@ class ModelSpec:
 
     def check_options(self, opened: Options, wanted: Options) -> None:
         """Refuse a call's options if the device, which was `opened` with others, ignores them."""
+
+    @property
+    def runs_on_chip(self) -> bool:
+        """Whether it runs on an accelerator unless emulated, where reopening can cure a fault."""
+        return self.format not in HOST_FORMATS
 
     @property
     def runs_in_float(self) -> bool:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from edgerun.core.spec import ModelSpec
+from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.archive import unpack
 from edgerun.vendors.axelera.locate import find_model, manifest_of
@@ -45,7 +45,7 @@ def read_build(path: Path, describe: Describe | None) -> ModelSpec:
 
 
 def _read_archive(path: Path, describe: Describe | None) -> ModelSpec:
-    temporary = TemporaryDirectory(prefix="edgerun-")
+    temporary = TemporaryFolder(prefix="edgerun-")
     root = Path(temporary.name)
     try:
         spec = _read_unpacked(path, root, describe)
