@@ -77,7 +77,7 @@ class Restorer(nn.Module):
 
 
 def randomised(model: nn.Module) -> nn.Module:
-    """Fresh layer scales are 1e-6, and fresh norms and biases do nothing: both hide mistakes."""
+    """Untrained layer scales of 1e-6, and neutral norms and biases, would hide a bad rewrite."""
     for name, values in model.named_parameters():
         if name.endswith("layer_scale"):
             nn.init.uniform_(values, 0.2, 1.0)

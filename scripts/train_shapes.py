@@ -38,7 +38,7 @@ SCENE_SIZES = ((1280, 720), (720, 1280), (640, 640), (1280, 720), (640, 480), (8
 TRAINING_SCENES = 1500
 CALIBRATION_SCENES = 32
 LEARNING_RATE = 6e-3
-# An anchor answers for shapes within the first ratio of its size. It learns their boxes up to the
+# An anchor must detect shapes within the first ratio of its size. It learns their boxes up to the
 # second, so that a borderline detection is still accurate and NMS removes it as a duplicate.
 OBJECT_RATIO, BOX_RATIO = 1.35, 1.9
 
@@ -125,7 +125,7 @@ def as_input(crops: list[Scene]) -> Tensor:
 
 
 def level_targets(crops: list[Scene], level: int) -> tuple[Tensor, Tensor, Tensor]:
-    """What a level should give: fields (the class as an index), and two masks of what counts."""
+    """A level's targets: the fields (the class as an index), and two masks for the loss."""
     side, stride = len(crops[0].image), STRIDES[level]
     cells = side // stride
     fields = np.zeros((len(crops), 3, cells, cells, 6), np.float32)

@@ -1,4 +1,4 @@
-"""A float network split in two where an accelerator's compiler would split it."""
+"""Splits a float network into a device graph and a host tail, as a vendor's compiler would."""
 
 from dataclasses import dataclass
 
@@ -64,8 +64,7 @@ def first_border(network: Network) -> tuple[int, int, int, int]:
     while node and node.op_type in ("Cast", "Identity", "Transpose"):
         node = network.sole_consumer(node.output[0])
     pads = attribute(node, "pads", []) if node and node.op_type == "Conv" else []
-    top, left, bottom, right = pads if len(pads) == 4 else (0, 0, 0, 0)
-    return top, left, bottom, right
+    return (pads[0], pads[1], pads[2], pads[3]) if len(pads) == 4 else (0, 0, 0, 0)
 
 
 def _in_output_order(network: Network, heads: list[str], outputs: list[str]) -> list[str]:
