@@ -1,5 +1,6 @@
 """`edgerun inspect`"""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -50,8 +51,8 @@ def _print_info(info: ModelInfo) -> None:
     print_title(info.path)
     names = ", ".join(info.labels[:_LABELS_SHOWN]) + ", ..." * (len(info.labels) > _LABELS_SHOWN)
     facts = {"format": info.format, "task": info.task, "head": info.head, "tail": info.tail}
-    if hef := info.hef:
-        facts |= {"chip": hef.chip, "compiler": hef.compiler, "network group": hef.group}
+    for details in info.details.values():
+        facts |= _labelled(details)
     if (nms := info.nms) and nms.score_threshold is not None:
         facts["compiled nms"] = f"conf {nms.score_threshold:.3g}, iou {nms.iou_threshold:.3g}"
     print_table([row for row in {**facts, "labels": names}.items() if row[1]])
@@ -68,6 +69,16 @@ def _print_info(info: ModelInfo) -> None:
         ("Assumed", info.assumed),
     ):
         _print_notes(title, notes)
+
+
+def _labelled(details: Any) -> dict[str, str]:
+    """The rows for one of `ModelSpec.details`."""
+    return {
+        label: str(value)
+        for field in dataclasses.fields(details)
+        if (label := field.metadata.get("label", field.name.replace("_", " ")))
+        and (value := getattr(details, field.name)) is not None
+    }
 
 
 def _print_ports(title: str, ports: Sequence[Port]) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from edgerun.core.options import Options
 from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import ModelError
 
+_T = TypeVar("_T")
 Padding = tuple[tuple[int, int], ...]
 Yuv = Literal["nv12", "nv21", "i420", "yuyv"]
 # What runs with no accelerator: an ONNX file, a packed folder, and a split one not yet compiled.
@@ -287,8 +288,41 @@ class ModelSpec:
 
     @property
     def details(self) -> Mapping[str, Any]:
-        """The vendor's own facts for `model.info`: a dataclass for each key of its JSON."""
+        """The vendor's own facts for `model.info`: a dataclass for each key of its JSON.
+
+        `edgerun inspect` prints each field, under the "label" in its metadata if it has one. A
+        label of None leaves the field out.
+        """
         return {}
+
+    @property
+    def keeps_output_order(self) -> bool:
+        """Whether the compiler leaves the outputs in the float network's order."""
+        return True
+
+    @property
+    def may_add_activation(self) -> bool:
+        """Whether the build may end in a sigmoid or softmax that the float network lacks."""
+        return False
+
+    @property
+    def chip_outputs(self) -> tuple[TensorSpec, ...]:
+        """What the chip computes: the plain outputs, then the heads that an NMS output hides."""
+        return (*self.without_nms(self.outputs), *(self.nms.heads if self.nms else ()))
+
+    def without_nms(self, items: Sequence[_T]) -> list[_T]:
+        """Of one item for each of `outputs`, all but the NMS output's."""
+        return [item for i, item in enumerate(items) if not self.nms or i != self.nms.output]
+
+    def with_nms(self, items: Sequence[_T], merge: Callable[[Sequence[_T]], _T]) -> list[_T]:
+        """Turn one item for each of `chip_outputs` into one for each of `outputs`.
+
+        `merge` makes the NMS output's item from those of the hidden heads.
+        """
+        if self.nms is None:
+            return list(items)
+        plain, place = len(self.outputs) - 1, self.nms.output
+        return [*items[:place], merge(items[plain:]), *items[place:plain]]
 
     def read_outputs(self, buffers: Sequence[Array]) -> list[Array]:
         """One frame's output buffers, depadded and dequantized."""
@@ -296,7 +330,7 @@ class ModelSpec:
         return [tensor.frame.read(buffer) for tensor, buffer in pairs]
 
     def check_options(self, opened: Options, wanted: Options) -> None:
-        """Refuse a call's options if the device, which was `opened` with others, ignores them."""
+        """Refuse `wanted` if it changes an option that the device fixed when it was `opened`."""
 
     @property
     def runs_on_chip(self) -> bool:

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
+from pathlib import Path
 
 
 class TemporaryFolder:
@@ -12,9 +13,15 @@ class TemporaryFolder:
     A `tempfile.TemporaryDirectory` is also deleted when a forked child exits.
     """
 
-    def __init__(self, prefix: str) -> None:
-        self.name = tempfile.mkdtemp(prefix=prefix)
+    def __init__(self, prefix: str, parent: Path | None = None) -> None:
+        self.name = tempfile.mkdtemp(prefix=prefix, dir=parent)
         self.cleanup = weakref.finalize(self, _delete, self.name, os.getpid())
+
+    def __enter__(self) -> str:
+        return self.name
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup()
 
 
 def _delete(folder: str, owner_pid: int) -> None:

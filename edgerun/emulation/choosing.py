@@ -1,4 +1,4 @@
-"""Among the cuts that fit by shape, the one that the build has, and its sigmoid state."""
+"""Chooses the build's cut among those that fit by shape, and which outputs get a sigmoid."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ class _Probe:
         self.scores = self._reaching([n for n in gates if not _is_angle(network, n)], self.logits)
 
     def _reaching(self, gates: list[str], tensors: set[str]) -> set[str]:
-        """Reshapes, joins and splits keep values, so these show what reaches a sigmoid whole."""
+        """The `tensors` whose values all reach one of the sigmoids' inputs `gates` unchanged."""
         logits = np.sort(np.concatenate([[np.inf], *(self._values[n].ravel() for n in gates)]))
         return {name for name in tensors if _all_among(self._values[name], logits)}
 
@@ -70,12 +70,12 @@ def choose_cut(
         for cut in cuts
     ]
     cuts, evidence = _narrow(cuts, probe, spec)
-    if len(cuts) > 1 and spec.format == "hef":
+    if len(cuts) > 1 and not spec.keeps_output_order:
         pairs = zip(spec.outputs, cuts[0], cuts[1], strict=True)
         alike = [f"{tensor.name} {tensor.shape[1:]}" for tensor, a, b in pairs if a != b]
         raise ModelError(
             f"The network fits {', '.join(alike)} of {spec.path} in several ways, and neither "
-            "shapes nor ranges decide. Compile the HEF with a sigmoid on its class scores, or "
+            "shapes nor ranges decide. Compile it with a sigmoid on its class scores, or "
             "open the ONNX file itself."
         )
     if len(cuts) > 1:
@@ -107,7 +107,7 @@ def _is_angle(network: Network, logits: str) -> bool:
 
 
 def _narrow(cuts: list[Cut], probe: _Probe, spec: ModelSpec) -> tuple[list[Cut], str]:
-    """Evidence that no cut satisfies is set aside."""
+    """Filter the cuts by each kind of evidence in turn, skipping any that would leave none."""
     evidence = "the shapes"
     if len(cuts) > 1 and spec.postprocess_graph and spec.postprocess_graph.is_file():
         graph = Graph(spec.postprocess_graph)
@@ -120,7 +120,7 @@ def _narrow(cuts: list[Cut], probe: _Probe, spec: ModelSpec) -> tuple[list[Cut],
             del fitting[1:]  # objectness and a single class look alike, and are only multiplied
         cuts = fitting or cuts
         evidence = "the shapes and ranges"
-    if len(cuts) > 1 and spec.postprocess_graph is None and spec.format != "hef":
+    if len(cuts) > 1 and spec.postprocess_graph is None and spec.keeps_output_order:
         cuts = [cut for cut in cuts if _reproduces(cut, probe, None)] or cuts
         evidence = "the shapes and the order of the network's outputs"
     return cuts, evidence

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def cut_like_build(
     model: ModelProto, path: Path, spec: ModelSpec, settings: Settings
 ) -> ModelProto:
     """A model that takes and gives the build's tensors, in its order and source shapes."""
+    if spec.may_add_activation:
+        spec = replace(spec, outputs=tuple(map(_with_range, spec.outputs)))
     if spec.preprocess_graph is None:
         wanted = [tensor.source_shape for tensor in spec.fed_inputs]
         network = Network(fix_shapes(model, _input_shapes(model, wanted, path)))
@@ -46,12 +49,17 @@ def cut_like_build(
         if tap.sigmoid:
             editing.append_sigmoid(part, index)
         editing.rearrange_output(part, index, tap.change)
-        if spec.format == "hef" and _lacks_activation(network, tap, spec.outputs[index]):
+        if spec.may_add_activation and _lacks_activation(network, tap, spec.outputs[index]):
             _append_activation(part, index, spec.outputs[index], settings)
     settings.assumed["emulated weights"] = (
         f"those of {path.name}; only its shapes can be checked against the build"
     )
     return part
+
+
+def _with_range(tensor: TensorSpec) -> TensorSpec:
+    """A float output comes from a softmax in the runtime, so it is matched as a probability."""
+    return tensor if tensor.is_quantized else replace(tensor, dtype=np.dtype("u1"), scale=1 / 255)
 
 
 def _lacks_activation(network: Network, tap: Tap, tensor: TensorSpec) -> bool:
@@ -77,7 +85,7 @@ def _append_activation(
         editing.append_sigmoid(part, index)
         added = "a sigmoid"
     settings.assumed[f"emulated {tensor.name}"] = (
-        f"the HEF adds {added}, since it holds 0..1 where the network gives logits"
+        f"the build adds {added}, since it holds 0..1 where the network gives logits"
     )
 
 
@@ -204,7 +212,7 @@ def _too_many(path: Path) -> ModelError:
 
 
 def _is_distinct(network: Network, name: str) -> bool:
-    """A mere reshape is no other cut, and neither is a sigmoid, which a `Tap` can append."""
+    """False after a reshape or a sigmoid: a `Tap` of the tensor before it covers those."""
     node = network.producers[name]
     repeats = node.op_type == "Sigmoid" or heads.only_reshapes(network, node)
     return not (repeats and network.sole_consumer(node.input[0]))

@@ -7,26 +7,21 @@ from typing import Any
 from edgerun.core.config import Config, Settings
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
-from edgerun.emulation.opening import open_emulator
 from edgerun.errors import DeviceNotFound, ModelError
+from edgerun.loading.emulator import open_emulator
 from edgerun.loading.reordered import Reordered
-from edgerun.vendors.axelera.backend import AxeleraBackend
-from edgerun.vendors.backend import Backend
-from edgerun.vendors.cpu.backend import CpuBackend
-from edgerun.vendors.hailo.backend import HailoBackend
-from edgerun.vendors.hailo.spec import HefModelSpec
-
-_DEVICE_OF_FORMAT = {"axelera": "axelera", "hef": "hailo", "onnx": "cpu", "packed": "cpu"}
-_KINDS = ("auto", "cpu", "hailo", "axelera")
+from edgerun.vendors import Backend, OpenRequest, all_vendors, vendor_of
 
 
 def parse_device(device: str) -> tuple[str, str | None]:
     """The kind of device, and its id if there is one. An id may hold colons of its own."""
     kind, _, device_id = str(device).partition(":")
-    if kind not in _KINDS or (device_id and kind in ("auto", "cpu")):
+    plain = ["auto", *(vendor.name for vendor in all_vendors() if not vendor.is_accelerator)]
+    accelerators = [vendor.name for vendor in all_vendors() if vendor.is_accelerator]
+    if kind not in accelerators and (device_id or kind not in plain):
         raise DeviceNotFound(
-            f"Unknown device {device!r}. Choose one of {', '.join(_KINDS)}; an accelerator may be "
-            'followed by an id, as in "axelera:0".'
+            f"Unknown device {device!r}. Choose one of {', '.join(plain + accelerators)}; an "
+            f'accelerator may be followed by an id, as in "{accelerators[0]}:0".'
         )
     return kind, device_id or None
 
@@ -43,8 +38,6 @@ def open_backend(
     thresholds: tuple[float, float],
 ) -> Backend:
     kind, device_id = parse_device(device)
-    if options.get("nms_by_score") and not (spec.nms and spec.nms.layout == "by_score"):
-        raise ModelError(f"nms_by_score cannot apply: {spec.path} has no NMS output by class.")
     if emulate is True and (spec.split or spec.format == "packed"):
         return open_emulator(spec, None, settings, options)
     if emulate is not None:
@@ -70,23 +63,21 @@ def open_backend(
     if spec.format == "split":
         raise ModelError(
             f"{spec.path} holds no compiled model yet. Compile {spec.program.name} with the "
-            "commands that `edgerun split` printed, and put the HEF or the Metis build into the "
+            "commands that `edgerun split` printed, and put the compiled model into the "
             "folder. Until then, pass emulate=True (--emulate on the command line)."
         )
-    if kind not in ("auto", needed := _DEVICE_OF_FORMAT[spec.format]):
+    vendor = vendor_of(spec)
+    if kind not in ("auto", vendor.name):
         emulation = "Pass emulate=True" if spec.split else 'Pass emulate="float.onnx"'
-        advice = "Compile it for that device" if needed == "cpu" else emulation
+        advice = emulation if spec.runs_on_chip else "Compile it for that device"
         raise ModelError(
-            f"{spec.path} runs on device {needed!r}, not {kind!r}. {advice}, or leave device= out."
+            f"{spec.path} runs on device {vendor.name!r}, not {kind!r}. {advice}, or leave "
+            "device= out."
         )
     if spec.format == "packed":
         return open_emulator(spec, None, settings, options)
-    if spec.format == "onnx":
-        return CpuBackend(spec, options)
-    build = (spec.split and spec.split.build) or spec
-    chip: Backend = (
-        HailoBackend(build, device_id, options, timeout, thresholds)
-        if isinstance(build, HefModelSpec)
-        else AxeleraBackend(build, device_id, options, timeout)
-    )
-    return Reordered(chip, spec.split) if spec.split else chip
+    vendor.check_options(spec, options)
+    request = OpenRequest(settings, options, device_id, timeout, thresholds, preprocess_defaults)
+    if spec.split and spec.split.build:
+        return Reordered(vendor.open(spec.split.build, request), spec.split)
+    return vendor.open(spec, request)

@@ -1,62 +1,38 @@
-"""A file or folder becomes a `ModelSpec`. Nothing here imports a vendor's package."""
+"""A file or folder becomes a `ModelSpec`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from edgerun.core.config import CONFIG_FILE
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import ModelError
 from edgerun.loading.split import SPLIT_FILE, is_split, read_split
-from edgerun.vendors.axelera.build import read_build
-from edgerun.vendors.axelera.manifest_v2 import Describe
-from edgerun.vendors.cpu.onnx_file import read_onnx
-from edgerun.vendors.hailo.hef import read_hef
-from edgerun.vendors.hailo.hef_container import verify_hef
-
-__all__ = ["Describe", "find_config", "read_spec", "verify_hef"]
+from edgerun.vendors import all_vendors
 
 
 def read_spec(
-    path: Path,
-    *,
-    size: tuple[int, int] | None = None,
-    describe: Describe | None = None,
-    group: str | None = None,
-    nms_by_score: bool = False,
+    path: Path, options: Mapping[str, Any] | None = None, *, size: tuple[int, int] | None = None
 ) -> ModelSpec:
-    """Read a HEF, an ONNX file, a split folder, or a build in any layout of docs/formats.md.
+    """Read a split folder, or else have the first vendor that claims `path` read it.
 
-    `size` is the height and width for an ONNX file that leaves them open. `describe` asks the
-    vendor's runtime for the tensors of a `model.json`, which only manifest 2.0 needs. `group` names
-    one of a HEF's network groups. `nms_by_score` asks for that layout of its NMS output, where the
-    output has one: `spec.nms.layout` tells.
+    `options` are the `device_options`, some of which choose among a file's contents. `size` is the
+    height and width for a file that leaves them open.
     """
     path = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would follow a link's new name
-    suffix = path.suffix.lower()
     try:
         if is_split(folder := path.parent if path.name == SPLIT_FILE else path):
-            return read_split(folder, describe, group)
-        if path.is_dir():
-            return read_build(path, describe)
-        if not path.is_file():
+            return read_split(folder, options or {})
+        if not (path.is_file() or path.is_dir()):
             raise ModelError(f"There is no file or folder {path}. Check the path.")
-        if suffix == ".hef":
-            return read_hef(path, group, nms_by_score=nms_by_score)
-        if suffix == ".onnx":
-            return read_onnx(path, size)
-        if suffix in (".json", ".zip", ".axm"):
-            return read_build(path, describe)
+        for vendor in all_vendors():
+            if vendor.claims(path):
+                return vendor.read(path, options or {}, size)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
-    if suffix == ".axe":
-        raise ModelError(
-            f"{path} is a whole pipeline for Axelera's Pipeline Builder, not one model. It is a "
-            "zip: unpack it and pass one of the .axm files inside."
-        )
-    raise ModelError(
-        f"{path} is not a kind of file that edgerun reads. Pass a .hef or .onnx file, or an "
-        "Axelera build: its folder, manifest, model.json, .zip or .axm."
-    )
+    kinds = ", or ".join(vendor.file_kinds for vendor in all_vendors())
+    raise ModelError(f"{path} is not a kind of file that edgerun reads. Pass {kinds}.")
 
 
 def find_config(path: Path, spec: ModelSpec | None = None) -> Path | None:

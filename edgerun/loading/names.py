@@ -5,22 +5,19 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgerun.errors import DeviceNotFound, ModelError, redact
+from edgerun.errors import ModelError, redact
+from edgerun.loading.devices import parse_device
 from edgerun.loading.search import find, folders, models
-from edgerun.vendors.axelera import zoo as axelera
-from edgerun.vendors.cpu import zoo as cpu
+from edgerun.vendors import all_vendors
 from edgerun.vendors.downloads import fetch
-from edgerun.vendors.hailo import zoo as hailo
 from edgerun.vendors.repository import ModelRepository
 
 __all__ = ["SHAPES", "resolve"]
 
-_ACCELERATORS = (axelera.REPOSITORY, hailo.REPOSITORY)
-_REPOSITORIES = (cpu.REPOSITORY, *_ACCELERATORS)
 SHAPES = Path(__file__).parent / "shapes"
 _BUILT_IN = {"shapes": SHAPES}
 _NAME = re.compile(r"\w[\w.+-]*")
-_FILE_SUFFIXES = (".axe", ".axm", ".hef", ".json", ".onnx", ".pt", ".zip")
+_CHECKPOINT = ".pt"  # no vendor reads it, but it is surely meant as a file
 
 
 def resolve(
@@ -42,20 +39,19 @@ def resolve(
     if os.path.exists(path):  # noqa: PTH110 - and this one for a name that is too long
         return path
     name = source.lower() if isinstance(source, str) else ""
-    if not _NAME.fullmatch(name) or name.endswith(_FILE_SUFFIXES):
+    suffixes = (suffix for vendor in all_vendors() for suffix in vendor.suffixes)
+    if not _NAME.fullmatch(name) or name.endswith((_CHECKPOINT, *suffixes)):
         raise ModelError(f"There is no model at {path.absolute()}. Check the path.")
     return _BUILT_IN.get(name) or _look_up(name, device, compiled, download)
 
 
 def _look_up(name: str, device: str, compiled: bool, may_download: bool) -> Path:
-    kind, _, device_id = device.partition(":")
+    kind, device_id = parse_device(device)
     repositories: list[ModelRepository] = []
     notes: list[str] = []
     for repository in _repositories_for(kind, compiled):
         repositories.append(
-            repository.attach(device_id or None)
-            if repository.attach and not compiled
-            else repository
+            repository.attach(device_id) if repository.attach and not compiled else repository
         )
         if found := find(name, repositories[-1], notes):
             return found
@@ -66,9 +62,9 @@ def _look_up(name: str, device: str, compiled: bool, may_download: bool) -> Path
             return found
         else:
             notes.append(f"The zoo has no such model at {download.url}.")
-    if kind == "auto" and cpu.REPOSITORY in repositories:
+    if kind == "auto" and repositories == _repositories(of_accelerators=False):
         # A build with no card can still be inspected or emulated; its backend reports the rest.
-        for repository in _ACCELERATORS:
+        for repository in _repositories(of_accelerators=True):
             if found := find(name, repository, notes):
                 return found
     advice = " ".join(repository.how_to_get.format(name=name) for repository in repositories)
@@ -77,18 +73,18 @@ def _look_up(name: str, device: str, compiled: bool, may_download: bool) -> Path
     )
 
 
+def _repositories(*, of_accelerators: bool) -> list[ModelRepository]:
+    return [v.repository for v in all_vendors() if v.is_accelerator == of_accelerators]
+
+
 def _repositories_for(device: str, compiled: bool) -> list[ModelRepository]:
     """A fitted accelerator rules the CPU out, so that nobody runs there unawares."""
-    if compiled and device in ("auto", "cpu"):
-        return list(_ACCELERATORS)
+    accelerators, host = _repositories(of_accelerators=True), _repositories(of_accelerators=False)
+    if compiled and device not in (repository.device for repository in accelerators):
+        return accelerators
     if device == "auto":
-        return [repository for repository in _ACCELERATORS if repository.is_fitted()] or [
-            cpu.REPOSITORY
-        ]
-    if repositories := [repository for repository in _REPOSITORIES if repository.device == device]:
-        return repositories
-    devices = ", ".join(repository.device for repository in _REPOSITORIES)
-    raise DeviceNotFound(f"Unknown device {device!r}. Choose one of: auto, {devices}.")
+        return [repository for repository in accelerators if repository.is_fitted()] or host
+    return [vendor.repository for vendor in all_vendors() if vendor.name == device]
 
 
 def _not_found(name: str, repositories: Sequence[ModelRepository], notes: Sequence[str]) -> str:
@@ -102,7 +98,7 @@ def _not_found(name: str, repositories: Sequence[ModelRepository], notes: Sequen
 
 def _known_names() -> str:
     groups = [f"{', '.join(_BUILT_IN)} (built in)"]
-    for repository in _REPOSITORIES:
+    for repository in (vendor.repository for vendor in all_vendors()):
         present = {
             names[0] for folder in folders(repository) for _, names in models(folder, repository)
         }

@@ -1,4 +1,4 @@
-"""A chip behind a split folder, whose compiler chose its own order for the tensors."""
+"""Adapts a split folder's compiled model, whose compiler may have reordered the tensors."""
 
 from collections.abc import Sequence
 

@@ -11,10 +11,9 @@ from edgerun.core.config import Config, Settings, parse_config, read_config_file
 from edgerun.core.labels import read_labels
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
-from edgerun.loading import names as catalog
 from edgerun.loading.devices import parse_device
 from edgerun.loading.files import find_config, read_spec
-from edgerun.vendors.axelera import backend as axelera
+from edgerun.loading.names import resolve
 
 ModelSource: TypeAlias = str | os.PathLike[str]
 Labels: TypeAlias = ModelSource | Sequence[str] | Mapping[int, str]
@@ -37,7 +36,7 @@ def read_source(
         origin = os.fspath(labels) if isinstance(labels, str | os.PathLike) else "labels="
         given.append((origin, Config(labels=read_labels(labels))))
     parse_device(device)
-    path = catalog.resolve(source, device, compiled=emulated)
+    path = resolve(source, device, compiled=emulated)
 
     def stated(spec: ModelSpec | None) -> list[tuple[str, Config]]:
         file = find_config(path, spec)
@@ -46,14 +45,7 @@ def read_source(
         return [(str(file), _anchored(read_config_file(file), file.parent)), *given]
 
     size = Settings.merge(stated(None)).config.size
-    options = device_options or {}
-    spec = read_spec(
-        path,
-        size=size,
-        describe=axelera.describe,
-        group=options.get("network_group"),
-        nms_by_score=options.get("nms_by_score") is True,
-    )
+    spec = read_spec(path, device_options, size=size)
     try:
         settings = Settings.merge([(spec.metadata_origin, spec.metadata), *stated(spec)])
     except BaseException:
@@ -64,7 +56,7 @@ def read_source(
 
 
 def _anchored(config: Config, folder: Path) -> Config:
-    """With the path of its prompts, which starts at `folder`, made absolute."""
+    """`config` with an absolute path for its prompts. A relative one is taken from `folder`."""
     if config.prompts is None:
         return config
     path = (folder / user_path(config.prompts)).absolute()

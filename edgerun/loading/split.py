@@ -1,8 +1,9 @@
 """A folder from `edgerun split`: host graphs, a device graph, and what a compiler made of that."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -11,11 +12,9 @@ from edgerun.core.config import CONFIG_FILE
 from edgerun.core.limits import MAX_TENSORS
 from edgerun.core.spec import ModelSpec, SplitSpec, TensorSpec
 from edgerun.errors import ModelError
-from edgerun.loading.split_pairing import Cut, check_input, check_output, node_names, pair
-from edgerun.vendors.axelera.build import read_build
-from edgerun.vendors.axelera.manifest import CLI_MANIFEST_FILE, MANIFEST_FILE, read_json
-from edgerun.vendors.axelera.manifest_v2 import Describe
-from edgerun.vendors.hailo.hef import read_hef
+from edgerun.loading.split_pairing import Cut, check_input, check_output, pair
+from edgerun.vendors import Vendor, all_vendors, vendor_of
+from edgerun.vendors.json_files import read_json
 
 SPLIT_VERSION = 1
 SPLIT_FILE = "split.json"
@@ -75,15 +74,15 @@ def read_record(folder: Path) -> Record:
 
 
 def is_split(folder: Path) -> bool:
-    """Datasets have a split.json too, so a build that lies beside one is not mistaken."""
+    """split.json alone does not tell, since datasets have a file of that name too."""
     has_parts = any((folder / name).is_file() for name in (DEVICE, CONFIG_FILE))
     return has_parts and (folder / SPLIT_FILE).is_file()
 
 
-def read_split(folder: Path, describe: Describe | None, group: str | None) -> ModelSpec:
+def read_split(folder: Path, options: Mapping[str, Any]) -> ModelSpec:
     """The folder as one model, with the device's tensors in the device graph's order."""
     record = read_record(folder)
-    build = _read_compiled(folder, describe, group)
+    build = _read_compiled(folder, options)
     try:
         spec = _compiled(folder, record, build) if build else _uncompiled(folder, record)
     except ModelError as error:
@@ -100,34 +99,32 @@ def read_split(folder: Path, describe: Describe | None, group: str | None) -> Mo
     )
 
 
-def _read_compiled(folder: Path, describe: Describe | None, group: str | None) -> ModelSpec | None:
-    def visible(pattern: str) -> list[Path]:
-        found = (path.relative_to(folder) for path in folder.glob(pattern))
-        return sorted(path for path in found if not any(p.startswith(".") for p in path.parts))
-
-    hefs = visible("**/*.[hH][eE][fF]")
-    metis = [
-        p for name in (MANIFEST_FILE, CLI_MANIFEST_FILE, "*.axm") for p in visible(f"**/{name}")
-    ]
-    if len(builds := hefs + metis[:1]) > 1:
+def _read_compiled(folder: Path, options: Mapping[str, Any]) -> ModelSpec | None:
+    builds: dict[Path, tuple[Vendor, Path]] = {}
+    for vendor in all_vendors():
+        for file, path in vendor.find_builds(folder).items():
+            builds.setdefault(file, (vendor, path))
+    if len(builds) > 1:
+        names = ", ".join(str(file.relative_to(folder)) for file in builds)
         raise ModelError(
-            f"{folder} holds {len(builds)} compiled models: {', '.join(map(str, builds))}. Keep "
-            "one, and move the others out."
+            f"{folder} holds {len(builds)} compiled models: {names}. Keep one, and move the "
+            "others out."
         )
-    if hefs:
-        return read_hef(folder / hefs[0], group)
-    return read_build(folder, describe) if metis else None
+    if not builds:
+        return None
+    [(vendor, path)] = builds.values()
+    return vendor.read(path, options, None)
 
 
 def _compiled(folder: Path, record: Record, build: ModelSpec) -> ModelSpec:
     _check_plain(build)
-    names = node_names(build)
+    names = vendor_of(build).node_names(build)
     input_order, inputs = pair("inputs", record.inputs, build.fed_inputs, names, record.calibrated)
     output_order, outputs = pair("outputs", record.outputs, build.outputs, names, record.calibrated)
     for cut, tensor in zip(record.outputs, outputs, strict=True):
         check_output(cut, tensor, record.calibrated)
     unfolded = None
-    if record.normalization and build.format == "hef" and inputs[0].holds_pixels:
+    if record.normalization and build.folds_normalization:
         unfolded = _unfolded(inputs[0], record.normalization)
     else:
         for cut, tensor in zip(record.inputs, inputs, strict=True):
@@ -140,7 +137,7 @@ def _check_plain(build: ModelSpec) -> None:
     if build.nms:
         raise ModelError(
             "It has NMS built in, which hides the tensors that the host graph needs. Compile it "
-            "without nms_postprocess, or pass the HEF itself to use its NMS."
+            "without nms_postprocess, or pass that file itself to use its NMS."
         )
     if yuv := next((tensor.yuv for tensor in build.inputs if tensor.yuv), None):
         raise ModelError(f"It takes {yuv} pictures. Compile it without input_conversion.")

@@ -1,22 +1,18 @@
 """Which of a compiled model's tensors is which of the device graph's, and whether they agree."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from edgerun.core.arrays import Shape
-from edgerun.core.spec import ModelSpec, TensorSpec
+from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
-from edgerun.vendors.hailo.hef import open_hef
-from edgerun.vendors.hailo.hef_schema import Message
-from edgerun.vendors.hailo.spec import HefModelSpec
 
 Layout = Literal["channels_first", "channels_last"]
-_ORIGINAL_NAMES = 5  # the field of a HEF's layer
 _NEAR, _FAR = 0.15, 0.3  # how two ranges differ, as a share of the wider one
 _OTHER_UNITS = 16  # pixels span 50 to 255 times more than normalized values
 
@@ -33,7 +29,7 @@ class Cut(msgspec.Struct, frozen=True):
 
     @property
     def device_shape(self) -> Shape:
-        """Both chips have channels last."""
+        """Accelerators have channels last."""
         if self.layout == "channels_last" or len(self.shape) < 3:
             return self.shape
         return (self.shape[0], *self.shape[2:], self.shape[1])
@@ -45,20 +41,6 @@ class Cut(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.nodes[0] if self.nodes else self.name} {self.shape}"
-
-
-def node_names(build: ModelSpec) -> dict[str, set[str]]:
-    """For each of a HEF's tensors, the ONNX nodes that the compiler fused into its layer."""
-    if not isinstance(build, HefModelSpec):
-        return {}
-    core = next(g.core for g in open_hef(build.program).groups() if g.name == build.hef.group)
-    edges = (edge for context in core.contexts for edge in context.metadata.edges)
-    return {
-        layer.name: _original_names(layer)
-        for edge in edges
-        if not edge.switch.is_internal
-        for layer in _layers(edge)
-    }
 
 
 def pair(
@@ -142,24 +124,6 @@ def check_output(cut: Cut, tensor: TensorSpec, calibrated: bool) -> None:
             f"Its output ranges beyond 0..1, so the sigmoid {cut} was left out. Compile it with "
             "the end nodes that `edgerun split` printed."
         )
-
-
-def _original_names(layer: Message) -> set[str]:
-    from google.protobuf.unknown_fields import UnknownFieldSet
-
-    fields: Any = UnknownFieldSet(layer)
-    return {
-        field.data.decode(errors="replace")
-        for field in fields
-        if field.field_number == _ORIGINAL_NAMES and isinstance(field.data, bytes)
-    }
-
-
-def _layers(node: Message) -> Iterator[Message]:
-    if not node.HasField("mux"):
-        yield node.layer
-    for member in node.mux.members:
-        yield from _layers(member)
 
 
 def _squeezed(shape: Shape) -> Shape:

@@ -1,14 +1,21 @@
 """What every backend offers: device bytes in, device bytes out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
 import msgspec
 
 from edgerun.core.arrays import Array
 from edgerun.errors import DeviceError
 
-_Options = TypeVar("_Options", bound=msgspec.Struct)
+Threads = Annotated[int, msgspec.Meta(ge=0, le=1024)]  # of onnxruntime; 0 uses every core
+
+
+class DeviceOptions(msgspec.Struct, forbid_unknown_fields=True):
+    """The base of a vendor's schema for `device_options`. Give every field a default."""
+
+
+_Options = TypeVar("_Options", bound=DeviceOptions)
 
 
 class Backend(Protocol):
@@ -52,5 +59,5 @@ def parse_device_options(values: Mapping[str, Any], schema: type[_Options]) -> _
     try:
         return msgspec.convert(values, schema)
     except msgspec.ValidationError as error:
-        names = ", ".join(schema.__struct_fields__)
+        names = ", ".join(schema.__struct_fields__) or "none"
         raise DeviceError(f"device_options: {error}. This device takes {names}.") from error

@@ -21,9 +21,10 @@ def cache_folder() -> Path:
 
 
 def fetch(download: Download, searched: str) -> Path | None:
-    """Only a whole, verified file reaches the cache. `searched` opens the error.
+    """Download into the cache, which only ever gets a whole, verified file.
 
-    None if the address was a guess, and the server has no such file.
+    `searched` says where the model was looked for, and starts the message of any error.
+    Returns None if the address was a guess, and the server has no such file.
     """
     import pooch
 

@@ -1,4 +1,4 @@
-"""What the catalog asks of each kind of model file."""
+"""Where a vendor's models are found by name, and downloaded from."""
 
 from __future__ import annotations
 

@@ -6,13 +6,18 @@ import pytest
 from click.testing import CliRunner
 
 from edgerun import jit
-from edgerun.cli.doctor import doctor
-from edgerun.tools.doctor import Finding, Report, axelera, hailo, machine, packages
-from edgerun.tools.doctor.child import Facts, run_probe
+from edgerun.cli import main
+from edgerun.tools.doctor import Finding, Report, packages
+from edgerun.tools.doctor.child import run_probe
+from edgerun.vendors import machine
+from edgerun.vendors.axelera.diagnoses import AxeleraDiagnoses
+from edgerun.vendors.diagnoses import Facts
+from edgerun.vendors.hailo.diagnoses import HailoDiagnoses, check_hef
 from edgerun.vendors.hailo.spec import HefSpec
 from tests.support.builds import UNIT, write_build
 from tests.support.hefs import Layer, write_hef
 
+HAILO, AXELERA = HailoDiagnoses(), AxeleraDiagnoses()
 NODE = {"dev/hailo0": ""}
 ON_BUS = {"sys/bus/pci/devices/0000:01:00.0/vendor": "0x1e60\n"}
 DRIVER = {"sys/module/hailo_pci/version": "4.20.0\n"}
@@ -80,7 +85,7 @@ def working(version="4.20.0", chip="hailo8"):
 def test_a_laptop_with_neither_vendor_is_healthy():
     install("hailo_platform", "raise ModuleNotFoundError(name='hailo_platform')")
     install("axelera", "raise ModuleNotFoundError(name='axelera')")
-    result = CliRunner().invoke(doctor)
+    result = CliRunner().invoke(main, ["doctor"])
     assert result.exit_code == 0, result.output
     assert_says(result.output, "No Hailo", "No Metis", "No problems found")
 
@@ -90,7 +95,7 @@ def test_json_of_a_wrong_chip_among_noisy_vendors(root, tmp_path, monkeypatch):
     install("axelera", STAND_IN.format(vendor="axelera", machine="Metis(busy={0: 3})"))
     write_hef("net.hef", [Layer("in", (8, 8, 3))], [Layer("out", (4,))], chip="hailo8")
     monkeypatch.setenv("HOME", str(tmp_path))
-    result = CliRunner().invoke(doctor, ["net.hef", "--json"])
+    result = CliRunner().invoke(main, ["doctor", "net.hef", "--json"])
     report = json.loads(result.output)
     found = {item["check"]: item for item in report["findings"]}
     assert (result.exit_code, report["ok"]) == (1, False)
@@ -118,20 +123,20 @@ def test_json_of_a_wrong_chip_among_noisy_vendors(root, tmp_path, monkeypatch):
 def test_a_broken_binding_is_not_an_absent_one(root, code, words):
     write(root, {"usr/lib/libhailort.so.4.21.0": ""})
     install("hailo_platform", code)
-    assert_says(faults(hailo.check(hailo.find_card(), run_probe("hailo", timeout=60))), *words)
+    assert_says(faults(HAILO.check_device(run_probe("hailo", timeout=60))), *words)
 
 
 def test_a_hang_is_a_finding():
     install("hailo_platform", "import time; time.sleep(600)")
     facts = run_probe("hailo", timeout=1)
-    assert_says(faults(hailo.check(hailo.find_card(), facts)), "problem", "No answer in 1 s")
+    assert_says(faults(HAILO.check_device(facts)), "problem", "No answer in 1 s")
 
 
 def test_a_busy_hailo_and_who_holds_it(root):
     write(root, {**NODE, "proc/812/comm": "frigate\n", "proc/812/fd/0": "", "proc/9/comm": "sh"})
     (root / "proc/812/fd/7").symlink_to((root / "dev/hailo0").resolve())
     install("hailo_platform", STAND_IN.format(vendor="hailo", machine="Hailo(busy=True)"))
-    text = faults(hailo.check(hailo.find_card(), run_probe("hailo", timeout=60)))
+    text = faults(HAILO.check_device(run_probe("hailo", timeout=60)))
     assert_says(text, "problem hailo.device", "open in frigate (pid 812).", "multi_process_service")
 
 
@@ -155,19 +160,19 @@ def test_a_busy_hailo_and_who_holds_it(root):
 )
 def test_hailo(root, files, facts, words):
     write(root, files)
-    assert_says(faults(hailo.check(hailo.find_card(), facts)), *words)
+    assert_says(faults(HAILO.check_device(facts)), *words)
 
 
 def test_the_service_is_seen(root):
     write(root, {**NODE, "proc/5/comm": "hailort_service\n"})
-    statuses = {item.check: item.status for item in hailo.check(hailo.find_card(), working())}
+    statuses = {item.check: item.status for item in HAILO.check_device(working())}
     assert statuses["hailo.service"] == "ok"
 
 
 def test_a_node_that_this_user_cannot_open(root, monkeypatch):
     write(root, NODE)
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may open anything
-    assert_says(faults(hailo.check(hailo.find_card(), working())), "permissions", "usermod")
+    assert_says(faults(HAILO.check_device(working())), "permissions", "usermod")
 
 
 @pytest.mark.parametrize(
@@ -182,7 +187,7 @@ def test_a_node_that_this_user_cannot_open(root, monkeypatch):
 )
 def test_a_hef_against_chip_and_runtime(chip, compiler, facts, words):
     hef = HefSpec(chip, compiler, 1, (26,), "net", ("net",))
-    assert_says(faults(hailo.check_hef(hef, facts)), *words)
+    assert_says(faults(check_hef(hef, facts)), *words)
 
 
 def test_an_empty_model_file():
@@ -221,7 +226,7 @@ def metis(version, free):
 )
 def test_metis(root, facts, words):
     write(root, METIS)
-    assert_says(faults(axelera.check(axelera.find_card(), facts)), *words)
+    assert_says(faults(AXELERA.check_device(facts)), *words)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +241,9 @@ def test_metis(root, facts, words):
 )
 def test_numpy(root, own, system, hailort, voyager, words):
     paths = [wheels(root / "venv", *own), wheels(root / "system", *system)]
-    findings = packages.check_numpy(paths, Facts(version=hailort), Facts(version=voyager))
+    findings = packages.check_numpy(
+        paths, [(HAILO, Facts(version=hailort)), (AXELERA, Facts(version=voyager))]
+    )
     assert_says(faults(findings), *words)
 
 

@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 from edgerun.core.config import Settings, read_config_file
-from edgerun.emulation.opening import open_emulator
 from edgerun.errors import EdgerunError, InputError, ModelError
+from edgerun.loading.emulator import open_emulator
 from edgerun.loading.files import read_spec
 from edgerun.tools.pack import pack
 from tests.support import networks
@@ -131,7 +131,7 @@ import sys
 sys.modules["onnx"] = None
 from pathlib import Path
 from edgerun.core.config import Settings
-from edgerun.emulation.opening import open_emulator
+from edgerun.loading.emulator import open_emulator
 from edgerun.loading.files import read_spec
 spec = read_spec(Path(sys.argv[1]))
 print(open_emulator(spec, None, Settings(), {}).device)

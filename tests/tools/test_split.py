@@ -21,9 +21,9 @@ from edgerun import EdgerunError, Model
 from edgerun.cli import main
 from edgerun.loading.files import read_spec
 from edgerun.loading.names import SHAPES
-from edgerun.loading.split_pairing import node_names
 from edgerun.tools.check import REFUSAL, check
 from edgerun.tools.split import split
+from edgerun.vendors.hailo.hef_names import node_names
 from tests.support import builds, hefs, networks, plain
 from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.standins.axelera import Metis

@@ -1,4 +1,4 @@
-"""Runs one picture through the build, through the float network, and through what-ifs."""
+"""Runs one picture through the build, through the float network, and through simulated faults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -137,7 +137,7 @@ def _notes(bench: Bench, worst: Sequence[ComparedImage]) -> list[str]:
             "the chip to see the compiled weights and their arithmetic."
         )
     if bench.plan.spec.nms:
-        notes.append("The HEF hides its heads behind its NMS, so there are none to compare.")
+        notes.append("The build hides its heads behind its NMS, so there are none to compare.")
     if error := bench.plan.why_no_pictures or worst[0].actual.error:
         notes.append(f"`predict` refuses this build: {error}")
     preprocessing, stated = bench.network.preprocessing, bench.network.plan.settings.origins

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from edgerun.model import Model
 from edgerun.onnx_graph.session import Graph
 from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.preprocessors import ImagePreprocessor
-from edgerun.results.result import LazyOutputs, Result
+from edgerun.results.result import Result
 
 _ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts")  # true of both sides alike
 _ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # in a shared edgerun.toml, the build's
@@ -37,15 +38,12 @@ class Answer:
 def decode(
     plan: ModelPlan, buffers: Sequence[Array], geometry: Geometry, options: Options
 ) -> Answer:
-    """The host's part of `predict`, except that a refusal is an answer too."""
-    values = buffers if plan.reads_codes else plan.tail.run(buffers)
-    outputs = LazyOutputs(plan.decoder.outputs, values)
+    """The host's part of `predict`, with a `ModelError` kept in the answer, not raised."""
+    outputs = cache(partial(plan.source_outputs, buffers))
     try:
-        columns = plan.decoder.decode(values, geometry, options)
+        return Answer(plan.decode(buffers, geometry, options, keep_raw=True), outputs)
     except ModelError as error:
-        return Answer(None, outputs.get, error=str(error))
-    result = Result(plan.decoder.task, geometry.image_size, columns, plan.labels, {}, outputs)
-    return Answer(result, outputs.get)
+        return Answer(None, outputs, error=str(error))
 
 
 class Build:

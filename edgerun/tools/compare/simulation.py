@@ -18,8 +18,7 @@ from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.session import Graph
 from edgerun.tools.compare.measures import score_fields
 from edgerun.tools.compare.sides import Answer, FloatNetwork, decode, without
-from edgerun.vendors.hailo.emulated_nms import NmsOp
-from edgerun.vendors.hailo.emulator import as_channels_first, with_range
+from edgerun.vendors import vendor_of
 
 
 class SimulatedBuild:
@@ -27,36 +26,31 @@ class SimulatedBuild:
 
     def __init__(self, plan: ModelPlan, options: Options, graph: Graph) -> None:
         self.plan, self.options, self.graph = plan, options, graph
-        self.tensors = chip_outputs(plan.spec)
-        nms = plan.spec.nms
-        self.visible = len(plan.spec.outputs) - bool(nms)
-        self._nms = NmsOp(plan.spec, (options.conf, options.iou)) if nms else None
+        spec, vendor = plan.spec, vendor_of(plan.spec)
+        self.tensors = vendor.emulated_outputs(spec)
+        self.visible = len(spec.without_nms(spec.outputs))
+        self._nms = vendor.emulate_nms(spec, (options.conf, options.iou))
 
     def read(self, buffers: Sequence[Array]) -> list[Array]:
         """The visible outputs among a device's buffers, in real units."""
-        nms = self.plan.spec.nms
-        shown = [data for index, data in enumerate(buffers) if not nms or index != nms.output]
+        shown = self.plan.spec.without_nms(buffers)
         return [tensor.read(data) for tensor, data in zip(self.tensors, shown, strict=False)]
 
     def answer(self, values: Sequence[Array], geometry: Geometry) -> Answer:
         """What the build would give if its device had computed `values`."""
         buffers = _written(self.tensors, values)
-        if self._nms and self.plan.spec.nms:
-            buffers, hidden = buffers[: self.visible], buffers[self.visible :]
-            buffers.insert(self.plan.spec.nms.output, self._nms.run(hidden))
+        if self._nms:
+            buffers = self.plan.spec.with_nms(buffers, self._nms)
         answer = decode(self.plan, buffers, geometry, self.options)
         return replace(answer, tensors=self.read(buffers))
 
     def recalibrated(self, frames: Sequence[Sequence[Array]]) -> "SimulatedBuild":
         """The same build with output ranges that just hold the values of `frames`."""
         spec, by_output = self.plan.spec, list(zip(*frames, strict=True))
-        own = [t for i, t in enumerate(spec.outputs) if not spec.nms or i != spec.nms.output]
-        own += spec.nms.heads if spec.nms else ()
-        fitted = [_fitted(tensor, values) for tensor, values in zip(own, by_output, strict=True)]
+        fitted = [_fitted(*pair) for pair in zip(spec.chip_outputs, by_output, strict=True)]
         if nms := spec.nms:
             spec = replace(spec, nms=replace(nms, heads=tuple(fitted[self.visible :])))
-            fitted[self.visible :] = []
-            fitted.insert(nms.output, spec.outputs[nms.output])
+            fitted = spec.with_nms(fitted, lambda _: spec.outputs[nms.output])
         plan = ModelPlan(
             replace(spec, outputs=tuple(fitted)), without(self.plan.settings), emulated=True
         )
@@ -66,28 +60,18 @@ class SimulatedBuild:
 def simulate_build(
     plan: ModelPlan, options: Options, network: FloatNetwork
 ) -> SimulatedBuild | None:
-    """`None` for a HEF whose NMS op is not modelled, so that only its results can be compared."""
+    """`None` for a build whose NMS op is not modelled, so that only its results can be compared."""
     spec = plan.spec
-    if spec.nms and spec.nms.kind in ("ssd", "iou", "on_chip"):
+    if spec.nms and not vendor_of(spec).emulate_nms(spec, (options.conf, options.iou)):
         return None
     first = _cut(plan, network, None if spec.nms else plan.settings.config.sigmoid)
     if not plan.tail.has_graph or _suits_graph(first, spec, network):
         return SimulatedBuild(plan, options, first)
-    # The ranges suggest one side of the sigmoid, but the graph decides which the device owes it.
+    # The ranges only suggest whether the sigmoid is on the device; the host graph decides.
     others = (_cut(plan, network, sigmoid) for sigmoid in (True, False))
     return SimulatedBuild(
         plan, options, next((g for g in others if _suits_graph(g, spec, network)), first)
     )
-
-
-def chip_outputs(spec: ModelSpec) -> tuple[TensorSpec, ...]:
-    if spec.format != "hef":
-        return tuple(tensor.frame for tensor in spec.outputs)
-    outputs = list(spec.outputs)
-    if spec.nms:
-        del outputs[spec.nms.output]
-        outputs += spec.nms.heads
-    return tuple(map(as_channels_first, outputs))
 
 
 def clipped_share(tensor: TensorSpec, values: Array) -> float:
@@ -101,9 +85,7 @@ def clipped_share(tensor: TensorSpec, values: Array) -> float:
 
 def _cut(plan: ModelPlan, network: FloatNetwork, sigmoid: bool | None) -> Graph:
     """From the float network's own input to the build's outputs."""
-    outputs = chip_outputs(plan.spec)
-    if plan.spec.format == "hef":
-        outputs = tuple(map(with_range, outputs))
+    outputs = vendor_of(plan.spec).emulated_outputs(plan.spec)
     spec = replace(plan.spec, inputs=(network.input,), outputs=outputs, preprocess_graph=None)
     settings = Settings(msgspec.structs.replace(plan.settings.config, sigmoid=sigmoid))
     path = network.plan.spec.program

@@ -1,4 +1,4 @@
-"""The rules of evidence: when a hypothesis counts as explaining what the build gave."""
+"""Decides whether a suspected fault explains what the build gave."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ class Cause:
 
 
 class Trial:
-    """A few frames, on which guesses at the build's answers are held against its real ones."""
+    """A few frames, on which a simulated fault's answers are compared with the build's."""
 
     def __init__(self, bench: Bench, frames: Sequence[ComparedImage]) -> None:
         self.bench, self.frames = bench, frames

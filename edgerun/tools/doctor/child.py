@@ -6,50 +6,34 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Literal
 
 import msgspec
 
-from edgerun.vendors.hailo.spec import HefSpec
+from edgerun.core.temporary import TemporaryFolder
+from edgerun.vendors.diagnoses import Diagnoses, Facts
+from edgerun.vendors.registry import all_vendors, registered_vendors
 
 FACTS_FILE = "facts.json"
+MODEL_PROBE = "model"
 _OUTPUT_SHOWN = 400
 
 
-class Facts(msgspec.Struct):
-    """What a probe had learnt when it ended."""
-
-    step: str = "start"  # the last one begun
-    outcome: Literal["done", "absent", "busy", "error", "crash", "hang"] = "done"
-    error: str = ""
-    version: str | None = None
-    chips: dict[str, str] = {}  # by device id
-    free_cores: dict[str, int] = {}
-    path: str = ""
-    format: str = ""
-    hef: HefSpec | None = None
-
-    @property
-    def release(self) -> tuple[int, ...]:
-        return numbers(self.version)
-
-    @property
-    def is_imported(self) -> bool:
-        return self.step not in ("start", "import")
-
-
-def numbers(version: str | None) -> tuple[int, ...]:
-    """(4, 20, 0) for "4.20.0" and for "4.20.0-1"."""
-    parts = (version or "").replace("-", ".").replace("+", ".").split(".")[:3]
-    return tuple(int(part) for part in parts if part.isdecimal())
+def all_diagnoses() -> dict[str, Diagnoses]:
+    """By the name of each vendor that has them."""
+    return {vendor.name: found for vendor in all_vendors() if (found := vendor.diagnoses())}
 
 
 def run_probe(name: str, *arguments: str, timeout: float) -> Facts:
-    """Facts come back in a file, which nothing that a vendor prints can corrupt."""
-    with TemporaryDirectory(prefix="edgerun-doctor-") as scratch:
+    """`name` is a vendor's, or `MODEL_PROBE` with the model as its argument.
+
+    Facts come back in a file, which nothing that a vendor prints can corrupt.
+    """
+    # The child starts with the built-in vendors only.
+    needed = [type(v) for v in registered_vendors() if name in (v.name, MODEL_PROBE)]
+    vendor_classes = " ".join(f"{kind.__module__}:{kind.__qualname__}" for kind in needed)
+    with TemporaryFolder(prefix="edgerun-doctor-") as scratch:
         folder = Path(scratch)
-        status = _run([name, *arguments], folder, timeout)
+        status = _run([vendor_classes, name, *arguments], folder, timeout)
         file = folder / FACTS_FILE
         facts = msgspec.json.decode(file.read_bytes(), type=Facts) if file.exists() else Facts()
         if status is None:
@@ -66,8 +50,9 @@ def _run(arguments: list[str], folder: Path, timeout: float) -> int | None:
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        "HAILORT_LOGGER_PATH": "NONE",
     }
+    for diagnoses in all_diagnoses().values():
+        environment.update(diagnoses.environment)
     with (folder / "output").open("wb") as output:
         child = subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.probes", str(Path.cwd()), *arguments],

@@ -1,19 +1,17 @@
 """Findings about this Python: numpy, OpenCV and the kernel cache."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from importlib.metadata import distributions
 
-from edgerun.tools.doctor.child import Facts, numbers
-from edgerun.tools.doctor.findings import Finding
+from edgerun.vendors.diagnoses import KEEP_SYSTEM, Diagnoses, Facts, Finding, numbers
 
 _OPENCV_WHEELS = [
     f"opencv{contrib}-python{headless}"
     for contrib in ("", "-contrib")
     for headless in ("", "-headless")
 ]
-_KEEP_SYSTEM = "Then install edgerun with scripts/install_keeping_system.py (docs/install.md)."
 
 
 def installed(name: str, paths: Sequence[str]) -> list[str]:
@@ -30,28 +28,18 @@ def opencv_version() -> str | None:
     return str(cv2.__version__)
 
 
-def check_numpy(paths: Sequence[str], hailo: Facts, axelera: Facts) -> Iterator[Finding]:
+def check_numpy(
+    paths: Sequence[str], bindings: Iterable[tuple[Diagnoses, Facts]]
+) -> Iterator[Finding]:
     used, *hidden = installed("numpy", paths) or ["of unknown version"]
     findings = []
     others = [version for version in hidden if numbers(version)[:1] != numbers(used)[:1]]
     if others and _copies("picamera2", paths):
         cause = f"numpy {used} hides the system's {others[0]}, for which picamera2 was built."
-        fix = f"Run `pip uninstall numpy` in this environment. {_KEEP_SYSTEM}"
+        fix = f"Run `pip uninstall numpy` in this environment. {KEEP_SYSTEM}"
         findings.append(Finding("numpy", "problem", cause, fix))
-    if numbers(used) >= (2,) and hailo.release[:1] == (4,):
-        cause = (
-            f"HailoRT {hailo.version} asks for numpy 1, and this is {used}. The pair can fail "
-            "with a buffer size of 0."
-        )
-        fix = (
-            'Before Python 3.13, run `pip install "numpy<2" "opencv-python-headless<4.12"`. From '
-            "3.13 there is no numpy 1: use the system's own binding and numpy together."
-        )
-        findings.append(Finding("numpy", "warning", cause, fix))
-    if numbers(used) >= (2,) and (1,) <= axelera.release < (1, 6):
-        cause = f"Voyager SDK {axelera.version} needs numpy 1, and this is {used}."
-        fix = f'Run `pip install "numpy<2"`. {_KEEP_SYSTEM}'
-        findings.append(Finding("numpy", "warning", cause, fix))
+    for diagnoses, facts in bindings:
+        findings += diagnoses.check_numpy(used, facts)
     yield from findings or [Finding("numpy", "ok", f"numpy {used}.")]
 
 
@@ -68,7 +56,7 @@ def check_opencv(paths: Sequence[str]) -> Finding:
             "opencv",
             "problem" if has_qt else "warning",
             f"pip's {' and '.join(wheels)} is installed beside picamera2. {harm}.",
-            f"`pip uninstall` it, and run `sudo apt install python3-opencv`. {_KEEP_SYSTEM}",
+            f"`pip uninstall` it, and run `sudo apt install python3-opencv`. {KEEP_SYSTEM}",
         )
     if len(wheels) > 1 or len(copies) > 1:
         return Finding(

@@ -1,118 +1,66 @@
-"""The child's side: the doctor's only code that imports or calls a vendor."""
+"""The child process of `edgerun doctor`, in which all of a vendor's own code runs."""
 
-import importlib
-import importlib.metadata
 import os
-import re
+import pkgutil
 import sys
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from edgerun.errors import DeviceBusy, EdgerunError
-from edgerun.loading import names as catalog
 from edgerun.loading import read_source
-from edgerun.tools.doctor.child import FACTS_FILE, Facts
-from edgerun.vendors.axelera import backend as axelera
-from edgerun.vendors.hailo import runtime as hailo_runtime
-from edgerun.vendors.hailo.zoo import read_needs
-
-# HailoRT gives the first for no device too, but the probe opens only those that a scan found.
-_HAILO_BUSY = re.compile("OUT_OF_PHYSICAL_DEVICES|DEVICE_IN_USE")
+from edgerun.loading.names import resolve
+from edgerun.tools.doctor.child import FACTS_FILE, MODEL_PROBE, all_diagnoses
+from edgerun.vendors import all_vendors, register, vendor_of
+from edgerun.vendors.diagnoses import Facts, Probe
 
 
-class _Probe:
-    def __init__(self, user_folder: str) -> None:
-        self._facts = Facts(outcome="crash")  # until it gets to say otherwise
-        self._scratch, self._user_folder = Path.cwd(), user_folder
-
-    def run(self, name: str, *arguments: str) -> None:
-        facts = self._facts
-        try:
-            getattr(self, name)(*arguments)
-        except Exception as error:
-            ours = isinstance(error, EdgerunError)
-            facts.error = str(error) if ours else f"{type(error).__name__}: {error}"
-            if facts.outcome != "absent":
-                busy = isinstance(error, DeviceBusy) or _HAILO_BUSY.search(facts.error)
-                facts.outcome = "busy" if busy else "error"
+def main(user_folder: str, vendor_classes: str, name: str, *arguments: str) -> None:
+    probe = Probe(partial(_save, Path.cwd()))
+    facts = probe.facts
+    try:
+        for vendor_class in reversed(vendor_classes.split()):
+            register(pkgutil.resolve_name(vendor_class)())
+        if name == MODEL_PROBE:
+            _probe_model(probe, user_folder, *arguments)
         else:
-            facts.outcome = "done"
-        self._begin(facts.step)
-
-    def hailo(self) -> None:
-        runtime = self._import("hailo_platform")
-        self._facts.version = str(runtime.__version__)
-        self._begin("scan")
-        devices = runtime.Device.scan()
-        self._begin("identify")
-        for device in devices:
-            self._facts.chips[str(device)] = hailo_runtime.attached_chip(device)
-        if devices:
-            self._begin("open")
-            params = runtime.VDevice.create_params()
-            params.scheduling_algorithm = runtime.HailoSchedulingAlgorithm.ROUND_ROBIN
-            runtime.VDevice(params).release()
-
-    def axelera(self) -> None:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            self._facts.version = importlib.metadata.version("axelera-runtime")
-        runtime = self._import("axelera.runtime")
-        self._begin("scan")
-        with runtime.Context() as context:
-            devices = context.list_devices()
-            self._facts.chips = {str(device.name): "metis" for device in devices}
-            self._begin("open")
-            for device in devices:
-                self._facts.free_cores[str(device.name)] = _free_cores(runtime, context, device)
-
-    def model(self, source: str) -> None:
-        self._begin("find")
-        os.chdir(self._user_folder)  # for relative paths
-        path = catalog.resolve(source, download=False).absolute()
-        os.chdir(self._scratch)
-        self._facts.path = str(path)
-        self._begin("read")
-        if path.suffix.lower() == ".hef":
-            self._facts.format, self._facts.hef = "hef", read_needs(path)
-            return
-        spec, _ = read_source(path)
-        try:
-            self._facts.format = spec.format
-            if spec.format == "axelera":
-                self._begin("load")
-                axelera.AxeleraBackend(
-                    (spec.split and spec.split.build) or spec, None, {}, 10.0
-                ).close()
-        finally:
-            spec.release()
-
-    def _import(self, name: str) -> Any:
-        self._begin("import")
-        try:
-            return importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            if error.name in (name, name.partition(".")[0]):
-                self._facts.outcome = "absent"
-            raise
-
-    def _begin(self, step: str) -> None:
-        self._facts.step = step
-        draft = self._scratch / "draft"
-        draft.write_bytes(msgspec.json.encode(self._facts))
-        draft.replace(self._scratch / FACTS_FILE)
+            all_diagnoses()[name].probe_device(probe)
+    except Exception as error:
+        ours = isinstance(error, EdgerunError)
+        facts.error = str(error) if ours else f"{type(error).__name__}: {error}"
+        if facts.outcome != "absent":
+            facts.outcome = "busy" if isinstance(error, DeviceBusy) else "error"
+    else:
+        facts.outcome = "done"
+    probe.begin(facts.step)
 
 
-def _free_cores(runtime: Any, context: Any, device: Any) -> int:
-    """The runtime never fills in `in_use`, so only connecting tells."""
-    for cores in range(device.subdevice_count, 0, -1):
-        with suppress(runtime.DeviceInUse):
-            context.device_connect(device, cores).release()
-            return cores
-    return 0
+def _probe_model(probe: Probe, user_folder: str, source: str) -> None:
+    facts, scratch, diagnoses = probe.facts, Path.cwd(), all_diagnoses()
+    probe.begin("find")
+    os.chdir(user_folder)  # for relative paths
+    path = resolve(source, download=False).absolute()
+    os.chdir(scratch)
+    facts.path = str(path)
+    probe.begin("read")
+    facts.vendor = next((vendor.name for vendor in all_vendors() if vendor.claims(path)), "")
+    if facts.vendor in diagnoses and diagnoses[facts.vendor].probe_file(probe, path):
+        return
+    spec, _ = read_source(path)
+    try:
+        facts.format, facts.vendor = spec.format, vendor_of(spec).name
+        if facts.vendor in diagnoses:
+            diagnoses[facts.vendor].probe_model(probe, (spec.split and spec.split.build) or spec)
+    finally:
+        spec.release()
+
+
+def _save(folder: Path, facts: Facts) -> None:
+    draft = folder / "draft"
+    draft.write_bytes(msgspec.json.encode(facts))
+    draft.replace(folder / FACTS_FILE)
 
 
 if __name__ == "__main__":
-    _Probe(sys.argv[1]).run(*sys.argv[2:])
+    main(*sys.argv[1:])

@@ -19,14 +19,14 @@ from edgerun.vendors.axelera.instance import Instance, LoadedBuild
 from edgerun.vendors.axelera.runtime import describe, is_fitted, release, vendor_errors
 from edgerun.vendors.axelera.sharing import choose_donors, explain_refusal, moving_cores, tenants
 from edgerun.vendors.axelera.workers import Job, Workers
-from edgerun.vendors.backend import parse_device_options
+from edgerun.vendors.backend import DeviceOptions, parse_device_options
 
-__all__ = ["AxeleraBackend", "describe", "is_fitted"]
+__all__ = ["AxeleraBackend", "AxeleraOptions", "describe", "is_fitted"]
 
 _POLL_SECONDS = 0.05
 
 
-class _Options(msgspec.Struct, forbid_unknown_fields=True):
+class AxeleraOptions(DeviceOptions):
     cores: Annotated[int, msgspec.Meta(ge=1)] | None = None
     clock_mhz: Annotated[int, msgspec.Meta(ge=1)] | None = None
     mvm_limit: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None  # percent
@@ -44,7 +44,7 @@ class AxeleraBackend:
     def __init__(
         self, spec: ModelSpec, device_id: str | None, options: Mapping[str, Any], timeout: float
     ) -> None:
-        self._options = parse_device_options(options, _Options)
+        self._options = parse_device_options(options, AxeleraOptions)
         self._spec = spec
         self._timeout = timeout
         self._frames = [(t.frame.shape, t.dtype) for t in spec.fed_inputs]
@@ -53,8 +53,8 @@ class AxeleraBackend:
         self.batch = spec.inputs[0].batch
         self.shares = self._options.cores is None
         self._may_acquire = self.shares and device_id is None
-        self._program = LoadedBuild(spec, holder=self)
-        self._workers = workers = Workers(timeout, self._program.unload)
+        self._build = LoadedBuild(spec, holder=self)
+        self._workers = workers = Workers(timeout, self._build.unload)
         self._send = partial(_send, workers, self._outputs)
         self._batches = Batches(spec.fed_inputs, self._send, lambda: len(workers.cards))
         try:
@@ -104,7 +104,7 @@ class AxeleraBackend:
         self._may_acquire = False
         tenants.discard(self)
         self._workers.close()
-        self._program.drop(self)
+        self._build.drop(self)
 
     def give_up(self, card: str, timeout: float) -> None:
         self._workers.dismiss(card, timeout)
@@ -115,7 +115,7 @@ class AxeleraBackend:
 
     def _cards(self, device_id: str | None) -> list[Any]:
         with vendor_errors("list its cards"):
-            self._fitted = cards = list(self._program.context.list_devices())
+            self._fitted = cards = list(self._build.context.list_devices())
         if not cards:
             raise DeviceNotFound(
                 "The Axelera runtime sees no Metis card. Check with `axdevice` that the card is "
@@ -158,7 +158,7 @@ class AxeleraBackend:
         return True
 
     def _take_free(self, cards: list[Any]) -> None:
-        if not self._program.hold(cards):  # against a `close` on another thread
+        if not self._build.hold(cards):  # against a `close` on another thread
             return
         try:
             for card in cards:
@@ -167,7 +167,7 @@ class AxeleraBackend:
                 except DeviceError as error:
                     logging.getLogger("edgerun").info("Leaving out %s. %s", card.name, error)
         finally:
-            self._program.drop(cards)
+            self._build.drop(cards)
 
     def _occupy(self, card: Any) -> None:
         batch, available = self.batch, card.subdevice_count
@@ -180,7 +180,7 @@ class AxeleraBackend:
         self._configure(card, batch)
         for held in range(0, cores - batch + 1, batch):
             try:
-                self._workers.add(Instance(self._program, card, self._spec))
+                self._workers.add(Instance(self._build, card, self._spec))
             except DeviceError as error:
                 if not held:
                     raise
@@ -193,7 +193,7 @@ class AxeleraBackend:
             self.device = f"axelera:{','.join(cards)}"
 
     def _configure(self, card: Any, batch: int) -> None:
-        context, settings = self._program.context, {}
+        context, settings = self._build.context, {}
         if self._options.clock_mhz:
             settings["clock_profile"] = self._options.clock_mhz
         if self._options.mvm_limit:

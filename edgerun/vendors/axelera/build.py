@@ -13,17 +13,16 @@ from edgerun.vendors.axelera.manifest import (
     PACK_VERSION,
     PROGRAM_FILE,
     Manifest,
-    Program,
-    convert,
+    ModelJson,
     is_manifest,
     is_uncompiled,
     major_version,
-    read_json,
     resolve,
 )
 from edgerun.vendors.axelera.manifest_v2 import Describe, read_v2
+from edgerun.vendors.axelera.sidecars import read_sidecars
 from edgerun.vendors.axelera.tensors import read_tensors
-from edgerun.vendors.metadata import read_sidecars
+from edgerun.vendors.json_files import convert, read_json
 
 
 def read_build(path: Path, describe: Describe | None) -> ModelSpec:
@@ -111,7 +110,7 @@ def _read_v1(path: Path, document: dict[str, Any]) -> ModelSpec:
     program = resolve(path, manifest.model_lib_file)
     listed = None
     if not packed and program.is_file():
-        listed = convert(read_json(program), Program, program)
+        listed = convert(read_json(program), ModelJson, program)
     try:
         inputs, outputs = read_tensors(manifest, listed)
     except ModelError as error:

@@ -14,8 +14,8 @@ from edgerun.vendors.axelera.manifest import (
     PROGRAM_FILE,
     is_manifest,
     is_uncompiled,
-    read_json,
 )
+from edgerun.vendors.json_files import read_json
 
 MAX_DEPTH = 6  # an SDK's root is four above a manifest
 MAX_ENTRIES = 20_000

@@ -1,12 +1,11 @@
 """The JSON files of an Axelera build: the manifest, and `model.json` for the device program."""
 
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
-from edgerun.core.limits import MAX_TENSORS, read_text
-from edgerun.errors import ModelError
+from edgerun.core.limits import MAX_TENSORS
 
 MANIFEST_FILE = "manifest.json"
 CLI_MANIFEST_FILE = "compiled_model_manifest.json"  # SDK 1.3 and 1.4, above CLI_FOLDER
@@ -14,7 +13,6 @@ CLI_FOLDER = "compiled_model"
 PROGRAM_FILE = "model.json"
 PACK_VERSION = 1
 
-_T = TypeVar("_T")
 _Shape = Annotated[
     tuple[Annotated[int, msgspec.Meta(ge=1)], ...], msgspec.Meta(min_length=1, max_length=8)
 ]
@@ -42,32 +40,16 @@ class Manifest(msgspec.Struct, frozen=True):
     postamble_graph: str | None = None
 
 
-class ProgramTensor(msgspec.Struct, frozen=True):
+class ModelJsonTensor(msgspec.Struct, frozen=True):
     name: str
     shape: _Shape
     dtype: str
     size: int
 
 
-class Program(msgspec.Struct, frozen=True):
-    inputs: Annotated[tuple[ProgramTensor, ...], msgspec.Meta(max_length=MAX_TENSORS)]
-    outputs: Annotated[tuple[ProgramTensor, ...], msgspec.Meta(max_length=MAX_TENSORS)]
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return msgspec.json.decode(read_text(path))
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ModelError(
-            f"{path} is cut off or not valid JSON ({error}). Copy it again from the build."
-        ) from error
-
-
-def convert(document: object, schema: type[_T], origin: Path | str) -> _T:
-    try:
-        return msgspec.convert(document, schema, strict=False)
-    except msgspec.ValidationError as error:
-        raise ModelError(f"{origin}: {error}. Copy it again from the build.") from error
+class ModelJson(msgspec.Struct, frozen=True):
+    inputs: Annotated[tuple[ModelJsonTensor, ...], msgspec.Meta(max_length=MAX_TENSORS)]
+    outputs: Annotated[tuple[ModelJsonTensor, ...], msgspec.Meta(max_length=MAX_TENSORS)]
 
 
 def is_manifest(document: object) -> bool:

@@ -10,7 +10,7 @@ from edgerun.core.arrays import Shape
 from edgerun.core.spec import Padding, TensorSpec
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.layout import channels_first, readings
-from edgerun.vendors.axelera.manifest import Manifest, Program, ProgramTensor
+from edgerun.vendors.axelera.manifest import Manifest, ModelJson, ModelJsonTensor
 
 Tensors = tuple[TensorSpec, ...]
 _INT8 = np.dtype(np.int8)
@@ -25,7 +25,7 @@ _PARALLEL_LISTS = {
 }
 
 
-def read_tensors(manifest: Manifest, program: Program | None) -> tuple[Tensors, Tensors]:
+def read_tensors(manifest: Manifest, program: ModelJson | None) -> tuple[Tensors, Tensors]:
     _check_lists(manifest)
     count = len(manifest.input_shapes)
     inputs = _tensors(
@@ -109,7 +109,7 @@ def _padding(name: str, shape: Shape, numbers: tuple[int, ...]) -> Padding:
     )
 
 
-def _named(side: str, tensors: Tensors, listed: Sequence[ProgramTensor]) -> Tensors:
+def _named(side: str, tensors: Tensors, listed: Sequence[ModelJsonTensor]) -> Tensors:
     if len(listed) != len(tensors):
         raise ModelError(f"it lists {len(tensors)} {side}, but model.json lists {len(listed)}.")
     for ours, theirs in zip(tensors, listed, strict=True):
@@ -159,7 +159,7 @@ def _choices(tensor: TensorSpec, original: Shape, behind_graph: bool) -> tuple[S
 
 
 def _replicas(
-    inputs: Tensors, params: Sequence[tuple[float, float]], program: Program | None
+    inputs: Tensors, params: Sequence[tuple[float, float]], program: ModelJson | None
 ) -> Tensors:
     """The further inputs that must get the same bytes as one of the manifest's."""
     listed = program.inputs[len(inputs) :] if program else ()
@@ -182,7 +182,7 @@ def _replicas(
     return tuple(replicas)
 
 
-def _replicated(inputs: Tensors, params: tuple[float, float], entry: ProgramTensor | None) -> int:
+def _replicated(inputs: Tensors, params: tuple[float, float], entry: ModelJsonTensor | None) -> int:
     fits = [i for i, tensor in enumerate(inputs) if (tensor.scale, tensor.zero_point) == params]
     if entry:
         size = math.prod(entry.shape)

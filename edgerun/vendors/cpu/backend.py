@@ -1,19 +1,17 @@
 """A float ONNX file on the CPU, through onnxruntime."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
-
-import msgspec
+from typing import Any
 
 from edgerun.core.arrays import Array
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import DeviceError
 from edgerun.onnx_graph.session import Graph
-from edgerun.vendors.backend import parse_device_options
+from edgerun.vendors.backend import DeviceOptions, Threads, parse_device_options
 
 
-class _Options(msgspec.Struct, forbid_unknown_fields=True):
-    threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0  # 0 uses every core
+class CpuOptions(DeviceOptions):
+    threads: Threads = 0
 
 
 class CpuBackend:
@@ -24,7 +22,7 @@ class CpuBackend:
     hung = 0
 
     def __init__(self, spec: ModelSpec, options: Mapping[str, Any]) -> None:
-        threads = parse_device_options(options, _Options).threads
+        threads = parse_device_options(options, CpuOptions).threads
         self._graph: Graph | None = Graph(spec.program, threads=threads)
 
     @property

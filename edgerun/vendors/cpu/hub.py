@@ -8,7 +8,7 @@ import msgspec
 from edgerun.core.config import Config, parse_config
 from edgerun.core.labels import parse_labels
 from edgerun.errors import ModelError
-from edgerun.vendors.axelera.manifest import convert, read_json
+from edgerun.vendors.json_files import convert, read_json
 
 _Side = Annotated[int, msgspec.Meta(ge=1)]
 _Values = float | tuple[float, ...]

@@ -11,7 +11,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.buffers import BufferPool
 from edgerun.errors import DeviceBusy, DeviceError, EdgerunError, InputError, ModelError
 from edgerun.vendors.backend import parse_device_options
-from edgerun.vendors.hailo.chip import Chip, Options
+from edgerun.vendors.hailo.chip import Chip, HailoOptions
 from edgerun.vendors.hailo.runtime import attached_chip, dotted, refusal, runtime_version, scan
 from edgerun.vendors.hailo.spec import HefModelSpec
 
@@ -32,7 +32,7 @@ class HailoBackend:
         timeout: float,
         thresholds: tuple[float, float],
     ) -> None:
-        self._options = parse_device_options(options, Options)
+        self._options = parse_device_options(options, HailoOptions)
         self._spec = spec
         self._frames = [(t.frame.shape, t.dtype) for t in spec.inputs]
         self._outputs = BufferPool((t.frame.shape, t.dtype) for t in spec.outputs)

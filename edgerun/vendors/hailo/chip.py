@@ -10,13 +10,14 @@ import msgspec
 
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
+from edgerun.vendors.backend import DeviceOptions
 from edgerun.vendors.hailo.device import acquire_device
 from edgerun.vendors.hailo.queue import FrameQueue
 from edgerun.vendors.hailo.runtime import import_runtime, vendor_errors
 from edgerun.vendors.hailo.spec import HefModelSpec
 
 
-class Options(msgspec.Struct, forbid_unknown_fields=True):
+class HailoOptions(DeviceOptions):
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None
     priority: Annotated[int, msgspec.Meta(ge=0, le=31)] | None = None
     multi_process_service: bool = False
@@ -29,7 +30,7 @@ class Chip:
         self,
         spec: HefModelSpec,
         device_id: str | None,
-        options: Options,
+        options: HailoOptions,
         timeout: float,
         thresholds: tuple[float, float],
     ) -> None:

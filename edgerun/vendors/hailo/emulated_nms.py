@@ -17,7 +17,7 @@ from edgerun.vendors.hailo.emulated_boxes import Proposals, decode_boxes, sigmoi
 _COUNT = struct.Struct("<H")
 _RECORD = struct.Struct("<5fH")  # box, score, class
 _MASK_HEADER = struct.Struct("<QQ")  # size, and a pointer that means nothing to the reader
-_NOT_EMULATED = {
+NOT_EMULATED = {
     "ssd": "its SSD box decoding",
     "iou": "its box decoding on the chip, followed by suppression in HailoRT",
     "on_chip": "its NMS on the chip",
@@ -34,10 +34,10 @@ class NmsOp:
     def __init__(self, spec: ModelSpec, thresholds: tuple[float, float]) -> None:
         assert spec.nms is not None
         self._nms = nms = spec.nms
-        if nms.kind in _NOT_EMULATED:
+        if nms.kind in NOT_EMULATED:
             raise ModelError(
                 f"{spec.path} cannot be emulated: the emulator does not model "
-                f"{_NOT_EMULATED[nms.kind]}, only the NMS of YOLOv5, YOLOv5-seg, YOLOv8 and YOLOX. "
+                f"{NOT_EMULATED[nms.kind]}, only the NMS of YOLOv5, YOLOv5-seg, YOLOv8 and YOLOX. "
                 "Run it on a chip, or open the ONNX file itself."
             )
         assert nms.image_size is not None

@@ -1,7 +1,7 @@
 """What a HEF says about itself, beyond what every model does."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from edgerun.core.options import Options
 from edgerun.core.spec import ModelSpec, NmsSpec
 from edgerun.errors import InputError
 
+_UNLISTED = {"label": None}  # in the JSON of `edgerun inspect`, but not in its table
+
 
 @dataclass(frozen=True)
 class HefSpec:
@@ -18,10 +20,10 @@ class HefSpec:
 
     chip: str  # "hailo8", "hailo8l", "hailo8r", "hailo10h", "hailo15m", "hailo15l"...
     compiler: str  # such as "3.31.0"
-    header_version: int
-    extensions: tuple[int, ...]
-    group: str  # the network group that the spec describes
-    groups: tuple[str, ...]
+    header_version: int = field(metadata=_UNLISTED)
+    extensions: tuple[int, ...] = field(metadata=_UNLISTED)
+    group: str = field(metadata={"label": "network group"})  # the one that the spec describes
+    groups: tuple[str, ...] = field(metadata=_UNLISTED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,14 @@ class HefModelSpec(ModelSpec):
     @property
     def details(self) -> Mapping[str, Any]:
         return {"hef": self.hef}
+
+    @property
+    def keeps_output_order(self) -> bool:
+        return False
+
+    @property
+    def may_add_activation(self) -> bool:
+        return True  # the model script can
 
     def read_outputs(self, buffers: Sequence[Array]) -> list[Array]:
         values = super().read_outputs(buffers)

@@ -13,6 +13,7 @@ from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceNotFound, ModelError
 from edgerun.loading.files import find_config, read_spec
 from edgerun.vendors.axelera import archive, locate
+from edgerun.vendors.axelera.build import read_build
 
 MANIFEST = {
     "manifest_version": "1.1",
@@ -340,7 +341,7 @@ def version_2(tmp_path):
 def test_version_2(version_2):
     graph = save(version_2.with_name("postprocess_graph.onnx"), "")
     replica = TensorSpec("x_1", (2048,), INT8, (2048,))
-    spec = read_spec(version_2.parent, describe=lambda _: ((IMAGE, replica), (HEAD,)))
+    spec = read_build(version_2.parent, describe=lambda _: ((IMAGE, replica), (HEAD,)))
     assert [(t.source_shape, t.batch) for t in spec.fed_inputs + spec.outputs] == [
         ((1, 3, 8, 16), 4),
         ((1, 6, 2, 4), 4),
@@ -366,7 +367,7 @@ def no_runtime(_):
 def test_version_2_refused(version_2, describe, file, cause):
     save(version_2.with_name(file), "")
     with pytest.raises(ModelError, match=f"version 2.0.*{cause}"):
-        read_spec(version_2, describe=describe)
+        read_build(version_2, describe=describe)
 
 
 @pytest.mark.parametrize(

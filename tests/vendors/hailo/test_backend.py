@@ -17,9 +17,9 @@ import pytest
 
 from edgerun import DeviceBusy, DeviceError, DeviceNotFound, DeviceTimeout, InputError, ModelError
 from edgerun.core.buffers import BufferPool
-from edgerun.loading.files import read_spec
 from edgerun.vendors.hailo import runtime as hailo_runtime
 from edgerun.vendors.hailo.backend import HailoBackend
+from edgerun.vendors.hailo.hef import read_hef
 from edgerun.vendors.hailo.spec import HefSpec
 from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.standins import hailo as standin
@@ -62,7 +62,7 @@ def wait_until(condition):
 
 @pytest.fixture
 def spec(tmp_path):
-    return read_spec(write(tmp_path))
+    return read_hef(write(tmp_path))
 
 
 @pytest.fixture(params=["4.18.0", "4.23.0", "5.2.0"])
@@ -71,7 +71,7 @@ def machine(request, tmp_path):
     newer = {"chip": "hailo10h", "compiler": "5.2.0", "header_version": 3}
     path = write(tmp_path, **(newer if request.param > "5" else {}))
     with Hailo(echo, request.param).installed() as hailo:
-        yield hailo, read_spec(path)
+        yield hailo, read_hef(path)
         assert not hailo.vdevices
 
 
@@ -355,21 +355,21 @@ def test_streams_that_differ_from_our_reading_are_refused(spec, change):
     ],
 )
 def test_nms_settings_reach_the_runtime(tmp_path, boxes_only, by_score, expected):
-    spec = read_spec(write_nms(tmp_path, boxes_only=boxes_only), nms_by_score=by_score)
+    spec = read_hef(write_nms(tmp_path, boxes_only=boxes_only), nms_by_score=by_score)
     with Hailo().installed() as hailo, start(spec, nms_by_score=by_score) as backend:
         assert not backend.run([np.zeros((1, 64, 64, 3), np.uint8)])[0].any()
     assert (hailo.score_threshold, hailo.iou_threshold, hailo.format_order) == expected
 
 
 def test_by_score_needs_4_21(tmp_path):
-    spec = read_spec(write_nms(tmp_path), nms_by_score=True)
+    spec = read_hef(write_nms(tmp_path), nms_by_score=True)
     with Hailo(version="4.18.0").installed(), pytest.raises(DeviceError, match=r"needs.*4\.21"):
         start(spec)
 
 
 def test_the_chosen_network_group_is_loaded(tmp_path):
     path = write(tmp_path, groups=("day", "night"))
-    with Hailo().installed() as hailo, start(read_spec(path, group="night"), network_group="night"):
+    with Hailo().installed() as hailo, start(read_hef(path, group="night"), network_group="night"):
         assert hailo.loaded == [(path, "night")]
 
 
@@ -424,7 +424,7 @@ def test_is_fitted(tmp_path, monkeypatch, file, text, devices, fitted):
     ],
 )
 def test_real_files_agree_with_what_hailort_reported(data, name):
-    spec = read_spec(data / f"hef/{name}.hef")
+    spec = read_hef(data / f"hef/{name}.hef")
     record = json.loads((data / f"hef/{name}.expected.json").read_text())["runtime"]["infer_model"]
     with Hailo(version="5.4.0" if "h10" in name else "4.23.0").installed(), start(spec) as backend:
         outputs = backend.run([np.zeros(t.frame.shape, t.dtype) for t in spec.inputs])

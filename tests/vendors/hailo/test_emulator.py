@@ -11,10 +11,11 @@ import onnxruntime
 import pytest
 
 from edgerun.core.config import Config, Settings
-from edgerun.core.spec import ModelSpec, NmsLevel, NmsSpec, TensorSpec
-from edgerun.emulation.opening import open_emulator
+from edgerun.core.spec import NmsLevel, NmsSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
+from edgerun.loading.emulator import open_emulator
 from edgerun.loading.files import read_spec
+from edgerun.vendors.hailo.spec import HefModelSpec, HefSpec
 from tests.support import networks
 from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.networks import ANCHORS, STRIDES, WIDTH, Builder
@@ -31,7 +32,8 @@ def tensor(*shape, dtype="u2", **more):
 
 def hef(outputs, inputs=None, nms=None):
     inputs = inputs or [tensor(64, 64, 3, **PIXELS)]
-    return ModelSpec(Path("x.hef"), "hef", Path("x.hef"), tuple(inputs), tuple(outputs), nms=nms)
+    path, needs = Path("x.hef"), HefSpec("hailo8", "3.30.0", 1, (26,), "net", ("net",))
+    return HefModelSpec(path, "hef", path, tuple(inputs), tuple(outputs), nms=nms, hef=needs)
 
 
 def photo(side=64):
@@ -294,9 +296,15 @@ def test_a_network_that_does_not_fit_is_refused(emulate, model, message):
 
 
 def test_the_chips_options_are_accepted(emulate):
-    options = {"batch_size": 8, "priority": 3, "multi_process_service": True, "cores": 4}
-    options |= {"network_group": "a", "nms_by_score": False, "clock_mhz": 800, "mvm_limit": 50}
+    options = {"batch_size": 8, "priority": 3, "multi_process_service": True}
+    options |= {"network_group": "a", "nms_by_score": False}
     assert emulate(*nms_case("yolov5", "by_class")[:2], options=options).device == "emulator"
+
+
+@pytest.mark.parametrize("options", [{"cores": 4}, {"batch_size": 0}, {"threads": -1}])
+def test_options_that_the_chip_refuses_are_refused(emulate, options):
+    with pytest.raises(DeviceError, match=f"device_options.*{next(iter(options))}"):
+        emulate(*nms_case("yolov5", "by_class")[:2], options=options)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from edgerun.errors import EdgerunError, ModelError
-from edgerun.loading.files import read_spec, verify_hef
+from edgerun.loading.files import read_spec
 from edgerun.vendors.hailo import hef_container
 from edgerun.vendors.hailo.hef import open_hef
+from edgerun.vendors.hailo.hef_container import verify_hef
 from edgerun.vendors.hailo.spec import HefSpec
 from tests.support.hefs import Group, Layer, Level, Nms, wrap, write_hef
 
@@ -201,7 +202,7 @@ def test_header_versions(tmp_path, version):
 )
 def test_by_score_applies_where_the_runtime_has_it(path, case, layout, shape, dtype):
     write_case(path, case)
-    spec = read_spec(path, nms_by_score=True)
+    spec = read_spec(path, {"nms_by_score": True})
     output = spec.outputs[spec.nms.output]
     assert (spec.nms.layout, output.shape, output.dtype) == (layout, shape, dtype)
     assert (spec.nms.score_threshold is None) == (layout in ("boxes_only", "by_class"))
@@ -244,13 +245,13 @@ def test_per_channel_numbers_count_only_with_their_extension(path):
 def test_groups(path):
     runtime = write_hef(path, IMAGE, PLAIN, groups=["a", Group("b", IMAGE, V5, Nms("yolov5", 2))])
     for name in "ab":
-        spec = read_spec(path, group=name)
+        spec = read_spec(path, {"network_group": name})
         assert_shows(spec, runtime["infer_models"][name])
         assert (spec.hef.group, spec.hef.groups) == (name, ("a", "b"))
     with pytest.raises(ModelError, match=r"""several.*'a', 'b'.*device_options={"network_group"""):
         read_spec(path)
     with pytest.raises(ModelError, match=r"no group 'c'.*'a', 'b'"):
-        read_spec(path, group="c")
+        read_spec(path, {"network_group": "c"})
 
 
 @pytest.mark.parametrize("read", [read_spec, verify_hef])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgerun.tools.doctor.findings import Finding
+from edgerun.vendors.diagnoses import Finding
 
 ROOT = Path("/")
 

@@ -1,13 +1,18 @@
 """Findings about a Hailo: driver, library, binding, service, owner, and a HEF against them."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from edgerun.tools.doctor import machine
-from edgerun.tools.doctor.child import Facts, numbers
-from edgerun.tools.doctor.findings import Finding, Status
-from edgerun.tools.doctor.machine import Card
-from edgerun.vendors.hailo.runtime import refusal
+import msgspec
+
+from edgerun.errors import DeviceBusy
+from edgerun.vendors import machine
+from edgerun.vendors.diagnoses import Diagnoses, Facts, Finding, Probe, Status, numbers
+from edgerun.vendors.hailo.runtime import attached_chip, refusal
 from edgerun.vendors.hailo.spec import HefSpec
+from edgerun.vendors.hailo.zoo import read_needs
+from edgerun.vendors.machine import Card
 
 _LIBRARY = "libhailort.so."
 _LIBRARY_FOLDERS = ("usr/lib", "usr/lib/*-linux-gnu", "usr/local/lib")
@@ -18,34 +23,90 @@ _INSTALL = (
 _MATCH_DRIVER = f"{_INSTALL} A container needs the release of its host's driver."
 _RESET = "Reboot, then check `hailortcli fw-control identify` and `sudo dmesg | grep -i hailo`."
 _SHARE = 'device_options={"multi_process_service": True}'
+# HailoRT gives the first for no device too, but the probe opens only those that a scan found.
+_BUSY = re.compile("OUT_OF_PHYSICAL_DEVICES|DEVICE_IN_USE")
 
 
-def find_card() -> Card:
+class HailoDiagnoses(Diagnoses):
+    environment = {"HAILORT_LOGGER_PATH": "NONE"}  # noqa: RUF012 - never changed
+
+    def probe_device(self, probe: Probe) -> None:
+        try:
+            _probe_device(probe)
+        except Exception as error:
+            if _BUSY.search(text := f"{type(error).__name__}: {error}"):
+                raise DeviceBusy(text) from error
+            raise
+
+    def check_device(self, facts: Facts) -> Iterator[Finding]:
+        card = _find_card()
+        fitted = card.is_fitted or bool(facts.chips)
+        if not fitted and facts.outcome == "absent":
+            yield Finding("hailo", "absent", "No Hailo device, and no hailo_platform.")
+            return
+        if card.is_fitted:
+            yield from machine.check_nodes("hailo", card, _INSTALL)
+        yield _binding(facts)
+        if facts.is_imported:
+            yield Finding("hailo.library", "ok", "The binding loads libhailort.")
+        if card.driver:
+            yield _driver(card.driver, facts)
+        if facts.is_imported:
+            yield _device(card, facts)
+            yield _service()
+
+    def probe_file(self, probe: Probe, path: Path) -> bool:
+        """Reading it as a model would need the name of one of its network groups."""
+        probe.facts.format, probe.facts.details = "hef", msgspec.to_builtins(read_needs(path))
+        return True
+
+    def check_model(self, model: Facts, device: Facts) -> Iterator[Finding]:
+        if model.details:
+            yield from check_hef(msgspec.convert(model.details, HefSpec), device)
+
+    def check_numpy(self, version: str, facts: Facts) -> Iterator[Finding]:
+        if numbers(version) >= (2,) and facts.release[:1] == (4,):
+            yield Finding(
+                "numpy",
+                "warning",
+                f"HailoRT {facts.version} asks for numpy 1, and this is {version}. The pair can "
+                "fail with a buffer size of 0.",
+                'Before Python 3.13, run `pip install "numpy<2" "opencv-python-headless<4.12"`. '
+                "From 3.13 there is no numpy 1: use the system's own binding and numpy together.",
+            )
+
+    def versions(self, facts: Facts) -> Mapping[str, str | None]:
+        return {
+            "hailo_driver": _find_card().driver,
+            "hailo_library": ", ".join(_libraries()) or None,
+            "hailo_binding": facts.version,
+        }
+
+
+def _probe_device(probe: Probe) -> None:
+    runtime = probe.import_binding("hailo_platform")
+    probe.facts.version = str(runtime.__version__)
+    probe.begin("scan")
+    devices = runtime.Device.scan()
+    probe.begin("identify")
+    for device in devices:
+        probe.facts.chips[str(device)] = attached_chip(device)
+    if devices:
+        probe.begin("open")
+        params = runtime.VDevice.create_params()
+        params.scheduling_algorithm = runtime.HailoSchedulingAlgorithm.ROUND_ROBIN
+        runtime.VDevice(params).release()
+
+
+def _find_card() -> Card:
     return machine.find_card(
         "0x1e60", ["sys/module/hailo*_pci/version"], ["dev/hailo[0-9]*", "dev/h1x-*"]
     )
 
 
-def libraries() -> list[str]:
+def _libraries() -> list[str]:
     files = machine.glob([f"{folder}/{_LIBRARY}*.*" for folder in _LIBRARY_FOLDERS])
     return sorted({file.name.removeprefix(_LIBRARY) for file in files})
-
-
-def check(card: Card, facts: Facts) -> Iterator[Finding]:
-    fitted = card.is_fitted or bool(facts.chips)
-    if not fitted and facts.outcome == "absent":
-        yield Finding("hailo", "absent", "No Hailo device, and no hailo_platform.")
-        return
-    if card.is_fitted:
-        yield from machine.check_nodes("hailo", card, _INSTALL)
-    yield _binding(facts)
-    if facts.is_imported:
-        yield Finding("hailo.library", "ok", "The binding loads libhailort.")
-    if card.driver:
-        yield _driver(card.driver, facts)
-    if facts.is_imported:
-        yield _device(card, facts)
-        yield _service()
 
 
 def check_hef(hef: HefSpec, facts: Facts) -> Iterator[Finding]:
@@ -85,7 +146,7 @@ def _binding(facts: Facts) -> Finding:
     if not facts.is_imported:
         cause = f"hailo_platform is installed but fails to import. {facts.error}"
         if "libhailort" in facts.error:
-            cause += f" Installed libhailort: {', '.join(libraries()) or 'none'}."
+            cause += f" Installed libhailort: {', '.join(_libraries()) or 'none'}."
             return Finding("hailo.library", "problem", cause, _INSTALL)
         fix = "Reinstall the binding for this Python, with the numpy that it was built for."
         return Finding("hailo.binding", "problem", cause, fix)
@@ -96,7 +157,7 @@ def _binding(facts: Facts) -> Finding:
 
 
 def _driver(driver: str, facts: Facts) -> Finding:
-    versions = [facts.version] if facts.version else libraries()
+    versions = [facts.version] if facts.version else _libraries()
     if not versions or numbers(driver) in map(numbers, versions):
         return Finding("hailo.driver", "ok", f"Driver {driver}.")
     # HailoRT has the last word: a pair that opened the device works.

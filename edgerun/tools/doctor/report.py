@@ -5,17 +5,9 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
-Status = Literal["ok", "absent", "warning", "problem"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    status: Status
-    cause: str
-    fix: str = ""  # never holds text from this machine, so it needs no redacting
+from edgerun.vendors.diagnoses import Finding
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""The Axelera Metis."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgerun.core.spec import ModelSpec
+from edgerun.errors import ModelError
+from edgerun.vendors.axelera.backend import AxeleraBackend, AxeleraOptions
+from edgerun.vendors.axelera.build import read_build
+from edgerun.vendors.axelera.diagnoses import AxeleraDiagnoses
+from edgerun.vendors.axelera.manifest import CLI_MANIFEST_FILE, MANIFEST_FILE
+from edgerun.vendors.axelera.runtime import describe
+from edgerun.vendors.axelera.zoo import REPOSITORY
+from edgerun.vendors.backend import Backend
+from edgerun.vendors.diagnoses import Diagnoses
+from edgerun.vendors.vendor import OpenRequest, Vendor, visible_paths
+
+
+class Axelera(Vendor):
+    name = "axelera"
+    formats = ("axelera",)
+    suffixes = (".json", ".zip", ".axm", ".axe")
+    file_kinds = "an Axelera build (its folder, manifest, model.json, .zip or .axm)"
+    options = AxeleraOptions
+    repository = REPOSITORY
+
+    def claims(self, path: Path) -> bool:
+        """Any folder, since a build may lie deep inside it. A packed folder has the same layout."""
+        return path.is_dir() or super().claims(path)
+
+    def read(
+        self, path: Path, options: Mapping[str, Any], size: tuple[int, int] | None
+    ) -> ModelSpec:
+        if path.suffix.lower() == ".axe" and path.is_file():
+            raise ModelError(
+                f"{path} is a whole pipeline for Axelera's Pipeline Builder, not one model. It is "
+                "a zip: unpack it and pass one of the .axm files inside."
+            )
+        return read_build(path, describe)
+
+    def find_builds(self, folder: Path) -> dict[Path, Path]:
+        """One model may have a manifest for each batch size, so `read` chooses among them."""
+        for name in (MANIFEST_FILE, CLI_MANIFEST_FILE, "*.axm"):
+            if found := visible_paths(folder, f"**/{name}"):
+                return {found[0]: folder}
+        return {}
+
+    def open(self, spec: ModelSpec, request: OpenRequest) -> Backend:
+        return AxeleraBackend(spec, request.device_id, request.options, request.timeout)
+
+    def diagnoses(self) -> Diagnoses:
+        return AxeleraDiagnoses()
+
+
+VENDOR = Axelera()
