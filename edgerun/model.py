@@ -1,9 +1,11 @@
-"""`Model` is the public face of one pipeline. It knows no vendor and no network family."""
+"""`Model`: the public calls. It knows no vendor and no network family."""
 
 from __future__ import annotations
 
 import logging
+import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
@@ -18,19 +20,19 @@ from edgerun.core.arrays import Array
 from edgerun.core.buffers import return_free_memory
 from edgerun.core.geometry import Region
 from edgerun.core.options import OptionValues
-from edgerun.decode.candidates import BOX_TASKS
 from edgerun.decode.resolver import TailMode
 from edgerun.errors import InputError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading import Labels, ModelPlan, ModelSource, open_backend, read_source
 from edgerun.preprocess.preprocessors import check_tensors
 from edgerun.results.result import Result
-from edgerun.runtime.pipeline import Pipeline
+from edgerun.runtime.pipeline import Pipeline, Request
 from edgerun.runtime.stats import Stats
-from edgerun.runtime.supervisor import Supervisor
-from edgerun.streaming import tiles
+from edgerun.runtime.supervisor import PAUSES, Supervisor
 from edgerun.streaming.sources import open_sources
+from edgerun.streaming.steps import Steps, TiledFrames, WholeFrames
 from edgerun.streaming.stream import OnError, Stream
+from edgerun.streaming.tiles import OVERLAP, check_task, lay_tiles, merge
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -45,15 +47,15 @@ class Model:
     ...     result = model.predict("street.jpg")
 
     Args:
-        source: A name, or the path of a .hef, manifest, build folder, .zip, .axm or .onnx file.
-        device: "auto", "cpu", "hailo" or "axelera", with an optional ":id".
+        source: A name, or the path of a compiled model (a file, folder or archive) or ONNX file.
+        device: "auto", "cpu" or a vendor's name, with an optional ":id".
         emulate: The float ONNX file that a build was made from, to run it with no accelerator.
             True for a folder from `edgerun split` or `edgerun pack`, which holds its own.
         labels: Class names, or a text, JSON or YAML file of them.
         config: What the files cannot say; see docs/api.md.
         decoder: Your own function from the network's outputs to scores, class ids and boxes.
         tail: "onnx" runs the postprocess graph even where a kernel gives the same answers.
-        timeout: Seconds to wait for the accelerator.
+        timeout: Seconds for which the accelerator may finish no frame. Queueing has no limit.
         device_options: The backend's own settings.
         **options: Defaults for `predict`, such as conf, iou and classes.
     """
@@ -98,8 +100,8 @@ class Model:
                 preprocess_defaults=plan.decoder.preprocess_defaults,
                 thresholds=(chosen.conf, chosen.iou),
             )
-            is_chip = emulate is None and spec.format in ("axelera", "hef")
-            supervisor = Supervisor(opener, can_recover=is_chip)
+            is_chip = emulate is None and spec.runs_on_chip
+            supervisor = Supervisor(opener, is_chip=is_chip)
             cleanup.callback(supervisor.close)
             self._pipeline = Pipeline(plan, chosen, supervisor)
             cleanup.callback(self._pipeline.close)
@@ -109,6 +111,7 @@ class Model:
         return_free_memory()
         for text in plan.warnings:
             logging.getLogger("edgerun").warning(text)
+        self._timeout = timeout
         self._source = _portable(source)
         self._arguments = {
             **files,
@@ -123,14 +126,14 @@ class Model:
 
     @property
     def device(self) -> str:
-        """Where it runs, such as "cpu", "emulator" or "hailo:0000:01:00.0"."""
+        """Where it runs, such as "cpu", "emulator", or a vendor's name and the card's id."""
         return self._pipeline.device.backend.device
 
     @property
     def stats(self) -> Stats:
         """Counts since the model opened, and percentiles of its recent frames' stages."""
         pipeline = self._pipeline
-        return pipeline.tally.stats(pipeline.device.reopens, pipeline.device.hung)
+        return pipeline.stats.stats(pipeline.device.reopens, pipeline.device.hung)
 
     def predict(
         self,
@@ -148,6 +151,23 @@ class Model:
         """
         return self._pipeline.predict(img, self._pipeline.choose(options), region, keep_raw)
 
+    async def predict_async(
+        self,
+        img: ImageSource,
+        *,
+        region: Region | None = None,
+        keep_raw: bool = True,
+        **options: Unpack[OptionValues],
+    ) -> Result:
+        """`predict` for asyncio. All of its work and waiting is on the model's own threads.
+
+        Leave the image as it is until this returns. Cancelling drops a frame that has not started.
+        """
+        import asyncio  # slow to import, and loaded already by whoever awaits this
+
+        request = Request(self._pipeline.choose(options), region, keep_raw)
+        return await asyncio.wrap_future(self._pipeline.predict_later(img, request))
+
     def submit(
         self,
         img: ImageSource,
@@ -159,10 +179,11 @@ class Model:
     ) -> Future[Result]:
         """Start a frame. The image is yours again as soon as this returns.
 
-        When the device is full this waits, or with `block=False` raises `DeviceBusy`.
+        When the device is full this waits, or with `block=False` raises `DeviceBusy`. In an event
+        loop, use `predict_async`.
         """
-        chosen = self._pipeline.choose(options)
-        return self._pipeline.submit(img, chosen, region, keep_raw, block=block, owner=self)
+        request = Request(self._pipeline.choose(options), region, keep_raw)
+        return self._pipeline.submit(img, request, block, owner=self)
 
     def stream(
         self,
@@ -171,6 +192,7 @@ class Model:
         on_error: OnError = "raise",
         keep_raw: bool = False,
         live: bool = False,
+        tiles: bool = False,
         **options: Unpack[OptionValues],
     ) -> Stream:
         """Results in order, with the device kept busy.
@@ -178,15 +200,21 @@ class Model:
         `source` is an iterable of images, a folder, a video file, a camera's number, an RTSP
         address, or a dict of those. `live` says that your own iterables, like cameras, should
         lose old frames rather than wait. `on_error` is "raise", "skip" or a function of the error.
+        `tiles` runs each frame as `predict_tiles` does.
 
         >>> for result in model.stream({"door": "rtsp://192.0.2.7/main", "desk": 0}):
         ...     print(result.source, result.index, result.labels)
         """
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
-        sources = open_sources(source, live, pipeline.tally)
-        process = partial(pipeline.process, options=chosen, keep_raw=keep_raw)
+        steps: Steps = WholeFrames(pipeline, chosen, keep_raw)
+        if tiles:
+            check_task(self.info.task)
+            if keep_raw:
+                raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
+            steps = TiledFrames(pipeline, chosen)
+        sources = open_sources(source, live, pipeline.stats)
         pipeline.device.acquire_free_devices()
-        return Stream(sources, process, pipeline.device, pipeline.tally, on_error, owner=self)
+        return Stream(sources, steps, pipeline, on_error, owner=self)
 
     def predict_regions(
         self,
@@ -197,17 +225,18 @@ class Model:
         **options: Unpack[OptionValues],
     ) -> list[Result]:
         """A result for each region, such as each box of a detector, with the device kept busy."""
-        chosen = self._pipeline.choose(options)
-        return self._pipeline.predict_regions(
-            load_image(img, chosen.color), regions, chosen, keep_raw
-        )
+        pipeline, chosen = self._pipeline, self._pipeline.choose(options)
+        if not isinstance(regions, Iterable):
+            raise InputError(f"Expected regions of x1, y1, x2, y2 in a list, got {regions!r}.")
+        works = pipeline.region_work(load_image(img, chosen.color), regions, chosen, keep_raw)
+        return pipeline.dispatcher.call_all(works, counted=True)
 
     def predict_tiles(
         self,
         img: ImageSource,
         *,
         tile: int | tuple[int, int] | None = None,
-        overlap: float = 0.2,
+        overlap: float = OVERLAP,
         **options: Unpack[OptionValues],
     ) -> Result:
         """Find small objects in a large image: run it whole and in tiles, and merge the boxes.
@@ -215,22 +244,36 @@ class Model:
         `tile` is a side, or a height and width, in the image's pixels; by default the network's.
         """
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
-        if self.info.task not in BOX_TASKS:
-            raise InputError(
-                f"Tiles need a model with boxes; this one's task is {self.info.task!r}."
-            )
+        check_task(self.info.task)
         frame = load_image(img, chosen.color)
-        regions = tiles.lay_tiles(frame.size, tile or pipeline.feed.size, overlap)
-        return tiles.merge(pipeline.predict_regions(frame, regions, chosen), regions, chosen)
+        if tile is None or (isinstance(tile, int) and tile == 0):
+            tile = pipeline.feed.size
+        regions = lay_tiles(frame.size, tile, overlap)
+        works = pipeline.region_work(frame, regions, chosen)
+        return merge(pipeline.dispatcher.call_all(works, counted=True), regions, chosen)
 
     def run(self, *tensors: Array) -> list[Array]:
         """The source model's own contract, for any network: float tensors in, float tensors out."""
-        plan, device = self._pipeline.plan, self._pipeline.device
-        device.check()
-        return plan.tail.run(device.run(plan.feed(check_tensors(tensors, plan.feed.ports))))
+        pipeline, plan = self._pipeline, self._pipeline.plan
+        pipeline.check()
+        outputs, _, _ = pipeline.infer(plan.feed(check_tensors(tensors, plan.feed.ports)))
+        return plan.tail.run(outputs)
 
-    def close(self) -> None:
-        """Release the device, and fail the frames that wait for it. Results stay valid."""
+    def close(self, wait: bool = False) -> None:
+        """Release the device. Results stay valid.
+
+        The frames in flight fail, or with `wait` they finish first while new ones are refused.
+        Where waiting here would block those frames, as in a signal handler that has interrupted
+        `predict`, this returns early and the model closes once they are done.
+        """
+        pipeline, patience = self._pipeline, self._timeout + sum(PAUSES)
+        if not wait or pipeline.device.is_inherited or pipeline.dispatcher.drain(patience):
+            self._closer()
+        else:
+            threading.Thread(target=self._close_later, name="edgerun-close", daemon=True).start()
+
+    def _close_later(self) -> None:
+        self._pipeline.dispatcher.drain(patience=math.inf)
         self._closer()
 
     def __enter__(self) -> Self:

@@ -150,7 +150,7 @@ def test_results_index_iterate_and_pickle(shapes, scene):
     assert result[-1].box == tuple(result.boxes[-1])
     assert (result[:0].boxes.shape, result[:0].labels) == ((0, 4), [])
     assert len(json.loads(json.dumps(result.to_dict()))["detections"]) == len(result)
-    assert list(result.timing) == ["preprocess", "inference", "postprocess"]
+    assert list(result.timing) == ["preprocess", "inference", "postprocess", "wait", "device"]
     for bare in pickle.loads(pickle.dumps(result)), shapes.predict(scene.image, keep_raw=False):
         assert same(bare, result)
         with pytest.raises(EdgerunError, match="keep_raw"):

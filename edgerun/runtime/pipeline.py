@@ -1,43 +1,52 @@
-"""One frame's way through the three stages, in two halves so that a thread can take the second."""
+"""One frame's way through preprocessing, the device and decoding, for each way of asking."""
 
-import os
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.geometry import Geometry, Region, region_rect
 from edgerun.core.options import Options
-from edgerun.errors import InputError, ModelError
-from edgerun.images import Frame, ImageSource, load_bgr, load_image
+from edgerun.errors import CLOSED, InputError, ModelError
+from edgerun.images import Frame, ImageSource, load_image
 from edgerun.loading import ModelPlan
 from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.results.result import Result
-from edgerun.runtime.dispatcher import Dispatcher, Work
+from edgerun.runtime.dispatcher import Dispatcher
+from edgerun.runtime.job import Work
 from edgerun.runtime.stats import StatsCollector
 from edgerun.runtime.supervisor import Supervisor
-from edgerun.streaming.reader import Capture
+
+_MOST_PARALLEL = 1024
+
+Prepared = tuple[Sequence[Array], Geometry, float]  # device inputs, and the seconds that they took
+Inferred = tuple[Sequence[Array], float, float]  # device outputs; seconds of waiting and of running
 
 
-class Prepared(NamedTuple):
-    inputs: Sequence[Array]
-    geometry: Geometry
+class Request(NamedTuple):
+    """What is wanted of a frame."""
+
     options: Options
-    milliseconds: float
+    region: Region | None
+    keep_raw: bool
 
 
 class Pipeline:
+    """Joins a model's plan to its device. Every frame goes through the one dispatcher."""
+
     def __init__(self, plan: ModelPlan, options: Options, device: Supervisor) -> None:
         self.plan, self.options, self.device = plan, options, device
-        self.tally = StatsCollector()
-        self._dispatcher = Dispatcher(self.tally.count)
+        self.stats = StatsCollector()
+        self.dispatcher = Dispatcher(lambda: device.depth, self.stats)
         self._feed = plan.compile_kernels()
+        # The threads of a batch wait for each other, so none of them may be one that Ctrl-C stops.
+        self._is_unbatched = not device.is_chip or plan.spec.inputs[0].batch == 1
+        self._completions = deque([0.0], _MOST_PARALLEL)  # when the latest frames left the device
 
     @property
     def feed(self) -> ImagePreprocessor:
@@ -45,9 +54,15 @@ class Pipeline:
             raise ModelError(self.plan.why_no_pictures)
         return self._feed
 
+    def check(self) -> None:
+        """Raise if the model takes no more frames."""
+        self.device.check()
+        if self.dispatcher.is_closing:
+            raise ModelError(CLOSED)
+
     def choose(self, values: Mapping[str, Any]) -> Options:
         """A call's options, once it is sure that the model can take pictures with them."""
-        self.device.check()
+        self.check()
         _ = self.feed
         if not values:
             return self.options
@@ -58,85 +73,102 @@ class Pipeline:
     def predict(
         self, img: ImageSource, options: Options, region: Region | None, keep_raw: bool
     ) -> Result:
-        self.tally.count("frames")
+        """Preprocessing and decoding stay on the caller's thread."""
+        stats, token = self.stats, object()
         try:
-            result = self._finish(self._prepare(img, options, region), keep_raw)
-        except BaseException:
-            self.tally.count("failures")
+            stats.begin(token)
+            prepared = self._prepare(img, options, region)
+            result = self._decode(prepared, self.infer(prepared[0]), options, keep_raw)
+            stats.end(token, "results")
+            return result
+        except Exception:
+            stats.end(token, "failures")
             raise
-        self.tally.count("results")
-        return result
+        finally:
+            if token in stats.pending:  # Ctrl-C
+                stats.end(token, "drops")
+
+    def infer(self, inputs: Sequence[Array]) -> Inferred:
+        """Run device buffers in their turn, and wait for them."""
+        work = partial(self._infer, inputs, False)
+        return self.dispatcher.call(work, may_inline=self._is_unbatched and not self.device.fault)
 
     def submit(
-        self,
-        img: ImageSource,
-        options: Options,
-        region: Region | None,
-        keep_raw: bool,
-        *,
-        block: bool = True,
-        owner: object = None,
+        self, img: ImageSource, request: Request, block: bool, owner: object
     ) -> Future[Result]:
-        """`owner` is kept alive until the frame is done, since dropping a model closes it."""
+        """Preprocess here, and do the rest on the pool.
 
-        def prepare() -> Work:
-            try:
-                frame = self._prepare(img, options, region)
-            except InputError:
-                self.tally.count("frames")
-                self.tally.count("failures")
-                raise
-            return partial(self._finish_for, owner, frame, keep_raw)
-
+        `owner` is kept alive until the frame is done, since dropping a model closes it.
+        """
         self.device.acquire_free_devices()
-        return self._dispatcher.submit(prepare, self.device.depth, block=block)
+        if not block:
+            self.dispatcher.check_room()
+        try:
+            prepared = self._prepare(img, request.options, request.region)
+        except InputError:
+            self.stats.count("failures")
+            raise
 
-    def predict_regions(
+        def finish(waited: float, _owner: object = owner) -> Result:
+            return self._finish(prepared, request, waited)
+
+        return self.dispatcher.submit(finish, block=block)
+
+    def predict_later(self, img: ImageSource, request: Request) -> Future[Result]:
+        """Do everything on the pool, and return at once."""
+        return self.dispatcher.submit(partial(self.process, img, request), block=False)
+
+    def region_work(
         self, frame: Frame, regions: Iterable[Region], options: Options, keep_raw: bool = False
-    ) -> list[Result]:
+    ) -> list[Work[Result]]:
+        """The dispatcher's work for each region. A bad region raises before any has run."""
         options = msgspec.structs.replace(options, color=frame.color)
-        futures = [
-            self.submit(
-                frame.pixels, options, region_rect(region, frame.size, least=1).corners, keep_raw
-            )
-            for region in regions
-        ]
-        return [future.result() for future in futures]
+        corners = [region_rect(region, frame.size, least=1).corners for region in regions]
+        return [partial(self.process, frame.pixels, Request(options, c, keep_raw)) for c in corners]
 
-    def process(self, capture: Capture, options: Options, keep_raw: bool) -> Result:
-        """A stream's frame, from start to end."""
-        image = capture.image
-        if isinstance(image, InputError):  # a frame that its source could not read
-            raise image
-        if capture.source.is_bgr or not isinstance(image, np.ndarray):
-            options = msgspec.structs.replace(options, color="bgr")
-        pixels = image if isinstance(image, np.ndarray) else load_bgr(image)
-        result = self._finish(self._prepare(pixels, options, None), keep_raw, wait_for_batch=True)
-        result.frame = pixels
-        result.path = Path(image) if isinstance(image, str | os.PathLike) else None
-        return result
+    def process(self, img: ImageSource, request: Request, waited: float) -> Result:
+        """A whole frame, on one of the pool's threads."""
+        self.device.acquire_free_devices()
+        return self._finish(self._prepare(img, request.options, request.region), request, waited)
 
     def close(self) -> None:
-        self._dispatcher.close(self.device.close)
+        self.dispatcher.close(self.device.close)
 
-    def _finish_for(self, owner: object, frame: Prepared, keep_raw: bool) -> Result:
-        return self._finish(frame, keep_raw, wait_for_batch=True)
+    def _finish(self, prepared: Prepared, request: Request, waited: float) -> Result:
+        inferred = self._infer(prepared[0], True, waited)
+        return self._decode(prepared, inferred, request.options, request.keep_raw)
 
     def _prepare(self, img: ImageSource, options: Options, region: Region | None) -> Prepared:
         """After this, the image is no longer needed."""
         started = perf_counter()
         inputs, geometry = self.feed(load_image(img, options.color), region)
-        return Prepared(inputs, geometry, options, (perf_counter() - started) * 1e3)
+        return inputs, geometry, perf_counter() - started
 
-    def _finish(self, frame: Prepared, keep_raw: bool, *, wait_for_batch: bool = False) -> Result:
-        plan, started = self.plan, perf_counter()
-        outputs = self.device.run(frame.inputs, wait_for_batch=wait_for_batch)
-        inferred = perf_counter()
-        result = plan.decode(outputs, frame.geometry, frame.options, keep_raw)
+    def _infer(self, inputs: Sequence[Array], wait_for_batch: bool, waited: float) -> Inferred:
+        completions = self._completions
+        started = sent = perf_counter()
+        outputs = self.device.run(inputs, wait_for_batch=wait_for_batch)
+        # No runtime says when a frame started. It cannot have been before a place came free,
+        # which was when the frame `parallel` ahead of it ended.
+        if completions[-1] > sent and len(completions) >= (parallel := self.device.parallel):
+            started = max(sent, completions[-parallel])
+        ended = perf_counter()
+        completions.append(ended)
+        return outputs, waited + (started - sent), ended - started
+
+    def _decode(
+        self, prepared: Prepared, inferred: Inferred, options: Options, keep_raw: bool
+    ) -> Result:
+        started = perf_counter()
+        outputs, waited, ran = inferred
+        result = self.plan.decode(outputs, prepared[1], options, keep_raw)
+        wait, device = waited * 1e3, ran * 1e3
         result.timing = {
-            "preprocess": frame.milliseconds,
-            "inference": (inferred - started) * 1e3,
-            "postprocess": (perf_counter() - inferred) * 1e3,
+            "preprocess": prepared[2] * 1e3,
+            "inference": wait + device,
+            "postprocess": (perf_counter() - started) * 1e3,
+            "wait": wait,
+            "device": device,
         }
-        self.tally.time(result.timing)
+        self.stats.time(result.timing)
         return result

@@ -15,13 +15,17 @@ PAUSES = (0.0, 0.05, 0.2, 0.8, 3.2)
 
 
 class Supervisor:
-    """The frame that meets a fault fails at once. The next one does the reopening."""
+    """A model's one recovery policy, for every way of sending frames.
 
-    def __init__(self, open_backend: Callable[[], Backend], *, can_recover: bool) -> None:
-        self._open, self._can_recover = open_backend, can_recover
+    The frame that meets a fault fails at once, and the next one reopens the device. Only a chip
+    is reopened: on the CPU, an error would only come again.
+    """
+
+    def __init__(self, open_backend: Callable[[], Backend], *, is_chip: bool) -> None:
+        self._open, self.is_chip = open_backend, is_chip
         self.backend = open_backend()
         self.reopens = self._attempts = self._hung_before = 0
-        self._fault: EdgerunError | None = None  # of the present backend
+        self.fault: EdgerunError | None = None  # of the present backend
         self._uses_all_devices = self._has_given_up = False
         self._reopening = threading.Lock()
         self._closed = threading.Event()
@@ -29,7 +33,7 @@ class Supervisor:
 
     @property
     def depth(self) -> int:
-        """A second frame for each place, so that one is always ready when a place comes free."""
+        """The frames to keep in flight: two for each place, so that the device never waits."""
         return 2 * max(self.backend.capacity, 1)
 
     @property
@@ -55,19 +59,19 @@ class Supervisor:
         if self._has_given_up:
             raise DeviceError(
                 f"Gave up on {self.backend.device} after reopening it {len(PAUSES)} times with no "
-                f"frame in between. Run `edgerun doctor`. The last fault: {self._fault}"
-            ) from self._fault
+                f"frame in between. Run `edgerun doctor`. The last fault: {self.fault}"
+            ) from self.fault
 
     def acquire_free_devices(self) -> None:
         """Take the machine's other free cards too."""
         if not self._uses_all_devices:
             with self._reopening:
-                if self._fault is None:
+                if self.fault is None:
                     self.backend.acquire_free_devices()
                 self._uses_all_devices = True
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
-        if self._fault is not None:
+        if self.fault is not None:
             self._reopen()
         backend = self.backend
         try:
@@ -75,13 +79,13 @@ class Supervisor:
         except DeviceError as error:
             if self._closed.is_set():
                 raise ModelError(CLOSED) from error
-            if backend is not self.backend or (self._reopening.locked() and self._fault):
+            if backend is not self.backend or (self._reopening.locked() and self.fault):
                 raise DeviceError(
                     "The frame was on the device when that had to be reopened."
                 ) from error
-            if self._can_recover:
+            if self.is_chip:
                 # Without its traceback, which would keep the frame's buffers.
-                self._fault = self._fault or type(error)(str(error))
+                self.fault = self.fault or type(error)(str(error))
             raise
         self._attempts = 0
         return outputs
@@ -92,12 +96,12 @@ class Supervisor:
 
     def _reopen(self) -> None:
         with self._reopening:
-            while self._fault is not None:
+            while self.fault is not None:
                 self.backend.close()
                 self._has_given_up = self._attempts >= len(PAUSES)
                 self.check()
                 logging.getLogger("edgerun").warning(
-                    "Reopening %s: %s", self.backend.device, self._fault
+                    "Reopening %s: %s", self.backend.device, self.fault
                 )
                 if not self._closed.wait(PAUSES[self._attempts]):
                     self._attempts += 1
@@ -110,8 +114,8 @@ class Supervisor:
         try:
             fresh = self._open()
         except EdgerunError as error:
-            self._fault = error
+            self.fault = error
             return
         if self._uses_all_devices:
             fresh.acquire_free_devices()
-        self._hung_before, self.backend, self._fault = self.hung, fresh, None
+        self._hung_before, self.backend, self.fault = self.hung, fresh, None

@@ -1,4 +1,4 @@
-"""Many frames in flight: sources, order, fairness and drops. Knows no model, only functions."""
+"""Many frames in flight: sources, order, fairness and drops."""
 
 from edgerun.streaming.stream import Stream
 

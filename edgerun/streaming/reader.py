@@ -4,33 +4,42 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming.sources import FrameSource
 
 _READ_AHEAD = 2
+_POLL_SECONDS = 0.1  # Ctrl-C can cost a reader its wake-up call
 
 
 class Capture(NamedTuple):
+    """A frame as its source gave it."""
+
     source: FrameSource
     number: int
     timestamp: float
     image: Any
+    token: object  # stands for it in the statistics
 
 
 class Reader:
-    """A live source keeps only its newest frame. Any other waits until there is room."""
+    """A live source keeps only its newest frame. Any other waits until there is room.
+
+    It shares no lock with the consumer, whose thread Ctrl-C can stop anywhere.
+    """
 
     def __init__(
-        self, source: FrameSource, tally: StatsCollector, wake: Callable[[], None]
+        self, source: FrameSource, stats: StatsCollector, stop: Flag, on_frame: Callable[[], None]
     ) -> None:
-        self.source, self._tally, self._wake = source, tally, wake
+        self.source, self._stats, self._stop, self._on_frame = source, stats, stop, on_frame
         self.interval = 0.0  # seconds between a live source's frames, smoothed
         self.error: BaseException | None = None  # what ended the source early
         self._waiting: deque[Capture] = deque()
-        self._changed = threading.Condition()
-        self._stop = threading.Event()
+        self._wakes: SimpleQueue[None] = SimpleQueue()
         self._has_ended = False
         self._thread = threading.Thread(target=self._read, name="edgerun-reader", daemon=True)
         self._thread.start()
@@ -40,16 +49,16 @@ class Reader:
         return self._has_ended and not self._waiting
 
     def take(self) -> Capture | None:
-        with self._changed:
-            self._changed.notify()
-            return self._waiting.popleft() if self._waiting else None
+        try:
+            capture = self._waiting.popleft()
+        except IndexError:
+            return None
+        self.wake()
+        return capture
 
-    def stop(self) -> None:
-        with self._changed:
-            self._stop.set()
-            self._tally.count("drops", self.source.name, len(self._waiting))
-            self._waiting.clear()
-            self._changed.notify()
+    def wake(self) -> None:
+        if self._wakes.empty():
+            self._wakes.put(None)
 
     def join(self, deadline: float) -> None:
         """A thread inside a camera's or the caller's own read ends by itself when that returns."""
@@ -65,25 +74,25 @@ class Reader:
                 if number:
                     self.interval += (min(now - last, 0.1) - self.interval) / 16
                 last = now
-                if not self._offer(Capture(self.source, number, time.time(), image)):
+                if not self._offer(Capture(self.source, number, time.time(), image, object())):
                     break
         except BaseException as error:
             self.error = error
         finally:
             getattr(images, "close", lambda: None)()
             self._has_ended = True
-            self._wake()
+            self._on_frame()
 
     def _offer(self, capture: Capture) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._waiting) < _READ_AHEAD or self._stop.is_set())
-            if self._stop.is_set():
-                return False
-            self._tally.count("frames", self.source.name)
-            if not self._waiting:
-                self._wake()
-            elif self.source.is_live:
-                self._waiting.pop()
-                self._tally.count("drops", self.source.name)
-            self._waiting.append(capture)
+        while len(self._waiting) >= _READ_AHEAD and not self._stop.is_set:
+            with suppress(Empty):
+                self._wakes.get(timeout=_POLL_SECONDS)
+        if self._stop.is_set:
+            return False
+        self._stats.begin(capture.token, self.source.name, self._stop)
+        if self.source.is_live:
+            with suppress(IndexError):
+                self._stats.end(self._waiting.pop().token, "drops")
+        self._waiting.append(capture)
+        self._on_frame()
         return True

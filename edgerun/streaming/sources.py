@@ -1,7 +1,6 @@
 """Whatever `stream` is given, as named series of images."""
 
 import os
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from edgerun.core.limits import MAX_SOURCES, user_path
 from edgerun.errors import InputError, redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
+from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import video
 
@@ -19,18 +19,18 @@ from edgerun.streaming import video
 class FrameSource:
     name: Any
     # Yields images, and an `InputError` in place of one that is lost. It is told when to stop.
-    read: Callable[[threading.Event], Iterator[Any]]
+    read: Callable[[Flag], Iterator[Any]]
     is_live: bool = False
     is_bgr: bool = False  # whatever the `color` option says of the caller's own arrays
 
 
-def open_sources(source: Any, live: bool, tally: StatsCollector) -> list[FrameSource]:
+def open_sources(source: Any, live: bool, stats: StatsCollector) -> list[FrameSource]:
     """Checks what can be checked at once. Nothing is opened before it is read."""
     if not isinstance(source, Mapping):
-        return [_source(_name_of(source), source, live, tally)]
+        return [_source(_name_of(source), source, live, stats)]
     if not 0 < len(source) <= MAX_SOURCES:
         raise InputError(f"Expected 1 to {MAX_SOURCES} sources by name, got {len(source)}.")
-    return [_source(name, one, live, tally) for name, one in source.items()]
+    return [_source(name, one, live, stats) for name, one in source.items()]
 
 
 def is_live(source: object) -> bool:
@@ -47,11 +47,11 @@ def _name_of(source: Any) -> Any:
     return source if type(source) is int else None
 
 
-def _source(name: Any, source: Any, live: bool, tally: StatsCollector) -> FrameSource:
+def _source(name: Any, source: Any, live: bool, stats: StatsCollector) -> FrameSource:
     if is_live(source):
         address = source if isinstance(source, int) else os.fspath(source)
         video.check_address(address)
-        reconnected = lambda: tally.count("reconnects", name)  # noqa: E731
+        reconnected = lambda: stats.count("reconnects", name)  # noqa: E731
         return FrameSource(name, lambda stop: video.watch(address, stop, reconnected), True, True)
     if isinstance(source, str | os.PathLike):
         path = user_path(source)

@@ -7,37 +7,23 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Literal, Protocol
+from typing import Any, Literal
 
-from edgerun.errors import DecoderError, DeviceError, EdgerunError, InputError
+from edgerun.errors import DecoderError, DeviceError, EdgerunError, InputError, ModelError
 from edgerun.results.result import Result
-from edgerun.runtime.dispatcher import Dispatcher
-from edgerun.runtime.stats import StatsCollector
+from edgerun.runtime.flag import Flag
+from edgerun.runtime.job import Job
+from edgerun.runtime.pipeline import Pipeline
 from edgerun.streaming.reader import Capture, Reader
 from edgerun.streaming.sources import FrameSource
+from edgerun.streaming.steps import Steps
 
 OnError = Literal["raise", "skip"] | Callable[[EdgerunError], object]
-_LOOK_UP_SECONDS = 0.1  # how soon a stream with nothing to do notices that its model has closed
+_POLL_SECONDS = 0.1  # how soon a stream with nothing to do notices that its model has closed
 _READER_GRACE = 0.5
-
-
-class Device(Protocol):
-    """What a stream needs to know of whatever runs its frames."""
-
-    @property
-    def depth(self) -> int:
-        """The frames in flight that keep it full."""
-
-    @property
-    def parallel(self) -> int:
-        """Those that it computes at once."""
-
-    def check(self) -> None:
-        """Raise if it will never run a frame again."""
 
 
 class Stream:
@@ -46,18 +32,18 @@ class Stream:
     def __init__(
         self,
         sources: Sequence[FrameSource],
-        process: Callable[[Capture], Result],
-        device: Device,
-        tally: StatsCollector,
+        steps: Steps,
+        pipeline: Pipeline,
         on_error: OnError,
         owner: object,
     ) -> None:
         if on_error not in ("raise", "skip") and not callable(on_error):
             raise InputError(f'on_error is "raise", "skip" or a function, not {on_error!r}.')
-        # Threads know only the flow, so that dropping this object ends the generator.
-        self._flow = _Flow(process, device, tally, on_error)
+        # Threads know only the scheduler, so that dropping this object ends the generator.
+        self._scheduler = _Scheduler(steps, pipeline, on_error)
+        self._results = self._scheduler.results(sources)
         self._owner = owner  # a model closes when it is dropped
-        self._results = self._flow.results(sources)
+        self._is_closed = False
 
     def __iter__(self) -> Stream:
         return self
@@ -66,14 +52,15 @@ class Stream:
         try:
             return next(self._results)
         except ValueError:
-            if self._flow.is_stopped:  # another thread is in the midst of `close`
+            if self._is_closed:  # another thread is in the midst of `close`
                 raise StopIteration from None
             raise
 
     def close(self) -> None:
         """End the loop without an error. Safe from another thread and from a signal handler."""
-        self._flow.is_stopped = True
-        self._flow.wake()
+        self._is_closed = True
+        self._scheduler.stop.set()
+        self._scheduler.wake()
         with contextlib.suppress(ValueError):  # it is running, and will see the flag
             self._results.close()
 
@@ -84,59 +71,69 @@ class Stream:
         self.close()
 
 
-class _Flow:
+class _Scheduler:
     """Runs on the consumer's thread, so a frame is taken only when there is room for it."""
 
-    def __init__(
-        self,
-        process: Callable[[Capture], Result],
-        device: Device,
-        tally: StatsCollector,
-        on_error: OnError,
-    ) -> None:
-        self._process, self._device, self._tally, self._on_error = process, device, tally, on_error
-        self._events: SimpleQueue[None] = SimpleQueue()
-        self._in_flight: deque[tuple[Capture, Future[Result]]] = deque()
+    def __init__(self, steps: Steps, pipeline: Pipeline, on_error: OnError) -> None:
+        self._steps, self._pipeline, self._on_error = steps, pipeline, on_error
+        self._wakes: SimpleQueue[None] = SimpleQueue()
+        # In order of delivery: frames, and the errors that ended sources.
+        self._in_flight: deque[tuple[Capture, Job[Any]] | BaseException] = deque()
         self._turns: deque[Reader] = deque()
         self._device_seconds = math.inf  # of the quickest frame, which did not have to queue
-        self.is_stopped = False
+        # Ends the readers, cancels the jobs, and makes drops of the frames not yet delivered.
+        self.stop = Flag()
 
-    def wake(self, _: object = None) -> None:
-        self._events.put(None)
+    def wake(self) -> None:
+        if self._wakes.empty():
+            self._wakes.put(None)
 
     def results(self, sources: Sequence[FrameSource]) -> Generator[Result, None, None]:
-        dispatcher, readers = Dispatcher(), []
+        readers = []
         try:
             for source in sources:
-                readers.append(Reader(source, self._tally, self.wake))
+                readers.append(Reader(source, self._pipeline.stats, self.stop, self.wake))
             self._turns.extend(readers)
-            while not self.is_stopped:
-                while not self._events.empty():
-                    self._events.get()
-                self._device.check()
-                self._fill(dispatcher)
-                if self._in_flight and self._in_flight[0][1].done():
+            while not self.stop.is_set:
+                if self._pipeline.device.is_inherited or self._pipeline.dispatcher.was_aborted:
+                    self._pipeline.check()
+                self._fill()
+                if self._is_ready():
                     result = self._collect()
-                    self._fill(dispatcher)  # before the caller takes its time
+                    self._fill()  # before the caller takes its time
                     if result is not None:
                         yield result
-                elif self._in_flight or self._turns:
-                    with contextlib.suppress(Empty):
-                        self._events.get(timeout=_LOOK_UP_SECONDS)
-                else:
-                    break
+                    continue
+                if not self._in_flight:
+                    if all(reader.is_spent and reader.error is None for reader in self._turns):
+                        break
+                    self._pipeline.check()
+                with contextlib.suppress(Empty):
+                    self._wakes.get(timeout=_POLL_SECONDS)
         finally:
-            self._release(dispatcher, readers)
+            self.stop.is_set = True  # not a call, so Ctrl-C cannot come before it
+            self._release(readers)
 
-    def _fill(self, dispatcher: Dispatcher) -> None:
+    def _is_ready(self) -> bool:
+        """Whether the oldest frame can be delivered."""
+        if not self._in_flight:
+            return False
+        oldest = self._in_flight[0]
+        return isinstance(oldest, BaseException) or oldest[1].is_done
+
+    def _fill(self) -> None:
         """Sources take turns. One with nothing ready keeps its place at the front."""
-        depth = self._device.depth
-        room = self._window(depth) - len(self._in_flight)
-        while room > 0 and (capture := self._next_capture()):
-            future = dispatcher.submit(partial(partial, self._process, capture), depth)
-            future.add_done_callback(self.wake)
-            self._in_flight.append((capture, future))
-            room -= 1
+        dispatcher, window = self._pipeline.dispatcher, self._window()
+        while len(self._in_flight) < window and not dispatcher.is_closing:
+            if (capture := self._next_capture()) is None:
+                return
+            job = Job(partial(self._steps.start, capture, self.stop), self.stop, notify=self.wake)
+            try:
+                dispatcher.start([job])
+            except ModelError as closed:  # just now, by another thread
+                self._in_flight.append(closed)
+            else:
+                self._in_flight.append((capture, job))
 
     def _next_capture(self) -> Capture | None:
         for reader in list(self._turns):
@@ -147,54 +144,60 @@ class _Flow:
             if reader.is_spent:
                 self._turns.remove(reader)
                 if reader.error is not None:  # raised in its turn, after the frames before it
-                    future: Future[Result] = Future()
-                    future.set_exception(reader.error)
-                    self._in_flight.append((Capture(reader.source, -1, 0, None), future))
+                    self._in_flight.append(reader.error)
         return None
 
-    def _window(self, depth: int) -> int:
-        """A live frame may queue for the device for about one frame interval, and no longer."""
+    def _window(self) -> int:
+        """The frames to keep in flight. A live one may queue for about one frame interval."""
+        device = self._pipeline.device
         intervals = [reader.interval for reader in self._turns if reader.source.is_live]
+        if self._steps.fills_device:
+            return 1 if intervals else 2
         if not intervals:
-            return depth
+            return device.depth
         shortest = min(filter(None, intervals), default=0)
-        return min(depth, self._device.parallel * (1 + int(shortest / self._device_seconds)))
+        return min(device.depth, device.parallel * (1 + int(shortest / self._device_seconds)))
 
     def _collect(self) -> Result | None:
-        capture, future = self._in_flight.popleft()
-        name, error = capture.source.name, future.exception()
-        if error is None:
-            result = future.result()
-            result.index, result.source, result.timestamp = capture.number, name, capture.timestamp
-            self._device_seconds = min(self._device_seconds, result.timing["inference"] / 1e3)
-            self._tally.count("results", name)
-            return result
-        if capture.number < 0:  # the source itself raised, so there is nothing to go on with
-            raise error
-        self._tally.count("failures", name)
-        if not isinstance(error, InputError | DecoderError | DeviceError):
-            raise error
-        error.source, error.index = name, capture.number
-        self._device.check()
+        oldest = self._in_flight.popleft()
+        if isinstance(oldest, BaseException):
+            raise oldest
+        (capture, job), stats = oldest, self._pipeline.stats
+        try:
+            result = self._steps.finish(capture, job.result())
+        except Exception as error:
+            if self.stop.is_set:  # which cancelled the job
+                return None
+            stats.end(capture.token, "failures")
+            if not isinstance(error, InputError | DecoderError | DeviceError):
+                raise
+            error.source, error.index = capture.source.name, capture.number
+            self._report(error)
+            return None
+        self._device_seconds = min(self._device_seconds, result.timing["inference"] / 1e3)
+        stats.end(capture.token, "results")
+        return result
+
+    def _report(self, error: EdgerunError) -> None:
+        if not self._pipeline.dispatcher.is_closing:
+            self._pipeline.check()  # a model that has given up ends the stream
         if self._on_error == "raise":
             raise error
         if callable(self._on_error):
             self._on_error(error)
         else:
             logging.getLogger("edgerun").info(
-                "Skipped frame %d of %s: %s", error.index, name, error
+                "Skipped frame %d of %s: %s", error.index, error.source, error
             )
-        return None
 
-    def _release(self, dispatcher: Dispatcher, readers: Sequence[Reader]) -> None:
-        for reader in readers:
-            reader.stop()
-        for capture, future in self._in_flight:
-            future.cancel()
-            self._tally.count("drops", capture.source.name, int(capture.number >= 0))
+    def _release(self, readers: Sequence[Reader]) -> None:
+        """Only hastens what the flag does anyway, so it is safe to interrupt."""
+        self.stop.set()
         self._in_flight.clear()
         self._turns.clear()
-        dispatcher.close()
+        for reader in readers:
+            reader.wake()
         deadline = monotonic() + _READER_GRACE
         for reader in readers:
             reader.join(deadline)
+        self._pipeline.stats.drop_abandoned()

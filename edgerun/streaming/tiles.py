@@ -2,35 +2,36 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Real
 
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.limits import MAX_TILES
 from edgerun.core.options import Options
+from edgerun.decode.candidates import BOX_TASKS
 from edgerun.errors import InputError
 from edgerun.results.result import Result
 
 Corners = tuple[int, int, int, int]
+OVERLAP = 0.2  # of a tile's side, by default
 _EDGE = 0.01  # of a tile's side: a box that ends this near an inner edge may be cut off there
 _MOSTLY = 0.6
+
+
+def check_task(task: str | None) -> None:
+    if task not in BOX_TASKS:
+        raise InputError(f"Tiles need a model with boxes; this one's task is {task!r}.")
 
 
 def lay_tiles(
     image_size: tuple[int, int], tile: int | tuple[int, int], overlap: float
 ) -> list[Corners]:
     """The whole frame, for objects larger than a tile, and then the tiles."""
-    size = np.ravel(tile)
-    if (
-        size.dtype.kind not in "iu"
-        or size.size not in (1, 2)
-        or size.min() < 1
-        or not 0 <= overlap <= 0.9
-    ):
-        raise InputError(
-            f"Expected a tile's size and an overlap of 0 to 0.9, got {tile}, {overlap}."
-        )
-    sides = np.minimum(size, image_size).tolist()
+    if not (isinstance(overlap, Real) and 0 <= overlap <= 0.9):
+        raise InputError(f"overlap is a share of a tile's side, from 0 to 0.9, not {overlap!r}.")
+    sides = [min(side, whole) for side, whole in zip(_tile_size(tile), image_size, strict=True)]
     counts = [
         1 + math.ceil((whole - side) / (side * (1 - overlap)))
         for side, whole in zip(sides, image_size, strict=True)
@@ -45,6 +46,16 @@ def lay_tiles(
     )
     tiles = [(left, top, left + sides[1], top + sides[0]) for top in tops for left in lefts]
     return list(dict.fromkeys([(0, 0, *image_size[::-1]), *tiles]))
+
+
+def _tile_size(tile: int | tuple[int, int]) -> list[int]:
+    with suppress(TypeError, ValueError):  # numpy's, for what is no array of numbers
+        size = np.ravel(tile)
+        if size.dtype.kind in "iu" and size.size in (1, 2) and size.min() >= 1:
+            return [int(size[0]), int(size[-1])]
+    raise InputError(
+        f"Expected a tile's size in whole pixels, as a side or a height and width, got {tile!r}."
+    )
 
 
 def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options) -> Result:

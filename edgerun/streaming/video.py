@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 
 from edgerun.core.arrays import Array
 from edgerun.errors import InputError, redact
+from edgerun.runtime.flag import Flag
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.1, 5.0  # seconds
 _REMINDER = 60.0
@@ -63,19 +63,17 @@ def check_address(address: int | str) -> None:
         )
 
 
-def watch(
-    address: int | str, stop: threading.Event, reconnected: Callable[[], None]
-) -> Iterator[Array]:
+def watch(address: int | str, stop: Flag, reconnected: Callable[[], None]) -> Iterator[Array]:
     """A camera's frames until `stop`, opening it again whenever it fails."""
     name, wait, warned = redact(str(address)), _FIRST_RETRY, None
-    while not stop.is_set():
+    while not stop.is_set:
         for frame in _one_connection(address):
             if warned is not None:
                 _log.warning("Camera %s is back.", name)
                 reconnected()
             wait, warned = _FIRST_RETRY, None
             yield frame
-        if not stop.is_set() and (warned is None or monotonic() - warned > _REMINDER):
+        if not stop.is_set and (warned is None or monotonic() - warned > _REMINDER):
             _log.warning(
                 "Camera %s gives no frames. Still trying; check its address and login.", name
             )

@@ -211,9 +211,11 @@ def test_leaving_early_releases_everything(tmp_path, device):
         for result in model.stream(still_held):
             if result.index == 20:
                 break
-        assert set(threading.enumerate()) <= threads
+        pool = set(threading.enumerate()) - threads  # the model's, until it closes
+        assert {thread.name for thread in pool} == {"edgerun-frame"}
         assert (closed, balanced(model.stats)) == ([True], True)
         assert number_of(model.predict(frame(7))) == 7
+    assert set(threading.enumerate()) <= threads
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-C", "stream.close", "model.close"])
@@ -395,7 +397,7 @@ def test_a_cut_off_video_is_a_failure(tmp_path):
 def test_a_busy_source_keeps_its_counts_among_many_others():
     tally = StatsCollector()
     for name in range(1000):
-        tally.count("frames", "camera")
-        tally.count("frames", name)
+        tally.count("results", "camera")
+        tally.count("results", name)
     sources = tally.stats(0, 0).sources
     assert (sources["camera"].frames, len(sources)) == (1000, 256)

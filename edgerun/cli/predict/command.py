@@ -22,7 +22,6 @@ from edgerun.cli.predict.sources import (
     parse_sources,
 )
 from edgerun.errors import EdgerunError, InputError
-from edgerun.model import Model
 from edgerun.results.result import Result
 from edgerun.streaming.stream import Stream
 
@@ -73,7 +72,8 @@ def predict(
         stream = model.stream(
             {n: s.paths if isinstance(s, Pictures) else s.address for n, s in sources.items()},
             on_error=lambda error: report(error),
-            keep_raw=as_text,  # the table of a task with no scores lists its outputs
+            keep_raw=as_text and not tiles,  # the table of a task with no scores lists its outputs
+            tiles=tiles,
         )
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
         sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
@@ -91,8 +91,7 @@ def predict(
             if reporter.total.results + reporter.total.failures == frames:
                 stream.close()
 
-        for whole in outputs.enter_context(stream):
-            result = _tiled(model, whole) if tiles else whole
+        for result in outputs.enter_context(stream):
             report(_saved(result, copies) if copies else result)
 
     is_cut_short = interrupted.is_set() and not has_camera(sources)
@@ -128,14 +127,6 @@ def _stopped_by_signals(stream: Stream) -> Iterator[threading.Event]:
         yield interrupted
     finally:
         restore()
-
-
-def _tiled(model: Model, whole: Result) -> Result:
-    assert whole.frame is not None
-    result = model.predict_tiles(whole.frame)
-    for name in "frame", "index", "source", "timestamp", "path":
-        setattr(result, name, getattr(whole, name))
-    return result
 
 
 def _saved(result: Result, copies: Copies) -> Result | EdgerunError:

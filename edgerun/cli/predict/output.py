@@ -11,13 +11,15 @@ from time import monotonic
 from typing import Any
 
 import click
+import numpy as np
 
-from edgerun.cli.display import StatusLine, print_result, print_title, printable
+from edgerun.cli.display import StatusLine, print_result, print_title, printable, shape_text
 from edgerun.cli.predict.sources import Pictures, Sources, Video
 from edgerun.cli.predict.video import Recorder
 from edgerun.errors import EdgerunError, InputError
 from edgerun.images import save_image
 from edgerun.results.result import Result
+from edgerun.runtime.stats import STAGES
 
 Sink = Callable[[dict[str, Any]], None]
 
@@ -109,10 +111,11 @@ class Reporter:
         self._count(result.source, result.index or 0, failed=False)
         if self._sinks:
             image = {"image": str(result.path)} if result.path else {}
-            self._write({**image, "device": self._device, **result.to_dict()})
+            self._write({**image, "device": self._device, **result.to_dict(), **_tensors(result)})
         if self._text and result.path:
             self._status.clear()
-            print_title(f"{result.path}: {sum(result.timing.values()):.1f} ms on {self._device}")
+            milliseconds = sum(result.timing[stage] for stage in STAGES)
+            print_title(f"{result.path}: {milliseconds:.1f} ms on {self._device}")
             print_result(result)
         elif self._text and (in_view := _in_view(result)) != self._in_view.get(result.source):
             self._in_view[result.source] = in_view
@@ -158,7 +161,21 @@ class Reporter:
         return f"{share}{self._rate()}  {self.total}"
 
 
+def _tensors(result: Result) -> dict[str, Any]:
+    """The outputs of a model that has no other answer. JSON has no NaN, so that becomes null."""
+    if result.task != "tensors":
+        return {}
+    return {
+        "outputs": [
+            {"shape": o.shape, "values": np.ma.array(o, mask=~np.isfinite(o)).tolist()}
+            for o in result.outputs
+        ]
+    }
+
+
 def _in_view(result: Result) -> str:
+    if result.task == "tensors":
+        return f"tensors {', '.join(shape_text(output.shape) for output in result.outputs)}"
     if not hasattr(result, "scores"):
         return result.task
     if not hasattr(result, "boxes"):

@@ -12,6 +12,7 @@ from edgerun.core.spec import Port
 from edgerun.errors import InputError
 from edgerun.images import load_bgr, load_image
 from edgerun.model import Model
+from edgerun.runtime.stats import STAGES
 from edgerun.tools.scenes import draw_scene
 
 MAX_PICTURES = 16  # decoded, they all stay in memory
@@ -46,9 +47,14 @@ def choose_workload(model: Model, paths: Sequence[Path], size: tuple[int, int] |
         notes.append("Real pictures give a truer postprocess time than drawn scenes: pass IMAGES.")
     sizes = {f"{picture.shape[1]}x{picture.shape[0]}" for picture in pictures}
     kind = ("picture" if paths else "drawn scene") + "s" * (len(pictures) > 1)
+
+    def run(number: int) -> Mapping[str, float]:
+        timing = model.predict(pictures[number % len(pictures)]).timing
+        return {stage: timing[stage] for stage in STAGES}
+
     return Workload(
         f"{len(pictures)} {kind} of {sizes.pop() if len(sizes) == 1 else f'{len(sizes)} sizes'}",
-        lambda number: model.predict(pictures[number % len(pictures)]).timing,
+        run,
         lambda: pipeline.feed(load_image(pictures[0]))[0],
         tuple(notes),
         pictures,

@@ -14,8 +14,8 @@ from edgerun.core.buffers import BufferPool
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceError
 
-# A part batch of patient frames keeps a free device waiting for so many seconds, or for this share
-# of a run if that is longer: flushing too early costs the latecomers a whole run.
+# A part batch that expects more frames keeps a free device waiting for so many seconds, or for this
+# share of a run if that is longer: flushing too early costs the latecomers a whole run.
 _PATIENCE, _SHARE_OF_A_RUN = 0.002, 0.2
 
 
@@ -36,7 +36,11 @@ class _Share(list[Array]):
 
 
 class Batches:
-    """The first frame's thread leads: it waits for the others, and sends the batch."""
+    """The first frame's thread leads: it waits for the others, and sends the batch.
+
+    Its callers depend on each other, so a model sends frames here only from threads of its own,
+    which Ctrl-C does not interrupt.
+    """
 
     def __init__(
         self,

@@ -18,14 +18,13 @@ _RECOVERY = "Close the model, check the card with `axdevice`, and open it again.
 
 
 class Job:
-    """One vendor call. It holds the loans, so a late answer lands in nobody's buffers."""
+    """One vendor call. It holds its buffers, so that a late answer cannot overwrite a frame."""
 
-    __slots__ = ("done", "error", "inputs", "outputs", "settled", "started")
+    __slots__ = ("done", "error", "inputs", "outputs", "settled")
 
     def __init__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self.inputs = inputs
         self.outputs = outputs
-        self.started: float | None = None
         self.settled = False
         self.error: DeviceError | None = None
         self.done = threading.Lock()  # a bare lock wakes a thread sooner than a Future does
@@ -111,19 +110,21 @@ class Workers(Generic[_Instance]):
             worker.leaving = not worker.job  # one that is still running stays after all
 
     def run(self, job: Job) -> None:
-        with self._lock:
-            if self._refusal:
-                raise DeviceError(self._refusal)
-            self._waiting.append(job)
-            self._wake_one()
+        """Waiting for a core has no limit. Only a core that overruns `timeout` fails a frame."""
         try:
-            if not job.done.acquire(timeout=self._timeout):
-                self._expire(job)
+            with self._lock:
+                if self._refusal:
+                    raise DeviceError(self._refusal)
+                self._wake_one()
+                self._waiting.append(job)
+            seconds = self._timeout
+            while not job.done.acquire(timeout=seconds):
+                seconds = self._retire_hung()
             if job.error:
                 raise job.error
         except BaseException:  # after Ctrl-C too, nobody wants the frame any more
             with self._lock:
-                self._withdraw(job, None)
+                self._withdraw(job)
                 job.error = None  # a cycle through its traceback would hold the buffers
             raise
 
@@ -164,14 +165,15 @@ class Workers(Generic[_Instance]):
                     return False
                 if self._waiting:
                     worker.job = self._waiting.popleft()
-                    worker.started = worker.job.started = time.monotonic()
+                    worker.started = time.monotonic()
                     return True
                 self._idle.append(worker)
             worker.wake.get()
 
     def _wake_one(self) -> None:
         if self._idle:
-            self._idle.pop().wake.put(None)
+            self._idle[-1].wake.put(None)  # first, so that Ctrl-C cannot lose the worker
+            self._idle.pop()
 
     def _finish(self, worker: _Worker[_Instance], failure: Exception | None) -> None:
         with self._lock:
@@ -179,35 +181,25 @@ class Workers(Generic[_Instance]):
                 worker.job.settle(None if failure is None else translate(failure, "run a frame"))
             worker.job = None
 
-    def _withdraw(self, job: Job, error: DeviceError | None) -> None:
-        job.settle(error)
+    def _withdraw(self, job: Job) -> None:
+        job.settle()
         if job in self._waiting:
             self._waiting.remove(job)
 
-    def _expire(self, job: Job) -> None:
-        with self._lock:
-            if job.started is None:
-                message = (
-                    f"No core of the Metis came free within {self._timeout:g} s. "
-                    "Send fewer frames at once, or raise `timeout`."
-                )
-                self._withdraw(job, DeviceTimeout(message))
-            self._retire_hung()
-        # Time spent in the queue is no evidence against the instance, which gets its full limit.
-        while job.started is not None and not job.settled:
-            job.done.acquire(timeout=max(job.started + self._timeout - time.monotonic(), 0))
-            with self._lock:
-                self._retire_hung()
-
-    def _retire_hung(self) -> None:
-        now = time.monotonic()
+    def _retire_hung(self) -> float:
+        """Abandon the instances that have overrun. Returns the seconds until another could."""
         silence = f"did not answer within {self._timeout:g} s"
-        for worker in self._workers:
-            if worker.job and now >= worker.started + self._timeout:
-                message = f"The Metis {silence}; that core gets no more frames. {_RECOVERY}"
-                self._abandon(worker, DeviceTimeout, message)
-        if not self._refusal and not self.cards:
-            self._refuse(f"Every core that this model holds is hung: each {silence}. {_RECOVERY}")
+        with self._lock:
+            now = time.monotonic()
+            for worker in self._workers:
+                if worker.job and now >= worker.started + self._timeout:
+                    message = f"The Metis {silence}; that core gets no more frames. {_RECOVERY}"
+                    self._abandon(worker, DeviceTimeout, message)
+            if not self._refusal and not self.cards:
+                reason = f"Every core that this model holds is hung: each {silence}. {_RECOVERY}"
+                self._refuse(reason, DeviceTimeout)
+            oldest = min((w.started for w in self._workers if w.job and not w.hung), default=now)
+        return max(self._timeout - (now - oldest), 0)
 
     def _abandon(self, worker: _Worker[_Instance], kind: type[DeviceError], message: str) -> None:
         """Its own thread releases the instance, if the call ever returns."""
@@ -216,11 +208,11 @@ class Workers(Generic[_Instance]):
         if worker.job:
             worker.job.settle(kind(message))
 
-    def _refuse(self, reason: str) -> None:
+    def _refuse(self, reason: str, kind: type[DeviceError] = DeviceError) -> None:
         """Fail the frames that wait and all later ones, and tell the threads to stop."""
         self._refusal = reason
         while self._waiting:
-            self._waiting.popleft().settle(DeviceError(reason))
+            self._waiting.popleft().settle(kind(reason))
         for worker in self._workers:
             worker.wake.put(None)
 

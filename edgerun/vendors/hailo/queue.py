@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 from typing import Any
@@ -18,13 +19,27 @@ _GRACE_SECONDS = 0.5
 _CLOSED = "The model was closed. Open a new Model to run more frames."
 
 
+class _Traffic:
+    """What a queue shares with its callbacks, which must not keep the configured model alive."""
+
+    def __init__(self) -> None:
+        self.pending: set[_Request] = set()  # each holds a place in the device's queue
+        self.completed = 0
+        self.last_completion = 0.0
+        self.wakes: SimpleQueue[None] = SimpleQueue()  # for the thread that waits for a place
+
+    def wake(self) -> None:
+        if self.wakes.empty():
+            self.wakes.put(None)
+
+
 class _Request:
-    """HailoRT holds `finish`, and through it the loans, for as long as it may touch them."""
+    """HailoRT holds `finish`, and through it the buffers, for as long as it may touch them."""
 
-    __slots__ = ("done", "error", "loans", "pending", "room")
+    __slots__ = ("arrived", "done", "error", "loans", "traffic")
 
-    def __init__(self, loans: object, pending: set["_Request"], room: SimpleQueue[None]) -> None:
-        self.loans, self.pending, self.room = loans, pending, room
+    def __init__(self, loans: object, traffic: _Traffic) -> None:
+        self.loans, self.traffic, self.arrived = loans, traffic, monotonic()
         self.error: BaseException | None = None
         self.done = threading.Lock()
         self.done.acquire()
@@ -35,35 +50,38 @@ class _Request:
             error = completion_info.exception
         except BaseException as unreadable:
             error = unreadable
+        self.traffic.completed += 1
+        self.traffic.last_completion = monotonic()
         self.settle(error)
 
     def settle(self, error: BaseException | None) -> None:
         try:
-            self.pending.remove(self)  # atomic, so only the first to settle a frame goes on
+            self.traffic.pending.remove(self)  # atomic, so only the first outcome goes on
         except KeyError:
             return
         self.error = error
-        self.room.put(None)
+        self.traffic.wake()
         self.done.release()
 
 
 class FrameQueue:
-    """Lets as many threads submit as the device's queue has room for."""
+    """Lets as many threads submit as the device's queue has room for.
+
+    A frame may wait for any time while others complete. It times out when the device has
+    completed nothing for `timeout`.
+    """
 
     def __init__(self, configured: Any, spec: ModelSpec, timeout: float) -> None:
         self._configured = configured
         self._input_names = [tensor.name for tensor in spec.inputs]
         self._output_names = [tensor.name for tensor in spec.outputs]
         self._timeout = timeout
-        self._submitting = threading.Lock()
-        self._pending: set[_Request] = set()
+        self._submitting = threading.RLock()  # knows its owner, so releasing it is always safe
+        self._traffic = _Traffic()
+        self._pending = self._traffic.pending
         self._awaited: set[_Request] = set()  # by a caller: queued, running or waiting for room
         self._stopped: str | None = None  # why no more frames are taken
-        # One token for each free place. Waiting here, unlike in HailoRT, ends on close and Ctrl-C.
-        self._room: SimpleQueue[None] = SimpleQueue()
         self.size: int = configured.get_async_queue_size()
-        for _ in range(self.size):
-            self._room.put(None)
 
     @property
     def load(self) -> int:
@@ -71,7 +89,7 @@ class FrameQueue:
         return len(self._pending | self._awaited)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        frame = _Request((inputs, outputs), self._pending, self._room)
+        frame = _Request((inputs, outputs), self._traffic)
         try:
             self._awaited.add(frame)
             self._run(frame, inputs, outputs)
@@ -79,19 +97,25 @@ class FrameQueue:
             self._awaited.discard(frame)
 
     def _run(self, frame: _Request, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        deadline = monotonic() + self._timeout
+        # One lock up to `run_async`, since waiting reserves nothing and a full queue is fatal.
         try:
-            self._room.get(timeout=self._timeout)
-        except Empty:
-            raise self._timed_out() from None
-        try:
+            while not self._submitting.acquire(timeout=self._time_left(frame)):
+                pass
+            self._wait_for_room(frame)
             self._pending.add(frame)
-            self._submit(frame, inputs, outputs, deadline)
+            self._submit(frame, inputs, outputs)
         except BaseException:
-            frame.settle(None)  # passes the token on
+            frame.settle(None)  # frees its place
             raise
-        if not frame.done.acquire(timeout=_left(deadline)):
-            raise self._timed_out()
+        finally:
+            try:  # noqa: SIM105 - Ctrl-C could arrive inside `suppress`, before the release
+                self._submitting.release()
+            except RuntimeError:  # it was never acquired
+                pass
+        last_turn = self._traffic.completed + self.size
+        while not frame.done.acquire(timeout=self._time_left(frame)):
+            if self._traffic.completed > last_turn and frame in self._pending:  # it was passed over
+                raise self._timed_out()
         if frame.error is not None:
             if self._stopped:
                 raise DeviceError(self._stopped) from frame.error
@@ -100,7 +124,7 @@ class FrameQueue:
     def stop(self) -> bool:
         """Give running frames a moment and fail the rest. False if a call is stuck in HailoRT."""
         self._stopped = _CLOSED
-        self._room.put(None)  # each waiting thread wakes the next
+        self._traffic.wake()
         deadline = monotonic() + _GRACE_SECONDS
         while self._pending & self._awaited and monotonic() < deadline:
             sleep(0.001)
@@ -112,43 +136,45 @@ class FrameQueue:
         self._submitting.release()
         return True
 
-    def _submit(
-        self, frame: _Request, inputs: Sequence[Array], outputs: Sequence[Array], deadline: float
-    ) -> None:
-        # One lock across both calls, since waiting reserves nothing and a full queue is fatal.
-        if not self._submitting.acquire(timeout=_left(deadline)):
-            raise self._timed_out()
+    def _wait_for_room(self, frame: _Request) -> None:
+        """Waiting here, unlike in HailoRT, ends on `stop` and Ctrl-C."""
+        while len(self._pending) >= self.size and not self._stopped:
+            with suppress(Empty):
+                self._traffic.wakes.get(timeout=self._time_left(frame))
+
+    def _submit(self, frame: _Request, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        if self._stopped:
+            raise DeviceError(self._stopped)
+        milliseconds = int(self._time_left(frame) * 1e3) + 1
         try:
-            if self._stopped:
-                raise DeviceError(self._stopped)
-            try:
-                bindings = self._configured.create_bindings(
-                    dict(zip(self._input_names, inputs, strict=True)),
-                    dict(zip(self._output_names, outputs, strict=True)),
-                )
-                self._configured.wait_for_async_ready(int(_left(deadline) * 1e3) + 1, 1)
-            except Exception as error:
-                raise translate(error, "queue a frame") from error
-            try:
-                self._configured.run_async([bindings], frame.finish)
-            except Exception as error:
-                self._stopped = (
-                    f"{_explain_rejection(error)} HailoRT shuts a model down for good after that: "
-                    "close this Model and open a new one."
-                )
-                raise DeviceError(self._stopped) from error
-        finally:
-            self._submitting.release()
+            bindings = self._configured.create_bindings(
+                dict(zip(self._input_names, inputs, strict=True)),
+                dict(zip(self._output_names, outputs, strict=True)),
+            )
+            self._configured.wait_for_async_ready(milliseconds, 1)
+        except Exception as error:
+            raise translate(error, "queue a frame") from error
+        try:
+            self._configured.run_async([bindings], frame.finish)
+        except Exception as error:
+            self._stopped = (
+                f"{_explain_rejection(error)} HailoRT shuts a model down for good after that: "
+                "close this Model and open a new one."
+            )
+            raise DeviceError(self._stopped) from error
+
+    def _time_left(self, frame: _Request) -> float:
+        """Seconds until the device has been silent for too long. Raises if it has."""
+        left = max(frame.arrived, self._traffic.last_completion) + self._timeout - monotonic()
+        if left <= 0:
+            raise self._timed_out()
+        return left
 
     def _timed_out(self) -> EdgerunError:
         return DeviceTimeout(
             f"The Hailo did not finish a frame within {self._timeout:g} s. Raise `timeout` if "
             "other models keep it busy; otherwise see `dmesg | grep hailo` and reopen the model."
         )
-
-
-def _left(deadline: float) -> float:
-    return max(deadline - monotonic(), 0.0)
 
 
 def _explain_rejection(error: Exception) -> str:

@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 import time
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -273,7 +274,7 @@ def test_when_all_cores_hang_frames_are_refused(spec, metis):
     assert metis.runs == 2
 
 
-def test_a_frame_that_timed_out_in_the_queue_never_runs(spec, metis):
+def test_a_frame_waits_past_the_timeout_for_a_core_within_its_limit(spec, metis, pool):
     metis.hang = 1
     with opened(spec, timeout=SHORT, cores=1) as backend:
         workers = backend._workers
@@ -281,12 +282,26 @@ def test_a_frame_that_timed_out_in_the_queue_never_runs(spec, metis):
         workers._waiting.append(blocker)
         workers._wake_one()
         wait_until(lambda: metis.running)
-        workers._workers[0].started += 60  # busy, but within its own limit
-        with pytest.raises(DeviceTimeout, match="came free"):
-            answer(backend, 1)
+        workers._workers[0].started += 1  # busy, but within its own limit
+        queued = pool.submit(answer, backend, 1)
+        with pytest.raises(futures.TimeoutError):
+            queued.result(2 * SHORT)
         metis.resume.set()
+        assert queued.result(10) == [-1]
         assert answer(backend, 2) == [-2]
-    assert metis.runs == 2
+    assert metis.runs == 3
+
+
+def test_a_frame_that_timed_out_behind_a_hung_core_never_runs(spec, metis, pool):
+    metis.hang = 1
+    with opened(spec, timeout=SHORT, cores=1) as backend:
+        pool.submit(answer, backend, 1)
+        wait_until(lambda: metis.running)
+        with pytest.raises(DeviceError, match=r"Every core.*hung"):
+            answer(backend, 2)
+        metis.resume.set()
+        wait_until(threads_are_gone)
+    assert metis.runs == 1
 
 
 def test_close_fails_running_and_waiting_frames(spec, metis, pool, monkeypatch):

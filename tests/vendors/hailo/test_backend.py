@@ -189,7 +189,7 @@ def test_closing_on_the_callback_thread_as_the_collector_may(spec):
 def test_models_left_open_at_exit_are_closed_and_leave_no_file(tmp_path):
     code = f"""
 import atexit, sys, threading, time
-from tests.standins.hailo import Hailo
+from tests.support.standins.hailo import Hailo
 hailo = Hailo(hang=1)
 sys.modules.update(hailo.modules())
 atexit.register(lambda: print(*hailo.events, *hailo.violations))

@@ -1,0 +1,68 @@
+"""`close(wait=True)` refuses new frames and finishes the accepted ones, wherever it is called."""
+
+import itertools
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from edgerun import ModelError
+from tests.streaming.test_streaming import balanced, each_device, until
+from tests.support.numbered import frame, number_of, running
+
+
+@each_device
+def test_accepted_frames_finish_and_new_ones_are_refused(tmp_path, device):
+    with running(tmp_path, device, hang=99) as (model, chip), ThreadPoolExecutor(2) as others:
+        futures = [model.submit(frame(number)) for number in range(8)]
+        regions = others.submit(model.predict_regions, frame(9), [(0, 0, 9, 9)] * 30)
+        until(lambda: model.stats.frames > 8)
+        closing = others.submit(model.close, wait=True)
+        until(lambda: model._pipeline.dispatcher.is_closing)
+        for call in model.predict, model.submit, lambda image: model.stream([image]):
+            with pytest.raises(ModelError, match="closed"):
+                call(frame(0))
+        assert not closing.done()
+        chip.resume.set()
+        closing.result(10)
+        assert [number_of(future.result(0)) for future in futures] == list(range(8))
+        assert list(map(number_of, regions.result())) == [9] * 30
+        assert "closed" in repr(model)
+    assert (model.stats.results, model.stats.failures, balanced(model.stats)) == (38, 0, True)
+
+
+@pytest.mark.parametrize("tiles", [False, True])
+def test_a_stream_delivers_what_it_had_started(tmp_path, tiles):
+    images = (frame(number, (64, 64)) for number in itertools.count())
+    with running(tmp_path, service_time=0.01) as (model, chip):
+        stream = model.stream(images, tiles=tiles)
+        results = [next(stream)]
+        model.close(wait=True)
+        with pytest.raises(ModelError, match="closed"):
+            results.extend(stream)
+    assert [result.index for result in results] == list(range(len(results)))
+    assert len(results) > 1
+    assert chip.runs == len(results) * (10 if tiles else 1)
+    assert (model.stats.failures, balanced(model.stats)) == (0, True)
+
+
+def test_callbacks_may_close(tmp_path):
+    with running(tmp_path, hang=99) as (model, chip):
+        futures = [model.submit(frame(number)) for number in range(8)]
+        for future in futures:
+            future.add_done_callback(lambda _: model.close(wait=True))
+        chip.resume.set()
+        assert [number_of(future.result(10)) for future in futures] == list(range(8))
+        until(lambda: not chip.held)
+
+
+@each_device
+def test_a_signal_handler_may_close_during_predict(tmp_path, device):
+    with running(tmp_path, device, service_time=0.3) as (model, _):
+        before = signal.signal(signal.SIGALRM, lambda *_: model.close(wait=True))
+        signal.setitimer(signal.ITIMER_REAL, 0.15)
+        try:
+            assert number_of(model.predict(frame(5))) == 5
+        finally:
+            signal.signal(signal.SIGALRM, before)
+        until(lambda: "closed" in repr(model))
