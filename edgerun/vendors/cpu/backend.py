@@ -1,5 +1,6 @@
 """A float ONNX file on the CPU, through onnxruntime."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,11 +19,12 @@ class CpuBackend:
     """Takes tensors of any shape that the graph accepts, and gives floats as float32."""
 
     device = "cpu"
-    capacity = parallel = 1
     hung = 0
 
     def __init__(self, spec: ModelSpec, options: Mapping[str, Any]) -> None:
         threads = parse_device_options(options, CpuOptions).threads
+        # A session held to a few threads leaves the other cores to other frames.
+        self.capacity = self.parallel = max((os.cpu_count() or 1) // threads, 1) if threads else 1
         self._graph: Graph | None = Graph(spec.program, threads=threads)
 
     @property
