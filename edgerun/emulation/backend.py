@@ -110,7 +110,7 @@ def check_buffers(frames: Sequence[TensorSpec], buffers: Sequence[Array]) -> Non
 
 
 def _border_is_filled(tensor: TensorSpec, buffer: Array) -> bool:
-    """Padded channels meet zero weights, so only the real ones count."""
+    """Padded channels are multiplied by zero weights, so only the real ones are checked."""
     channel_axis = buffer.ndim - 1 if tensor.channels_last else 1
     real = buffer[(*[slice(None)] * channel_axis, tensor.interior[channel_axis])]
     for axis, inner in enumerate(tensor.interior):
@@ -122,5 +122,5 @@ def _border_is_filled(tensor: TensorSpec, buffer: Array) -> bool:
 
 
 def junk(tensor: TensorSpec) -> Array:
-    """A chip promises nothing about its padding, so code that reads it should fail here too."""
+    """Random bytes for padding. A chip leaves it undefined, so reading it should fail here too."""
     return np.random.default_rng(0).integers(-128, 128, tensor.shape, np.int8).astype(tensor.dtype)

@@ -27,7 +27,7 @@ Cut = tuple[Tap, ...]  # in the build's order
 
 
 class _Probe:
-    """The tail's tensors for random heads, which tell branches apart better than any image."""
+    """Runs the tail on random values, which tell its branches apart better than an image does."""
 
     def __init__(self, network: Network, first: list[str], tensors: set[str]) -> None:
         random = np.random.default_rng(0)
@@ -100,7 +100,7 @@ def _wants_sigmoid(tap: Tap, tensor: TensorSpec, probe: _Probe, settings: Settin
 
 
 def _is_angle(network: Network, logits: str) -> bool:
-    """Oriented boxes shift their sigmoid by a constant, which no head does to a score."""
+    """An angle's sigmoid is followed by a constant shift, and a score's never is."""
     sigmoid = next(node for node in network.consumers[logits] if node.op_type == "Sigmoid")
     after = network.sole_consumer(sigmoid.output[0])
     return after is not None and after.op_type in ("Add", "Sub")

@@ -127,7 +127,7 @@ def _rearrangement(source: Shape, target: Shape) -> Rearrangement | None:
 
 
 def _to_build(shape: Shape, tensor: TensorSpec) -> Rearrangement | None:
-    """A move of the channels is allowed only in the direction that the build's layout explains."""
+    """How `shape` becomes the tensor's. A transpose is allowed only between its CHW and HWC."""
     change = _rearrangement(shape, tensor.source_shape)
     if change is None or change.rows == 1:
         return change

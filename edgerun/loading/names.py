@@ -78,7 +78,7 @@ def _repositories(*, of_accelerators: bool) -> list[ModelRepository]:
 
 
 def _repositories_for(device: str, compiled: bool) -> list[ModelRepository]:
-    """A fitted accelerator rules the CPU out, so that nobody runs there unawares."""
+    """With an accelerator fitted, "auto" never falls back to the CPU, which could go unnoticed."""
     accelerators, host = _repositories(of_accelerators=True), _repositories(of_accelerators=False)
     if compiled and device not in (repository.device for repository in accelerators):
         return accelerators

@@ -194,7 +194,7 @@ def _quantized(cut: Cut) -> TensorSpec:
 
 
 def _unfolded(pixels: TensorSpec, folding: Folding) -> TensorSpec:
-    """The same codes, read as the normalized values that the chip makes of them."""
+    """`pixels`, with a scale and zero point that include the chip's normalization."""
     scale = np.asarray(pixels.scale) / folding.std
     zero_point = np.asarray(pixels.zero_point) + np.divide(folding.mean, pixels.scale)
     if len(folding.mean) == 1:

@@ -1,4 +1,4 @@
-"""Which of a compiled model's tensors is which of the device graph's, and whether they agree."""
+"""Pairs a compiled model's tensors with the device graph's, and checks that they agree."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -95,7 +95,7 @@ def pair(
 
 
 def check_input(cut: Cut, tensor: TensorSpec) -> None:
-    """For an input that has to take the device graph's own values."""
+    """Refuse an input whose range is in other units than the device graph's input."""
     low, high = tensor.real_range or cut.range
     ratio = (high - low) / max(cut.range[1] - cut.range[0], 1e-6)
     loses_negatives = cut.range[0] < -0.25 * cut.range[1] < 0 and low > 0.1 * cut.range[0]

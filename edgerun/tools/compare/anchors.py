@@ -62,7 +62,7 @@ def _float_anchors(side: FloatNetwork) -> tuple[Array, Array]:
 
 
 def _build_anchors(trial: Trial, anchors: Array, counts: Array) -> Array | None:
-    """As an NMS op records them, or else from the sizes of the build's boxes, row by row."""
+    """The build's anchors: those in its NMS op, or else estimated from the sizes of its boxes."""
     if nms := trial.bench.plan.spec.nms:
         levels = sorted(nms.levels, key=lambda level: level.stride)
         stated = np.reshape([size for level in levels for size in level.anchors], (-1, 2))
@@ -77,7 +77,7 @@ def _build_anchors(trial: Trial, anchors: Array, counts: Array) -> Array | None:
 
 
 def _by_level(anchors: Array, counts: Array, digits: int) -> str:
-    """As the `anchors` setting takes them. The anchors of one level have equally many rows."""
+    """Format them for the `anchors` setting. Those with equally many rows share a level."""
     levels = groupby(zip(counts.tolist(), anchors.tolist(), strict=True), key=lambda pair: pair[0])
     lists = (
         ", ".join(f"{round(size, digits):g}" for _, pair in level for size in pair)

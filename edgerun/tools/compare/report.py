@@ -103,7 +103,7 @@ def _measure(
 
 
 def _find_cause(trial: Trial, *, disagrees: bool) -> Cause | None:
-    """First what changes the device's tensors, then what spoils right tensors."""
+    """Try the faults that change the device's tensors, then those in decoding them."""
     if disagrees or trial.has_tensors:
         guesses = chain(feeding_faults(trial), device_sigmoid_faults(trial))
         found = [(trial.error(guess), cause) for cause, guess in guesses if trial.explains(guess)]

@@ -71,7 +71,7 @@ class Build:
 
 
 class FloatNetwork:
-    """It frames pictures as the build does, but takes colours and normalization from its own files.
+    """The ONNX model. It resizes as the build does, but keeps its own colours and normalization.
 
     Those are what a build gets wrong, so a shared setting would hide the fault.
     """

@@ -70,7 +70,7 @@ def _changed(
 
 
 def _outputs_to_change(trial: Trial, simulated: SimulatedBuild, change: _Change) -> list[int]:
-    """Those that `change` brings closer to the build's; where all are hidden, the scores."""
+    """The outputs that `change` brings closer to the build's. If all are hidden, the scores."""
     frame = trial.frames[0]
     bounded = [i for i, values in enumerate(frame.values) if 0 <= values.min() <= values.max() <= 1]
     if not trial.has_tensors:

@@ -64,7 +64,7 @@ def _find_card() -> Card:
 
 
 def _free_cores(runtime: Any, context: Any, device: Any) -> int:
-    """The runtime never fills in `in_use`, so only connecting tells."""
+    """Count them by connecting, since the runtime never fills in `in_use`."""
     for cores in range(device.subdevice_count, 0, -1):
         with suppress(runtime.DeviceInUse):
             context.device_connect(device, cores).release()

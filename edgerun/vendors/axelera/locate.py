@@ -116,7 +116,7 @@ def _model_files(root: Path) -> Iterator[Path]:
 
 
 def _explain_absence(folder: Path, files: list[Path]) -> Path:
-    """Raise the likeliest reason, or return a manifest whose reading will."""
+    """Raise the likeliest reason for finding no model, or return a manifest that fails to read."""
     for file in files:
         if file.name.lower() in _MANIFEST_NAMES and is_manifest(read_json(file)):
             return file

@@ -114,7 +114,7 @@ def load_model(context: Any, model_json: Path) -> Any:
 
 
 def check_tensors(kind: str, expected: Sequence[TensorSpec], infos: Sequence[Any]) -> None:
-    """Hold the runtime's tensors against the manifest's.
+    """Check the runtime's tensors against the manifest's.
 
     Scales and padding are left out: the runtime has them only for some layouts of a build.
     """

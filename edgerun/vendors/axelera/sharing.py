@@ -33,7 +33,7 @@ def neighbours(cards: Iterable[str]) -> list[Tenant]:
 
 
 def choose_donors(card: str, batch: int, most: int) -> list[Tenant]:
-    """Who gives up an instance, once for each, so that a newcomer has about an even share.
+    """A model for each instance to be released, so that a new model gets about an even share.
 
     The newcomer takes `batch` cores at a time, and `most` in all. Empty if it cannot get in.
     """

@@ -1,4 +1,4 @@
-"""The tensors of a 1.x manifest, held against each other and against `model.json`."""
+"""The tensors of a 1.x manifest, checked against each other and against `model.json`."""
 
 import math
 from collections.abc import Sequence

@@ -87,7 +87,7 @@ class NmsOp:
         return record + _MASK_HEADER.pack(mask.size, 0xDEADBEEF) + mask.tobytes()
 
     def _mask(self, box: Array, logits: Array) -> Array:
-        """The box's size, but from the image's edge on where the box begins outside it."""
+        """A mask of the box's size. If the box begins outside the image, it starts at the edge."""
         size = np.array(self._size, np.float32)
         whole = cv2.resize(sigmoid(logits), self._size[::-1], interpolation=cv2.INTER_LINEAR)
         top, left = (max(math.ceil(start), 0) for start in box[:2] * size)

@@ -66,7 +66,7 @@ def parse_root(protobuf: bytes) -> Message:
 
 
 def inconsistent(cause: str) -> ModelError:
-    """For a file that matches its checksum, and so was written this way."""
+    """The error for a file that makes no sense although its checksum is right."""
     return ModelError(f"This is not a valid HEF: {cause}. Compile the model again.")
 
 
