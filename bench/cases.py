@@ -13,7 +13,7 @@ from bench.rigs import DATA, FULL_HD, check_boxes, photos
 from edgerun import Model
 from edgerun.core.geometry import place
 from edgerun.core.options import Options
-from edgerun.decode.candidates import CANDIDATE
+from edgerun.decode.head import CANDIDATE
 from edgerun.images import load_image
 from edgerun.loading import ModelPlan, read_source
 from edgerun.results.result import Result

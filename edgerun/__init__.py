@@ -1,6 +1,7 @@
 """Compiled vision models on Hailo-8 and Axelera Metis accelerators, behind one class."""
 
 from edgerun.errors import (
+    DecoderError,
     DeviceBusy,
     DeviceError,
     DeviceNotFound,
@@ -9,10 +10,17 @@ from edgerun.errors import (
     InputError,
     ModelError,
 )
+from edgerun.loading.info import ModelInfo
 from edgerun.model import Model
 from edgerun.results.result import Result
+from edgerun.results.row import Row
+from edgerun.runtime.stats import Stats
+from edgerun.streaming.stream import Stream
+
+__version__ = "0.2.0"
 
 __all__ = [
+    "DecoderError",
     "DeviceBusy",
     "DeviceError",
     "DeviceNotFound",
@@ -21,5 +29,10 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "ModelInfo",
     "Result",
+    "Row",
+    "Stats",
+    "Stream",
+    "__version__",
 ]

@@ -20,10 +20,10 @@ from edgerun.core.arrays import Array
 from edgerun.core.buffers import return_free_memory
 from edgerun.core.geometry import Region
 from edgerun.core.options import OptionValues
-from edgerun.decode.resolver import TailMode
 from edgerun.errors import InputError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading import Labels, ModelPlan, ModelSource, open_backend, read_source
+from edgerun.loading.plan import TailMode
 from edgerun.preprocess.preprocessors import check_tensors
 from edgerun.results.result import Result
 from edgerun.runtime.pipeline import Pipeline, Request

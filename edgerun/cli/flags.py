@@ -1,6 +1,9 @@
 """Flags that several commands share. Their values go to `Model` under the same names."""
 
+import pkgutil
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -19,7 +22,7 @@ def key_values(_: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) 
             raise click.BadParameter(f"expected KEY=VALUE, got {pair!r}", param=flag)
         try:
             values[key.strip()] = msgspec.json.decode(text)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             values[key.strip()] = text  # a bare word, as in fit=stretch
     return values
 
@@ -27,6 +30,23 @@ def key_values(_: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) 
 def _class_list(_: click.Context, __: click.Parameter, text: str | None) -> list[int | str] | None:
     names = [name.strip() for name in (text or "").split(",") if name.strip()]
     return [int(name) if name.isdecimal() else name for name in names] or None
+
+
+def _decoder(_: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    """`module:function`, with the working directory searched first, as `python -m` does."""
+    if text is None:
+        return None
+    module, _colon, function = text.rpartition(":")
+    if not (module and function):
+        raise click.BadParameter(f"expected module:function, got {text!r}", param=flag)
+    file = Path(module).expanduser()
+    folder, module = (file.parent, file.stem) if file.suffix == ".py" else (Path(), module)
+    sys.path.insert(0, str(folder.absolute()))
+    try:
+        return pkgutil.resolve_name(f"{module}:{function}")
+    except Exception as error:  # the user's module may raise anything
+        cause = f"cannot import {text}: {type(error).__name__}: {error}"
+        raise click.BadParameter(cause, param=flag) from error
 
 
 def _together(*flags: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
@@ -60,6 +80,13 @@ device_option_flag = click.option(
     help="A setting of the backend, such as cores=2.",
 )
 
+decoder_flag = click.option(
+    "--decoder",
+    metavar="MODULE:FUNCTION",
+    callback=_decoder,
+    help="Your own function from the model's outputs to scores, class_ids and boxes.",
+)
+
 model_flags = _together(
     click.option("--device", help="auto, cpu, hailo or axelera, with an optional :id."),
     click.option(
@@ -70,6 +97,7 @@ model_flags = _together(
         help="Run a build with no accelerator. A split or packed folder needs no file.",
     ),
     setting_flags,
+    decoder_flag,
     click.option("--tail", type=click.Choice(["auto", "onnx"]), help="onnx forces the graph."),
     click.option("--timeout", type=float, help="Seconds to wait for the device.  [default: 10]"),
     device_option_flag,

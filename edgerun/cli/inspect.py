@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edgerun.cli.display import print_json, print_table, print_title, shape_text
-from edgerun.cli.flags import device_option_flag, json_flag, setting_flags
+from edgerun.cli.flags import decoder_flag, device_option_flag, json_flag, setting_flags
 from edgerun.core.spec import Port, TensorSpec
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan, read_source
@@ -22,13 +22,14 @@ _LABELS_SHOWN = 8
 @json_flag
 @click.option("--compile-kernels", "warm", is_flag=True, help="Also fill the kernel cache for it.")
 @setting_flags
+@decoder_flag
 @device_option_flag
-def inspect(source: str, as_json: bool, warm: bool, **flags: Any) -> None:
+def inspect(source: str, as_json: bool, warm: bool, decoder: Any, **flags: Any) -> None:
     """Show MODEL's tensors, and what edgerun makes of them. Needs no device."""
     spec, settings = read_source(source, **flags)
     problem = None
     try:
-        plan = ModelPlan(spec, settings)
+        plan = ModelPlan(spec, settings, decoder=decoder)
         info = plan.info()
         if warm:
             plan.compile_kernels()

@@ -10,28 +10,34 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from edgerun.core.limits import read_text
+from edgerun.core.validation import explain
 from edgerun.errors import ModelError
 
 CONFIG_FILE = "edgerun.toml"
 CONFIG_VERSION = 1
 
-Task = Literal[
-    "detect", "segment", "pose", "obb", "classify", "embed", "image", "depth", "semantic", "tensors"
-]
-Head = Literal["yolov5", "yolov8", "yolov10", "yolo26", "yolox"]
+BOX_TASKS = ("detect", "segment", "pose", "obb")
+
+BoxFormat = Literal["xywh", "xyxy", "yxyx"]  # xywh is the centre and the size
 Role = Literal["boxes", "scores", "objectness", "masks", "prototypes", "keypoints", "angle"]
 Channels = Literal["rgb", "bgr"]
 Fit = Literal["letterbox", "corner", "stretch", "crop"]
-Resample = Literal["linear", "bicubic"]
+Resample = Literal["linear", "bicubic", "area"]
 _Pixels = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """`None` leaves a setting to the next source, and in the end to inference."""
+    """`None` leaves a setting to the next source, and in the end to inference.
 
-    task: Task | None = None
-    head: Head | None = None
+    These are the shared settings. The families make a subclass that adds their own, and that
+    narrows `task` and `head` to the values that they know.
+    """
+
+    task: str | None = None
+    head: str | None = None
+    nms: bool | Literal["weighted"] | None = None
+    box_format: BoxFormat | None = None
     anchors: tuple[tuple[_Pixels, ...], ...] | None = None  # w, h, w, h...; finest grid first
     sigmoid: bool | None = None  # whether the device has applied it
     roles: tuple[Role, ...] | None = None  # of each raw output, in the runtime's order
@@ -41,6 +47,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     std: float | tuple[float, ...] | None = None
     channels: Channels | None = None  # the order that the network expects
     fit: Fit | None = None
+    fill: Annotated[int, msgspec.Meta(ge=0, le=255)] | None = None  # the padding's grey level
     crop: Annotated[float, msgspec.Meta(ge=0.1, le=1)] | None = None  # share of the short side
     resample: Resample | None = None
     prompts: str | None = None  # the path of a table of text embeddings
@@ -51,26 +58,28 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         return getattr(self, name, None)
 
 
-def parse_config(values: Mapping[str, Any], origin: str) -> Config:
+def parse_config(values: Mapping[str, Any], origin: str, schema: type[Config] = Config) -> Config:
     try:
         plain = msgspec.to_builtins(values, enc_hook=lambda array: array.tolist())
-        return msgspec.convert(plain, Config)
-    except (msgspec.ValidationError, AttributeError, TypeError) as error:
-        names = ", ".join(Config.__struct_fields__)
-        raise ModelError(f"{origin}: {error}. The settings are {names}.") from error
+        return msgspec.convert(plain, schema)
+    except (msgspec.ValidationError, AttributeError, TypeError, RecursionError) as error:
+        names = ", ".join(schema.__struct_fields__)
+        raise ModelError(
+            f"{origin}: {explain(error, schema)}. The settings are {names}."
+        ) from error
 
 
-def read_config_file(path: Path) -> Config:
+def read_config_file(path: Path, schema: type[Config] = Config) -> Config:
     try:
         values = msgspec.toml.decode(read_text(path))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
         raise ModelError(f"{path} is not valid TOML: {error}.") from error
     if (version := values.pop("version", 1)) != CONFIG_VERSION:
         raise ModelError(
             f"{path} has version {version!r}, and this edgerun reads version {CONFIG_VERSION}. "
             + ("Upgrade edgerun." if isinstance(version, int) else "Write it with no quotes.")
         )
-    return parse_config(values, str(path))
+    return parse_config(values, str(path), schema)
 
 
 def write_config_file(config: Config, folder: Path) -> None:
@@ -86,13 +95,21 @@ class Settings:
     origins: dict[str, str] = field(default_factory=dict)  # setting -> who gave it
     inferred: dict[str, str] = field(default_factory=dict)  # topic -> what, and from what
     assumed: dict[str, str] = field(default_factory=dict)  # topic -> what, and how to change it
+    warnings: set[str] = field(default_factory=set)  # the topics of `assumed` that are also logged
+
+    def assume(self, topic: str, text: str, *, warn: bool = False) -> None:
+        """`warn` is for an assumption that could move boxes or change the task."""
+        self.assumed[topic] = text
+        if warn:
+            self.warnings.add(topic)
 
     @classmethod
     def merge(cls, sources: Iterable[tuple[str, Config]]) -> Settings:
         """Combine (origin, config) pairs, of which later ones override earlier ones."""
-        values, origins = {}, {}
+        values, origins, schema = {}, {}, Config
         for origin, config in sources:
+            schema = type(config) if isinstance(config, schema) else schema
             for name, value in msgspec.structs.asdict(config).items():
                 if value is not None:
                     values[name], origins[name] = value, origin
-        return cls(Config(**values), origins)
+        return cls(schema(**values), origins)

@@ -25,7 +25,7 @@ COCO = (
 )
 # fmt: on
 
-_LIST_KEYS = ("names", "labels")  # Ultralytics' and hailo-apps'
+_LIST_KEYS = ("names", "labels")  # as data sets and the vendors' examples have them
 _NOT_A_CLASS = ("unlabeled", "unlabelled", "background")
 
 
@@ -78,15 +78,24 @@ def parse_labels(names: object, origin: str) -> tuple[str, ...]:
 
 
 def fit_labels(labels: Sequence[str], classes: int, origin: str) -> tuple[str, ...]:
-    """One name a class. Files for Hailo's and TensorFlow's examples start with one entry more."""
+    """One name a class. Some label files start with an entry for the background."""
     if len(labels) == classes:
         return tuple(labels)
-    if len(labels) == classes + 1 and labels[0].strip("_ ").lower() in _NOT_A_CLASS:
+    if len(labels) == classes + 1 and is_background(labels[0]):
         return tuple(labels[1:])
     raise ModelError(
         f"{origin} gives {len(labels)} labels, but the model has {classes} classes. Pass labels= "
         f"with the {classes} names that it was trained with, in order."
     )
+
+
+def is_background(label: str) -> bool:
+    return label.strip("_ ").lower() in _NOT_A_CLASS
+
+
+def label_of(class_id: int, labels: Sequence[str]) -> str:
+    """Its number, for a model whose classes have no names."""
+    return labels[class_id] if labels else str(class_id)
 
 
 def _in_index_order(names: Mapping[Any, Any], origin: str) -> list[Any]:

@@ -15,10 +15,9 @@ MAX_TEXT_BYTES = 1 << 24  # a manifest, a label file, edgerun.toml
 MAX_ANNOTATION_BYTES = 1 << 30  # twice COCO's training set
 MAX_ARCHIVE_BYTES = 1 << 31  # unpacked
 MAX_ARCHIVE_MEMBERS = 10_000
-MAX_HEF_BYTES = 1 << 31
-MAX_PROTOBUF_BYTES = 1 << 29  # held in memory; a HEF of header version 0 has its weights there
 MAX_SOURCES = 256  # in one stream
 MAX_TILES = 4096
+MAX_CLASS_ID = (1 << 24) - 1  # NMS compares ids as float32
 MAX_DETECTIONS = 30_000  # max_det, and the candidates that reach NMS
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 
-from edgerun.core.limits import MAX_DETECTIONS
+from edgerun.core.limits import MAX_CLASS_ID, MAX_DETECTIONS
+from edgerun.core.validation import explain
 from edgerun.errors import InputError
 
 Color = Literal["bgr", "rgb", "nv12", "i420", "yuyv"]
@@ -43,27 +46,29 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         try:
             plain = msgspec.to_builtins(values, enc_hook=_to_builtin)
             if plain.get("classes") is not None:
-                plain["classes"] = _class_ids(plain["classes"], labels)
-            return msgspec.convert({**msgspec.structs.asdict(self), **plain}, Options)
-        except (msgspec.ValidationError, TypeError) as error:
+                plain["classes"] = class_ids_of(plain["classes"], labels)
+            return msgspec.convert({**msgspec.structs.asdict(self), **plain}, type(self))
+        except (msgspec.ValidationError, TypeError, RecursionError) as error:
             names = ", ".join(self.__struct_fields__)
-            raise InputError(f"Bad option: {error}. The options are {names}.") from error
+            cause = explain(error, type(self))
+            raise InputError(f"Bad option: {cause}. The options are {names}.") from error
 
 
 def _to_builtin(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
-def _class_ids(wanted: Any, labels: Sequence[str]) -> list[int]:
-    ids = []
+def class_ids_of(wanted: Any, labels: Sequence[str]) -> list[int]:
+    """The ids for names or ids. With no `labels`, the number of classes is not known."""
+    ids, end = [], len(labels) or MAX_CLASS_ID + 1
     for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
+        if not labels and isinstance(item, str) and re.fullmatch("[0-9]{1,7}", item):
+            item = int(item)  # such a model's labels are its class numbers
         if isinstance(item, str) and item in labels:
             ids += [index for index, label in enumerate(labels) if label == item]
-        elif type(item) is int and 0 <= item < len(labels):
-            ids.append(item)
+        elif isinstance(item, Integral) and not isinstance(item, bool) and 0 <= int(item) < end:
+            ids.append(int(item))
         else:
-            raise InputError(
-                f"classes: the model has no class {item!r}. Give an id below {len(labels)} or a "
-                "name from model.info.labels."
-            )
+            hint = f"below {end} or a name from model.info.labels" if labels else "or pass labels="
+            raise InputError(f"The model has no class {item!r}. Give an id {hint}.")
     return ids

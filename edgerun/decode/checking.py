@@ -1,45 +1,41 @@
 """Whether a kernel gives the postprocess graph's answer, all the way from the device's bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.decode.anchor_free import SideDistanceHead
-from edgerun.decode.candidates import Head
-from edgerun.decode.host_graph import HostGraph, random_codes
+from edgerun.decode.detector import build_detector
+from edgerun.decode.family import Candidate, Evidence
+from edgerun.decode.head import Head
+from edgerun.decode.outputs import ModelOutputs, random_codes
 
-_PLANTED_A_LEVEL = 16
+_MAX_GUESSES = 1000
 
 
-def reproduces(head: Head, tail: HostGraph) -> bool:
-    for buffers in _trials(head, tail):
-        ours, theirs = head.outputs(buffers), tail.run(buffers)
+def check_against_graph(guesses: Iterable[Head], outputs: ModelOutputs) -> list[Candidate]:
+    """A candidate for the first of `guesses` that reproduces the graph, if any does."""
+    for head in islice(guesses, _MAX_GUESSES):
+        if _reproduces(head, outputs):
+            build = partial(build_detector, head, "learned from the graph and checked against it")
+            choice = {"task": head.task, "head": head.family}
+            return [Candidate(build, Evidence.GRAPH, str(head), choice)]
+    return []
+
+
+def _reproduces(head: Head, outputs: ModelOutputs) -> bool:
+    random = np.random.default_rng(0)
+    noise = [random_codes(tensor, random) for tensor in outputs.tensors]
+    for buffers in head.trials(noise, random):
+        ours, theirs = head.outputs(buffers), outputs.run(buffers)
         if [output.shape for output in ours] != [output.shape for output in theirs]:
             return False
         same_first = _same_best_rows if head.top_k else _same
         if not (same_first(ours[0][0], theirs[0][0]) and all(map(_same, ours[1:], theirs[1:]))):
             return False
     return True
-
-
-def _trials(head: Head, tail: HostGraph) -> Iterator[list[Array]]:
-    """Every code in every place by chance, then only the extremes, where a clip would show."""
-    random = np.random.default_rng(0)
-    buffers = [random_codes(tensor, random) for tensor in tail.tensors]
-    if isinstance(head, SideDistanceHead) and head.top_k:
-        # Random scores tie at the top, where a top-k may take any. A few stand out instead.
-        for level in head.levels:
-            buffer = buffers[level.scores.index][level.scores.tensor.interior]
-            scores, codes = buffer[..., level.first_score :], np.iinfo(buffer.dtype)
-            places = tuple(random.integers(size, size=_PLANTED_A_LEVEL) for size in scores.shape)
-            scores[...] = codes.min
-            scores[places] = codes.max - 2 * random.permutation(_PLANTED_A_LEVEL)
-        yield buffers
-        return
-    yield buffers
-    ends = [np.array([np.iinfo(b.dtype).min, np.iinfo(b.dtype).max], b.dtype) for b in buffers]
-    yield [np.where(buffer & 1, *pair) for buffer, pair in zip(buffers, ends, strict=True)]
 
 
 def _close(ours: Array, theirs: Array) -> Array:

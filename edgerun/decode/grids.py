@@ -7,6 +7,7 @@ from edgerun.core.config import Settings
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
 
+RAW_HEAD_SETTINGS = ("anchors", "roles", "sigmoid")  # one edgerun.toml may serve several models
 STRIDES = (4, 8, 16, 32, 64, 128)
 
 

@@ -7,19 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from edgerun.core.arrays import Array, Shape
-from edgerun.core.spec import ModelSpec, Port, TensorSpec
+from edgerun.core.spec import ModelSpec, Port
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.session import Graph
 
 
 class HostGraph:
-    """Always right, and slow. A kernel takes its place only by giving the same answers."""
+    """The general way, for any network. A faster kernel replaces it only if they agree."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.tensors = tuple(tensor.frame for tensor in spec.outputs)
         self.has_graph = spec.postprocess_graph is not None
         self.nms = spec.nms
-        self._spec = spec
+        self.spec = spec
         self.graph_shapes = (
             [port.fixed_shape for port in self.graph.inputs] if self.has_graph else []
         )
@@ -29,18 +29,13 @@ class HostGraph:
 
     @cached_property
     def graph(self) -> Graph:
-        assert self._spec.postprocess_graph is not None
-        return Graph(self._spec.postprocess_graph)
-
-    def drop_session(self) -> None:
-        """Free the graph's memory. It is opened again if `run` needs it."""
-        self.__dict__.pop("graph", None)
-        self.__dict__.pop("sample", None)
+        assert self.spec.postprocess_graph is not None
+        return Graph(self.spec.postprocess_graph)
 
     def run(self, buffers: Sequence[Array]) -> list[Array]:
-        if self._spec.format == "onnx":
+        if self.spec.format == "onnx":
             return list(buffers)
-        values = self._spec.read_outputs(buffers)
+        values = self.spec.read_outputs(buffers)
         if not self.has_graph:
             return values
         pairs = zip(self.graph_inputs, self.graph_shapes, strict=True)
@@ -50,38 +45,15 @@ class HostGraph:
     def blank_buffers(self) -> list[Array]:
         return [np.full(tensor.shape, tensor.fill) for tensor in self.tensors]
 
-    @property
-    def is_bare(self) -> bool:
-        """Whether the source outputs are the device's own tensors, with no graph after them."""
-        return not (self.has_graph or self._spec.runs_in_float)
-
-    @cached_property
-    def sample(self) -> list[Array]:
-        """The source outputs for noise, whose values show what their shapes leave open."""
-        random = np.random.default_rng(0)
-        if not self._spec.runs_in_float:
-            return self.run([random_codes(tensor, random) for tensor in self.tensors])
-        noise = [random_codes(tensor, random) for tensor in self._spec.inputs]
-        return self.run(Graph(self._spec.program, threads=0).run(noise))
-
     @cached_property
     def ports(self) -> tuple[Port, ...]:
         """What `run` gives."""
-        if self._spec.format == "onnx":
+        if self.spec.format == "onnx":
             return tuple(Port(tensor.name, tensor.shape, tensor.dtype) for tensor in self.tensors)
         names = [port.name for port in self.graph.outputs] if self.has_graph else []
         names += [self.tensors[index].name for index in self.passed_by]
         outputs = zip(names, self.run(self.blank_buffers()), strict=True)
         return tuple(Port(name, output.shape, output.dtype) for name, output in outputs)
-
-    @cached_property
-    def source_tensors(self) -> tuple[TensorSpec, ...]:
-        """The ports as specs, for heads that read the source model's outputs."""
-        shapes = [tuple(size or 1 for size in port.shape) for port in self.ports]
-        return tuple(
-            TensorSpec(port.name, shape, port.dtype, shape, channels_last=False)
-            for port, shape in zip(self.ports, shapes, strict=True)
-        )
 
     def _pair(self) -> list[int]:
         """By position if every shape fits, else by shape, else by size; in order among equals."""
@@ -103,13 +75,6 @@ class HostGraph:
                 "the manifest come from the same build?"
             )
         return [pairs[position] for position in range(len(wanted))]
-
-
-def random_codes(tensor: TensorSpec, random: np.random.Generator) -> Array:
-    if not tensor.is_quantized:
-        return random.random(tensor.shape, np.float32).astype(tensor.dtype)
-    codes = np.iinfo(tensor.dtype)
-    return random.integers(codes.min, codes.max, tensor.shape, tensor.dtype, endpoint=True)
 
 
 def _is_reshape_of(given: Shape, wanted: Shape) -> bool:

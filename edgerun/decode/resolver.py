@@ -1,74 +1,85 @@
-"""Chooses the decoder, once, at load."""
+"""Chooses the decoder, once, at load: every family is heard, and the best evidence wins."""
 
-import itertools
-from dataclasses import dataclass
-from typing import Literal
+import json
+from collections.abc import Iterable, Iterator, Sequence
 
-from edgerun.core.config import Settings
-from edgerun.decode import anchor_based, decoded, pictures, readings, vectors
-from edgerun.decode.candidates import BOX_TASKS, Head
-from edgerun.decode.checking import reproduces
+from edgerun.core.config import BOX_TASKS, Settings
 from edgerun.decode.decoder import Decoder, PlainTensors
-from edgerun.decode.detector import Detector
-from edgerun.decode.host_graph import HostGraph
-from edgerun.vendors.hailo import nms_decoder as runtime_nms
+from edgerun.decode.family import Candidate, Evidence, Family
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.errors import ModelError
 
-TailMode = Literal["auto", "onnx"]
-_MAX_GUESSES = 1000
-
-
-@dataclass(frozen=True)
-class Decoding:
-    decoder: Decoder
-    reads_codes: bool = False  # the decoder takes the device's buffers, and not the tail's floats
+_WHERE = 'in config= or edgerun.toml. task = "tensors" gives them undecoded, as for decoder=.'
 
 
-def recognise(
-    tail: HostGraph, input_size: tuple[int, int] | None, mode: TailMode, settings: Settings
-) -> Decoding:
-    """`input_size` is that of the picture, or `None` for a network that takes no picture."""
-    task = settings.config.task
-    if input_size is None or task == "tensors":
-        return Decoding(PlainTensors())
-    if task in (None, *BOX_TASKS):
-        if head := _head_on_codes(tail, input_size, mode, settings):
-            return Decoding(Detector(head), reads_codes=True)
-        if head := decoded.recognise(tail, input_size, settings):
-            settings.inferred["head"] = f"{head}, from the output's shape and its values for noise"
-            return Decoding(Detector(head))
-    for family, tasks in (
-        (vectors, ("classify", "embed")),
-        (pictures, ("image", "depth", "semantic")),
-    ):
-        if task in (None, *tasks) and (decoder := family.recognise(tail, input_size, settings)):
-            return Decoding(decoder)
-    settings.inferred["task"] = "the outputs fit no known head, so they are given as they are"
-    return Decoding(PlainTensors())
+def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family]) -> Decoder:
+    if not outputs.takes_picture or settings.config.task == "tensors":
+        return PlainTensors()
+    candidates = list(_candidates(outputs, settings, families))
+    if not candidates:
+        settings.inferred["task"] = "the outputs fit no known head, so they are given as they are"
+        return PlainTensors()
+    evidence = max(candidate.evidence for candidate in candidates)
+    best = _break_tie([each for each in candidates if each.evidence == evidence], settings)
+    decoder = best.build(settings)
+    if decoder.reads_codes:
+        outputs.drop_session()
+    return decoder
 
 
-def _head_on_codes(
-    tail: HostGraph, input_size: tuple[int, int], mode: TailMode, settings: Settings
-) -> Head | None:
-    if tail.nms:
-        return runtime_nms.read_from_spec(tail.nms, tail.tensors, input_size, settings)
-    if tail.has_graph:
-        return _learn_from_graph(tail, input_size, settings) if mode == "auto" else None
-    head: Head | None = None
-    if settings.config.head in (None, "yolov5"):
-        head = anchor_based.read_from_shapes(tail.tensors, input_size, settings)
-    if head := head or readings.read_from_shapes(tail.tensors, input_size, settings):
-        settings.inferred["head"] = f"{head}, from the outputs' shapes and ranges"
-    return head
+def _candidates(
+    outputs: ModelOutputs, settings: Settings, families: Iterable[Family]
+) -> Iterator[Candidate]:
+    """Those that contradict neither the user nor the kind of task that the file records."""
+    config = settings.config
+    # Exporters call oriented boxes and faces "detection" too, so a file's task only says "boxes".
+    tasks = BOX_TASKS if config.task in BOX_TASKS else (config.task,)
+    stated = [name for name in ("task", "head") if outputs.is_stated(settings, name)]
+    for family in families:
+        if config.task and set(tasks).isdisjoint(family.tasks):
+            continue
+        if config.head and config.head not in family.heads:
+            continue
+        for candidate in family.match(outputs, config):
+            if all(candidate.choice.get(name) == config.get(name) for name in stated):
+                yield candidate
 
 
-def _learn_from_graph(
-    tail: HostGraph, input_size: tuple[int, int], settings: Settings
-) -> Head | None:
-    learned = anchor_based.learn_from_graph(tail, input_size)
-    guesses = itertools.islice(readings.guesses_for_graph(tail, input_size), _MAX_GUESSES)
-    for head in itertools.chain([learned] if learned else [], guesses):
-        if reproduces(head, tail):
-            settings.inferred["head"] = f"{head}; learned from the graph and checked against it"
-            tail.drop_session()
-            return head
-    return None
+def _break_tie(tied: Sequence[Candidate], settings: Settings) -> Candidate:
+    defaults = [candidate for candidate in tied if candidate.is_default]
+    best, *rivals = defaults or tied
+    if rivals:
+        raise _ambiguous(best, rivals[-1])
+    if best.evidence == Evidence.POSSIBLE:
+        if len(tied) > 1:
+            raise _ambiguous(best, next(each for each in tied if each is not best))
+        name, value = list(best.choice.items())[-1]
+        raise ModelError(
+            f"The outputs can be read as {best.description}, but other networks have such outputs "
+            f"too. If that is what it is, set `{name}` to {json.dumps(value)} {_WHERE}"
+        )
+    if others := [candidate for candidate in tied if candidate is not best]:
+        topic = _deciding(best, others[0])
+        alternatives = "; ".join(
+            f"for {other.description}, set {name} = {json.dumps(other.choice.get(name))}"
+            for other in others
+            if (name := _deciding(best, other))
+        )
+        settings.assume(topic, f"{best.description}; {alternatives}", warn=True)
+    return best
+
+
+def _deciding(first: Candidate, second: Candidate) -> str:
+    names = {**first.choice, **second.choice}
+    return next(
+        (name for name in names if first.choice.get(name) != second.choice.get(name)), "task"
+    )
+
+
+def _ambiguous(first: Candidate, second: Candidate) -> ModelError:
+    name = _deciding(first, second)
+    values = " or ".join(json.dumps(candidate.choice.get(name)) for candidate in (first, second))
+    return ModelError(
+        f"The outputs can be read as {first.description}, or {second.description}. Where the class "
+        f"counts differ, labels= decides. Set `{name}` to {values} {_WHERE}"
+    )

@@ -1,28 +1,32 @@
 """Everything that can be settled from the files alone, before a device is opened."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Config, Settings
-from edgerun.core.geometry import Geometry, place
+from edgerun.core.config import BOX_TASKS, Config, Settings
+from edgerun.core.geometry import Geometry
 from edgerun.core.labels import COCO, fit_labels
 from edgerun.core.options import Options
 from edgerun.core.spec import ModelSpec
-from edgerun.decode.candidates import BOX_TASKS
+from edgerun.decode.custom import CustomDecoder, DecodeFunction
+from edgerun.decode.decoder import NOT_A_NUMBER, Decoder
 from edgerun.decode.detector import Detector
-from edgerun.decode.host_graph import HostGraph
-from edgerun.decode.resolver import TailMode, recognise
-from edgerun.errors import InputError, ModelError
+from edgerun.decode.grids import RAW_HEAD_SETTINGS
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.registry import known_families
+from edgerun.decode.resolver import resolve
+from edgerun.errors import DecoderError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
+    LETTERBOX_GREY,
     PreprocessConfig,
     check_folded,
     folded_preprocessing,
@@ -30,9 +34,21 @@ from edgerun.preprocess.config import (
 )
 from edgerun.preprocess.preprocessors import ImagePreprocessor, TensorPreprocessor
 from edgerun.results.result import LazyOutputs, Result
+from edgerun.vendors import vendor_of
 
-_DEFAULTS = Options()
-_BOX_OPTIONS = ("conf", "iou", "max_det", "agnostic", "multi_label")
+TailMode = Literal["auto", "onnx"]
+
+# The settings that only some decoders obey, and what to say where one does not.
+_WHEN_UNUSED = {
+    "roles": "only raw heads take roles",
+    "keypoints": "{no_fit}",
+    "angle": "only raw oriented heads need it",
+    "prompts": "the model gives no embedding",
+    "anchors": "only raw heads take anchors",
+    "sigmoid": "only raw heads and emulation need it",
+    "nms": "edgerun suppresses no boxes for this model",
+    "box_format": "only a table of boxes, or decoder=, has one",
+}
 
 
 class ModelPlan:
@@ -45,27 +61,36 @@ class ModelPlan:
         mode: TailMode = "auto",
         *,
         emulated: bool = False,
-        decoder: Callable[[Any], Mapping[str, Any]] | None = None,
+        decoder: DecodeFunction | None = None,
     ) -> None:
         if mode not in ("auto", "onnx"):
             raise ModelError(f'tail= is "auto" or "onnx", not {mode!r}.')
         self.spec, self.settings = spec, settings
-        self.feed, self.tail = TensorPreprocessor(spec), HostGraph(spec)
+        self.feed, self.decode_function = TensorPreprocessor(spec), decoder
         picture = self.feed.picture
         input_size = picture.grid[:2] if picture and picture.grid else None
-        mode = "onnx" if spec.runs_in_float else mode  # a kernel is checked on codes
-        decoding = recognise(self.tail, input_size, mode, settings)
-        self.decoder, self.reads_codes = decoding.decoder, decoding.reads_codes
-        self._refuse_idle_settings(input_size, emulated)
+        self.tail = ModelOutputs(spec, input_size, use_kernels=mode == "auto")
+        self.decoder: Decoder
+        if decoder is None:
+            self.decoder = resolve(self.tail, settings, known_families(vendor_of(spec).families))
+        else:
+            self.decoder = CustomDecoder(decoder, self.tail, settings)
+        self.reads_codes = self.decoder.reads_codes
+        # An NMS buffer is floats too, but has junk past its records, and checks of its own.
+        tensors = self.tail.raw_heads if self.reads_codes else self.tail.source_tensors
+        self._float_outputs = [i for i, tensor in enumerate(tensors) if tensor.dtype.kind == "f"]
+        if isinstance(self.decoder, Detector):
+            self.decoder.checks_finite = bool(self._float_outputs)
+        self._refuse_unused_settings(input_size, emulated)
         self.labels = self._settle_labels()
-        self.default_options = Options()
+        self.default_options = self.decoder.default_options
         # A model that cannot take pictures still serves `run`, so the refusal waits for `predict`.
         self.preprocessing: PreprocessConfig | None = None
         self.why_no_pictures = ""
         try:
             self.preprocessing = self._infer_preprocessing()
         except ModelError as error:
-            if self._is_stated("mean") or self._is_stated("std"):
+            if any(map(self._is_stated, ("mean", "std", "fill"))):
                 raise
             self.why_no_pictures = settings.inferred["pictures"] = str(error)
 
@@ -73,17 +98,29 @@ class ModelPlan:
     def warnings(self) -> list[str]:
         """The assumptions that could move boxes or change the task."""
         assumed = self.settings.assumed
-        return [f"Assumed {topic}: {assumed[topic]}." for topic in assumed.keys() & {"anchors"}]
+        return [f"Assumed {topic}: {assumed[topic]}." for topic in sorted(self.settings.warnings)]
 
     def decode(
         self, buffers: Sequence[Array], geometry: Geometry, options: Options, keep_raw: bool
     ) -> Result:
         """One frame's device buffers as a result, whose `timing` is the caller's to fill."""
+        decoder = self.decoder
         values = buffers if self.reads_codes else self.tail.run(buffers)
-        fields = self.decoder.decode(values, geometry, options)
-        raw = LazyOutputs(self.decoder.outputs, values) if keep_raw else None
-        size = geometry.image_size
-        result = Result(self.decoder.task, size, fields, self.labels, {}, raw, options.color)
+        if decoder.task == "tensors":
+            keep_raw = True  # they are all that it has
+        elif any(_is_all_nan(values[index]) for index in self._float_outputs):
+            raise DecoderError(NOT_A_NUMBER)  # which would pass for an empty scene
+        columns = decoder.decode(values, geometry, options)
+        result = Result(
+            decoder.task_of(columns),
+            geometry.image_size,
+            columns,
+            self.labels,
+            {},
+            LazyOutputs(decoder.outputs, values) if keep_raw else None,
+            options.color,
+            frame_columns=decoder.frame_columns,
+        )
         result._window = geometry.window
         return result
 
@@ -93,11 +130,8 @@ class ModelPlan:
 
     def compile_kernels(self) -> ImagePreprocessor | None:
         """Compile all that this model's frames need, so that none waits for the compiler."""
-        if isinstance(self.decoder, Detector):
-            tensors = self.tail.tensors if self.reads_codes else self.tail.source_tensors
-            blank = [np.full(tensor.shape, tensor.fill) for tensor in tensors]
-            self.decoder.decode(blank, place((32, 32), (32, 32), "stretch"), Options(conf=1.0))
-            self.decoder.outputs(blank)
+        tensors = self.tail.tensors if self.reads_codes else self.tail.source_tensors
+        self.decoder.warm_up([np.zeros(tensor.shape, tensor.dtype) for tensor in tensors])
         return ImagePreprocessor(self.feed, self.preprocessing) if self.preprocessing else None
 
     def info(self) -> ModelInfo:
@@ -123,53 +157,45 @@ class ModelPlan:
     def check_options(self, given: Options, wanted: Options) -> None:
         """Refuse what cannot take effect. `given` are the options that the model opened with."""
         self.spec.check_options(given, wanted)
-        for name in self._idle_options:
-            if getattr(wanted, name) != getattr(_DEFAULTS, name):
-                raise InputError(
-                    f"The option {name} does not apply to this model, whose task is "
-                    f"{self.decoder.task!r}. `edgerun inspect` shows what it was taken for."
-                )
-
-    @cached_property
-    def _idle_options(self) -> tuple[str, ...]:
-        task = self.decoder.task
-        if task in BOX_TASKS:
-            return ("top_k",)
-        ranks = task in ("classify", "embed") and self.decoder.classes
-        return _BOX_OPTIONS if ranks else (*_BOX_OPTIONS, "classes", "top_k")
+        self.decoder.check_options(wanted)
 
     def _is_stated(self, setting: str) -> bool:
-        """By the user, that is. A file's own metadata may be stale or beside the point."""
-        return self.settings.origins.get(setting) not in (None, self.spec.metadata_origin)
+        return self.tail.is_stated(self.settings, setting)
 
-    def _refuse_idle_settings(self, input_size: tuple[int, int] | None, emulated: bool) -> None:
-        config = self.settings.config
-        has_raw_heads = self.reads_codes and not (self.tail.has_graph or self.spec.nms)
-        task, family = self.decoder.task, self.decoder.family
+    def _refuse_unused_settings(self, input_size: tuple[int, int] | None, emulated: bool) -> None:
+        config, decoder = self.settings.config, self.decoder
+        used = {*decoder.settings, *["sigmoid"] * emulated}
+        if self.reads_codes and self.tail.raw_heads:
+            used.update(RAW_HEAD_SETTINGS)
+        else:
+            used.discard("angle")
         no_fit = f"the outputs {[port.shape for port in self.tail.ports]} fit no such head"
+        of_families = set(config.__struct_fields__) - set(Config.__struct_fields__)
+        unused = {**dict.fromkeys(sorted(of_families), "{no_fit}"), **_WHEN_UNUSED}
         reasons = {
-            "task": config.task != task and no_fit,
-            "head": config.head != family
-            and not {config.head, family} <= {"yolov10", "yolo26"}
-            and no_fit,
-            "roles": not has_raw_heads and "only raw heads take roles",
-            "keypoints": task != "pose" and no_fit,
-            "angle": not (has_raw_heads and task == "obb") and "only raw oriented heads need it",
-            "prompts": task != "embed" and "the model gives no embedding",
-            "anchors": not has_raw_heads and "only raw heads take anchors",
-            "sigmoid": not (has_raw_heads or emulated or task == "classify")
-            and "only raw heads and emulation need it",
+            "task": config.task != decoder.task and no_fit,
+            "head": decoder.family in (None, "custom") and no_fit,
+            **{
+                name: text.format(no_fit=no_fit)
+                for name, text in unused.items()
+                if name not in used
+            },
             "size": config.size != input_size and f"the model's input is fixed at {input_size}",
         }
         for setting, reason in reasons.items():
             if reason and self._is_stated(setting):
                 origin = self.settings.origins[setting]
-                raise ModelError(f"{origin} sets `{setting}`, which cannot apply: {reason}.")
+                cause = (
+                    "decoder= does the decoding"
+                    if self.decode_function and setting != "size"
+                    else reason
+                )
+                raise ModelError(f"{origin} sets `{setting}`, which cannot apply: {cause}.")
 
     def _settle_labels(self) -> tuple[str, ...]:
         classes, labels = self.decoder.classes, self.settings.config.labels
-        if prompts := getattr(self.decoder, "labels", ()):
-            return tuple(prompts)
+        if self.decoder.labels:
+            return self.decoder.labels
         if not classes:
             return labels or ()
         if labels is not None:
@@ -202,6 +228,10 @@ class ModelPlan:
         )
 
 
+def _is_all_nan(values: Array) -> bool:
+    return bool(values.size and math.isnan(values.item(0)) and np.isnan(values).all())
+
+
 def prepare_floats(
     network: Path, *, config: Mapping[str, Any] | None = None, labels: Labels | None = None
 ) -> tuple[Callable[[ImageSource], Floats], Config]:
@@ -224,6 +254,9 @@ def prepare_floats(
         std=plan.preprocessing.normalization.std,
         crop=plan.preprocessing.crop if plan.preprocessing.fit == "crop" else None,
         resample=plan.preprocessing.resample,
+        fill=plan.settings.config.fill
+        if plan.preprocessing.fill == LETTERBOX_GREY
+        else plan.preprocessing.fill,
         size=None,
     )
     return prepare, complete

@@ -11,9 +11,11 @@ from edgerun.core.config import Config, Settings, parse_config, read_config_file
 from edgerun.core.labels import read_labels
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
+from edgerun.decode.registry import config_schema
 from edgerun.loading.devices import parse_device
 from edgerun.loading.files import find_config, read_spec
 from edgerun.loading.names import resolve
+from edgerun.vendors import all_vendors
 
 ModelSource: TypeAlias = str | os.PathLike[str]
 Labels: TypeAlias = ModelSource | Sequence[str] | Mapping[int, str]
@@ -31,7 +33,8 @@ def read_source(
     """Arguments override `edgerun.toml`, which overrides the file's metadata."""
     if isinstance(config, Mapping) and isinstance(config.get("prompts"), os.PathLike):
         config = {**config, "prompts": os.fspath(config["prompts"])}
-    given = [("config=", _anchored(parse_config(config or {}, "config="), Path()))]
+    schema = config_schema(family for vendor in all_vendors() for family in vendor.families)
+    given = [("config=", _anchored(parse_config(config or {}, "config=", schema), Path()))]
     if labels is not None:
         origin = os.fspath(labels) if isinstance(labels, str | os.PathLike) else "labels="
         given.append((origin, Config(labels=read_labels(labels))))
@@ -42,7 +45,7 @@ def read_source(
         file = find_config(path, spec)
         if file is None:
             return given
-        return [(str(file), _anchored(read_config_file(file), file.parent)), *given]
+        return [(str(file), _anchored(read_config_file(file, schema), file.parent)), *given]
 
     size = Settings.merge(stated(None)).config.size
     spec = read_spec(path, device_options, size=size)

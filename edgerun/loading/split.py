@@ -11,6 +11,7 @@ import numpy as np
 from edgerun.core.config import CONFIG_FILE
 from edgerun.core.limits import MAX_TENSORS
 from edgerun.core.spec import ModelSpec, SplitSpec, TensorSpec
+from edgerun.core.validation import explain
 from edgerun.errors import ModelError
 from edgerun.loading.split_pairing import Cut, check_input, check_output, pair
 from edgerun.vendors import Vendor, all_vendors, vendor_of
@@ -70,7 +71,8 @@ def read_record(folder: Path) -> Record:
     try:
         return msgspec.convert(document, Record)
     except msgspec.ValidationError as error:
-        raise ModelError(f"{path} is damaged: {error}. Run `edgerun split` again.") from error
+        cause = explain(error, Record)
+        raise ModelError(f"{path} is damaged: {cause}. Run `edgerun split` again.") from error
 
 
 def is_split(folder: Path) -> bool:

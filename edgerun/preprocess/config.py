@@ -11,6 +11,7 @@ from edgerun.errors import ModelError
 from edgerun.onnx_graph.session import Graph
 
 LETTERBOX_GREY = 114
+PADDED_FITS = ("letterbox", "corner")
 _USUAL_CROP = 0.875
 _NEAR = 0.08  # of the range; ImageNet's and CLIP's normalizations lie 0.10 apart
 
@@ -54,6 +55,7 @@ class PreprocessConfig:
     normalization: Normalization
     crop: float = 1.0  # the share of the short side that fit="crop" keeps
     resample: Resample = "linear"
+    fill: int = LETTERBOX_GREY
 
 
 def infer_preprocessing(
@@ -68,23 +70,23 @@ def infer_preprocessing(
     assert picture.grid is not None
     count = picture.grid[2]
     normalization = stated_normalization(config, count)
-    habit = stated_normalization(defaults, 3) if count == 3 else None
+    usual = stated_normalization(defaults, 3) if count == 3 else None
     if normalization is None and device.is_quantized:
-        normalization = _from_range(picture, device, graph, habit, settings)
+        normalization = _from_range(picture, device, graph, usual, settings)
     if normalization is None:
-        normalization = habit or UNIT
+        normalization = usual or UNIT
         settings.assumed["normalization"] = f"{normalization}; set `mean` and `std`"
     return _preprocessing(defaults, defaults.channels, normalization, settings)
 
 
 def folded_preprocessing(defaults: Config, settings: Settings) -> PreprocessConfig:
     """For a device that normalizes by itself. `mean` and `std` then only tell the emulator how."""
-    settings.inferred["normalization"] = "folded into the HEF, whose input ranges over 0..255"
+    settings.inferred["normalization"] = "folded into the build, whose input ranges over 0..255"
     return _preprocessing(defaults, "rgb", RAW_PIXELS, settings)
 
 
 def check_folded(pixels: TensorSpec, unfolded: TensorSpec, settings: Settings) -> None:
-    """A split folder records what its HEF applies, and no setting can change that."""
+    """A split folder records what its build applies, and no setting can change that."""
     channels = pixels.frame.shape[-1] if unfolded.is_per_channel else 1
     if (stated := stated_normalization(settings.config, channels)) is None:
         return
@@ -94,7 +96,7 @@ def check_folded(pixels: TensorSpec, unfolded: TensorSpec, settings: Settings) -
         origin = settings.origins.get("mean") or settings.origins["std"]
         raise ModelError(
             f"{origin} asks for {stated}, but split.json records another normalization as folded "
-            "into the HEF. Split and compile again with that `mean` and `std`."
+            "into the build. Split and compile again with that `mean` and `std`."
         )
 
 
@@ -109,18 +111,27 @@ def _preprocessing(
     origin = settings.origins.get("crop")
     if fit != "crop" and (config.crop or 1) < 1 and origin in ("config=", settings.origins["fit"]):
         raise ModelError(f'{origin} sets `crop`, which needs fit = "crop", not {fit!r}.')
+    origin = settings.origins.get("fill")
+    if (
+        fit not in PADDED_FITS
+        and origin
+        and origin in ("config=", settings.origins.get("fit", origin))
+    ):
+        raise ModelError(f'{origin} sets `fill`, which needs fit = "letterbox" or "corner".')
     preprocessing = PreprocessConfig(
         fit,
         config.channels or channels or "rgb",
         normalization,
         (config.crop or defaults.crop or _USUAL_CROP) if fit == "crop" else 1.0,
         config.resample or defaults.resample or "linear",
+        next(level for level in (config.fill, defaults.fill, LETTERBOX_GREY) if level is not None),
     )
     matters = {
         "fit": not config.crop,
         "channels": True,
         "crop": fit == "crop",
         "resample": defaults.resample,
+        "fill": fit in PADDED_FITS and defaults.fill is not None,
     }
     for name in matters:
         if matters[name] and name not in settings.origins:
@@ -150,7 +161,7 @@ def _from_range(
     picture: TensorSpec,
     device: TensorSpec,
     graph: Graph | None,
-    habit: Normalization | None,
+    usual: Normalization | None,
     settings: Settings,
 ) -> Normalization:
     """Calibration saw nearly black to nearly white, so the range gives the normalization away."""
@@ -170,7 +181,7 @@ def _from_range(
     errors = {known: mismatch(known) for known in _KNOWN if len(known.mean) in (1, channels)}
     best = min(errors, key=errors.__getitem__)
     # Calibration pictures that lack pure colours can make ImageNet's range look like CLIP's.
-    favourite = habit if habit in errors else IMAGENET
+    favourite = usual if usual in errors else IMAGENET
     if {best, favourite} == {IMAGENET, CLIP} and errors[favourite] <= _NEAR:
         best = favourite
     if errors[best] > 0.25:

@@ -10,9 +10,9 @@ from edgerun.core.geometry import Geometry, Rect
 from edgerun.core.spec import TensorSpec
 from edgerun.images import Frame
 from edgerun.jit import compile_for
-from edgerun.preprocess import cameras, resizing
+from edgerun.preprocess import cameras, filters, resizing
 from edgerun.preprocess.canvas import Canvas, as_nhwc
-from edgerun.preprocess.config import LETTERBOX_GREY, PreprocessConfig
+from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.kernels.pixels import look_up, look_up_words
 from edgerun.preprocess.resizing import ANY_PIXELS, Bytes, resize
 
@@ -22,8 +22,8 @@ _AS_THEY_ARE: dict[int, Bytes] = {1: ((0, 0),), 3: ((0, 0), (1, 0), (2, 0))}
 class Painter:
     """Every step after the resize is a function of one byte, so it is worked out once, as a table.
 
-    The usual YOLO scale makes that table `pixel ^ 0x80`, and Hailo's makes it `pixel`. The resize
-    then writes the device's bytes itself.
+    The usual YOLO scale makes that table `pixel ^ 0x80`, and an input of plain pixels makes it
+    `pixel`. The resize then writes the device's bytes itself.
     """
 
     def __init__(self, tensor: TensorSpec, preprocessing: PreprocessConfig) -> None:
@@ -36,7 +36,7 @@ class Painter:
         self._tables[self._real] = tensor.quantize(
             preprocessing.normalization.table(self._channels)
         ).view(bits)
-        self._canvas = Canvas(tensor, self._tables[:, LETTERBOX_GREY])
+        self._canvas = Canvas(tensor, self._tables[:, preprocessing.fill])
         self._scratch = BufferPool(
             [((height * width * cameras.SCRATCH_BYTES,), np.dtype(np.uint8))]
         )
@@ -75,9 +75,8 @@ class Painter:
         """The window's pixels at the target's size, and their order."""
         window, (_, _, width, height) = geometry.window, geometry.target
         is_camera = frame.color not in ("bgr", "rgb")
-        if self._preprocessing.resample == "bicubic":
-            from edgerun.preprocess.bicubic import resize_window  # loads Pillow
-
+        if (resample := self._preprocessing.resample) != "linear":
+            resize_window = filters.bicubic if resample == "bicubic" else filters.area
             if is_camera:  # the filter reads every pixel of the window anyway
                 pixels = cameras.to_bgrx(frame, window, window.height, window.width, scratch)
                 return resize_window(pixels, geometry.within_window()), "bgr"

@@ -5,7 +5,7 @@ from edgerun.core.spec import Yuv
 
 
 def picture_size(shape: tuple[int, ...], layout: Yuv) -> tuple[int, int]:
-    """HailoRT reports a 4:2:0 picture as (height / 2, width, 3), for the right byte count."""
+    """A 4:2:0 input has the shape (height / 2, width, 3), for the right byte count."""
     height, width, _ = shape[-3:]
     return (height, width) if layout == "yuyv" else (height * 2, width)
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.labels import label_of
 from edgerun.results.masks import MaskPatch
 from edgerun.results.rotated import corner_points
 
@@ -28,7 +29,9 @@ def draw(picture: Array, fields: Mapping[str, Array], names: Sequence[str]) -> A
     if "scores" not in fields:
         return picture
     ids = fields["class_ids"].tolist()
-    tags = [f"{names[i]} {score:.2f}" for i, score in zip(ids, fields["scores"], strict=True)]
+    tags = [
+        f"{label_of(i, names)} {score:.2f}" for i, score in zip(ids, fields["scores"], strict=True)
+    ]
     if "boxes" not in fields:
         _draw_list(picture, ids, tags)
         return picture
@@ -111,10 +114,12 @@ def _draw_keypoints(picture: Array, points: Array, color_id: int) -> None:
 
 def _draw_map(picture: Array, values: Array, names: Sequence[str]) -> None:
     if values.dtype.kind == "f":
-        levels = np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
+        seen = values[np.isfinite(values)]  # a depth may be infinite
+        span = (seen.min(), seen.max()) if seen.size else (0, 1)
+        levels = np.interp(np.nan_to_num(values), span, (0, 255)).astype(np.uint8)
         picture[:] = cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)
         return
     ids, places = np.unique(values, return_inverse=True)
     colors = np.array([color_of(class_id) for class_id in ids.tolist()], np.uint8)
     picture[:] = picture // 2 + colors[places.reshape(values.shape)] // 2
-    _draw_list(picture, ids.tolist(), [names[i] if names else str(i) for i in ids.tolist()])
+    _draw_list(picture, ids.tolist(), [label_of(i, names) for i in ids.tolist()])

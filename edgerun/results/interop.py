@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.labels import label_of
 from edgerun.errors import EdgerunError, NotInResult
 from edgerun.results.rotated import corner_points
 
 
-def to_supervision(fields: Mapping[str, Array], names: Sequence[str], keypoints: bool) -> Any:
+def to_supervision(
+    fields: Mapping[str, Array], extras: Mapping[str, Array], names: Sequence[str], keypoints: bool
+) -> Any:
     try:
         import supervision
     except ImportError as error:
@@ -23,7 +26,7 @@ def to_supervision(fields: Mapping[str, Array], names: Sequence[str], keypoints:
     if needed not in fields:
         raise NotInResult(f"This result has no {needed} to give to supervision.")
     ids, scores = fields["class_ids"], fields.get("scores")
-    data = {"class_name": np.array([names[i] if names else str(i) for i in ids.tolist()], str)}
+    data = {**extras, "class_name": np.array([label_of(i, names) for i in ids.tolist()], str)}
     if keypoints:
         points = fields["keypoints"]
         return supervision.KeyPoints(points[..., :2], ids, points[..., 2], data=data)

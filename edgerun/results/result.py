@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -12,45 +11,16 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.geometry import Rect
-from edgerun.core.options import Color
-from edgerun.errors import InputError, NotInResult
+from edgerun.core.labels import label_of
+from edgerun.core.options import Color, class_ids_of
+from edgerun.errors import DecoderError, InputError, NotInResult
 from edgerun.images import ImageSource, load_bgr
-from edgerun.results.masks import MaskPatch
+from edgerun.results.handmade import check_arrays
+from edgerun.results.row import Row, to_json_value
 
-_ONE_A_ROW = ("boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes")
-
-
-@dataclass(frozen=True)
-class Row:
-    """One entry of a result. What its task lacks is `None`."""
-
-    class_id: int
-    label: str
-    score: float
-    box: tuple[float, ...] | None = None
-    rotated_box: tuple[float, ...] | None = None
-    keypoints: Floats | None = field(default=None, compare=False)
-    _patch: MaskPatch | None = field(default=None, compare=False, repr=False)
-    _image_size: tuple[int, int] = field(default=(0, 0), repr=False)
-
-    @property
-    def mask(self) -> Array | None:
-        """(height, width) bool, the size of the image."""
-        return self._patch.paste(np.zeros(self._image_size, bool)) if self._patch else None
-
-    @property
-    def box_mask(self) -> Array | None:
-        """Only the part inside the box, from the pixel (ceil(x1), ceil(y1)) on."""
-        return self._patch.crop() if self._patch else None
-
-    def to_dict(self) -> dict[str, Any]:
-        values = {"class_id": self.class_id, "label": self.label, "score": round(self.score, 5)}
-        for name, digits in ("box", 2), ("rotated_box", 4), ("keypoints", 3):
-            if (numbers := getattr(self, name)) is not None:
-                values[name] = np.asarray(numbers, float).round(digits).tolist()
-        if self._patch:
-            values["mask_area"], values["mask_outlines"] = self._patch.area_and_outlines()
-        return values
+# The columns that have a property. All others are in `data`.
+_ROW_COLUMNS = ("boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes")
+_FRAME_COLUMNS = ("embedding", "image", "map")
 
 
 class LazyOutputs:
@@ -69,7 +39,7 @@ class LazyOutputs:
 class Result:
     """Parallel arrays, best first. No later frame changes a result, and it outlives its model.
 
-    >>> people = result[result.class_ids == 0]
+    >>> people = result.only("person")
     >>> for row in people:
     ...     print(row.label, row.score, row.box)
     """
@@ -92,14 +62,42 @@ class Result:
         timing: dict[str, float],
         outputs: LazyOutputs | None,
         color: Color = "bgr",
+        *,
+        frame_columns: Collection[str] = _FRAME_COLUMNS,
     ) -> None:
+        """Each of `fields` has an entry for each row, unless `frame_columns` names it."""
         self.task = task
         self.image_size = image_size  # height, width
         self.timing = timing  # milliseconds by stage
-        self._fields = fields
+        self._rows, self._whole = fields, {}
+        if frame_columns:
+            self._rows = {name: v for name, v in fields.items() if name not in frame_columns}
+            self._whole = {name: v for name, v in fields.items() if name in frame_columns}
         self._names = names
         self._outputs = outputs
         self._color = color
+
+    @classmethod
+    def from_arrays(
+        cls,
+        image_size: tuple[int, int],
+        *,
+        scores: Any,
+        class_ids: Any,
+        boxes: Any = None,
+        names: Sequence[str] | Mapping[int, str] | None = None,
+        **columns: Any,
+    ) -> Result:
+        """A result made by hand, for an application's tests. The rows keep their order.
+
+        `image_size` is height and width. `columns` may be `keypoints`, `rotated_boxes`, `masks`
+        of (N, height, width) bool, and any others, which become `data`.
+
+        >>> Result.from_arrays((480, 640), scores=[0.9], class_ids=[0], boxes=[[8, 8, 90, 200]])
+        """
+        given = {"scores": scores, "class_ids": class_ids, "boxes": boxes, **columns}
+        task, size, rows, labels = check_arrays(image_size, given, names)
+        return cls(task, size, rows, labels, {}, None, frame_columns=())
 
     @property
     def boxes(self) -> Floats:
@@ -116,7 +114,7 @@ class Result:
 
     @property
     def labels(self) -> list[str]:
-        return [self._names[class_id] for class_id in self.class_ids.tolist()]
+        return [label_of(class_id, self._names) for class_id in self.class_ids.tolist()]
 
     @cached_property
     def masks(self) -> Array:
@@ -153,6 +151,12 @@ class Result:
         return self._field("map")
 
     @property
+    def data(self) -> dict[str, Any]:
+        """Further columns by name, such as a decoder's own. Indexing keeps them with their rows."""
+        of_frame = {name: v for name, v in self._whole.items() if name not in _FRAME_COLUMNS}
+        return self._row_data() | of_frame
+
+    @property
     def outputs(self) -> list[Array]:
         """All of the source model's outputs, in its order. Computed on first use."""
         if self._outputs is None:
@@ -168,7 +172,7 @@ class Result:
         return self.outputs[0]
 
     def __len__(self) -> int:
-        return len(self._fields.get("scores", ()))
+        return len(self._rows.get("scores", ()))
 
     def __iter__(self) -> Iterator[Row]:
         return (self._row(index) for index in range(len(self.scores)))
@@ -178,19 +182,30 @@ class Result:
     @overload
     def __getitem__(self, index: slice | Array | list[int] | list[bool]) -> Result: ...
     def __getitem__(self, index: Any) -> Row | Result:
-        chosen = np.arange(len(self))[index]
+        chosen = np.arange(len(self))[_checked_index(index)]
         if chosen.ndim == 0:
             return self._row(int(chosen))
         part = object.__new__(Result)
-        part.__dict__.update(self.__getstate__(), _outputs=self._outputs)
-        part._fields = {
-            name: values[chosen] if name in _ONE_A_ROW else values
-            for name, values in self._fields.items()
-        }
+        part.__dict__.update(self.__dict__)
+        part.__dict__.pop("masks", None)
+        part._rows = {name: values[chosen] for name, values in self._rows.items()}
         return part
 
+    def only(self, *labels: str | int | Iterable[str | int]) -> Result:
+        """The rows with these labels or class ids. One that the model lacks is an error.
+
+        >>> vehicles = result.only("car", "bus")
+        """
+        lists = (x if isinstance(x, Iterable) and not isinstance(x, str) else [x] for x in labels)
+        ids = class_ids_of([label for each in lists for label in each], self._names)
+        return self[np.isin(self.class_ids, ids)]
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {**self.__dict__, "_outputs": None}
+        outputs = None
+        if self.task == "tensors" and self._outputs:  # they are all that it has
+            outputs = LazyOutputs(list, self.outputs)
+            outputs.get()
+        state = {**self.__dict__, "_outputs": outputs}
         state.pop("masks", None)
         return state
 
@@ -211,17 +226,19 @@ class Result:
         }
         if self.index is not None:
             values |= {"source": self.source, "index": self.index, "timestamp": self.timestamp}
-        if "scores" in self._fields:
+        if "scores" in self._rows:
             values["detections"] = [row.to_dict() for row in self]
-        if "embedding" in self._fields:
+        if "embedding" in self._whole:
             values["embedding"] = self.embedding.astype(float).round(6).tolist()
+        if of_frame := self._whole.keys() - _FRAME_COLUMNS:
+            values["data"] = {name: to_json_value(self._whole[name]) for name in sorted(of_frame)}
         return values
 
     def to_supervision(self, *, keypoints: bool = False) -> Any:
         """supervision's `Detections`; `Classifications` without boxes; `KeyPoints` if asked for."""
         from edgerun.results.interop import to_supervision
 
-        return to_supervision(self._with_masks(), self._names, keypoints)
+        return to_supervision(self._with_masks(), self._row_data(), self._names, keypoints)
 
     def draw(self, img: ImageSource) -> Array:
         """A copy of the image with the result on it. All but an RGB array come back as BGR."""
@@ -233,42 +250,79 @@ class Result:
                 f"This result is of an image of height and width {self.image_size}, not "
                 f"{picture.shape[:2]}. Draw on the image that was predicted."
             )
-        if "image" in self._fields:
+        if "image" in self._whole:
             return load_bgr(
                 self.image,
                 "rgb" if self._color == "rgb" and not isinstance(img, np.ndarray) else "bgr",
             )
-        seen = self._window if "map" in self._fields else None
-        draw(picture[seen.rows, seen.columns] if seen else picture, self._fields, self._names)
+        seen = self._window if "map" in self._whole else None
+        draw(picture[seen.rows, seen.columns] if seen else picture, self._known(), self._names)
         return picture
 
     @classmethod
     def _joined(cls, results: Sequence[Result]) -> Result:
         """The rows of several results for one image."""
         first = results[0]
-        fields = {
-            name: np.concatenate([r._fields[name] for r in results]) for name in first._fields
-        }
+        filled = [result for result in results if len(result)] or [first]
+        try:
+            rows = {
+                name: np.concatenate([r._rows[name] for r in filled]) for name in filled[0]._rows
+            }
+        except (KeyError, ValueError) as error:
+            raise DecoderError(
+                f"The columns differ from one part of the image to another: {error}"
+            ) from error
         timing = {stage: sum(result.timing[stage] for result in results) for stage in first.timing}
-        return cls(first.task, first.image_size, fields, first._names, timing, None, first._color)
+        fields, size = rows | first._whole, first.image_size
+        return cls(
+            first.task, size, fields, first._names, timing, None, first._color,
+            frame_columns=tuple(first._whole),
+        )  # fmt: skip
+
+    def _known(self) -> dict[str, Any]:
+        """The columns that have a property."""
+        rows = {name: self._rows[name] for name in _ROW_COLUMNS if name in self._rows}
+        return rows | {name: self._whole[name] for name in _FRAME_COLUMNS if name in self._whole}
+
+    def _row_data(self) -> dict[str, Any]:
+        return {name: values for name, values in self._rows.items() if name not in _ROW_COLUMNS}
 
     def _with_masks(self) -> dict[str, Any]:
-        return self._fields | ({"masks": self.masks} if "masks" in self._fields else {})
+        return self._known() | ({"masks": self.masks} if "masks" in self._rows else {})
 
     def _row(self, index: int) -> Row:
-        own = {name: self._fields[name][index] for name in _ONE_A_ROW if name in self._fields}
+        own = {name: values[index] for name, values in self._rows.items()}
         box, rotated = (
-            tuple(own[n].tolist()) if n in own else None for n in ("boxes", "rotated_boxes")
+            tuple(own.pop(n).tolist()) if n in own else None for n in ("boxes", "rotated_boxes")
         )
-        class_id, score = int(own["class_ids"]), float(own["scores"])
-        extras = own.get("keypoints"), own.get("masks"), self.image_size
-        return Row(class_id, self._names[class_id], score, box, rotated, *extras)
+        class_id, score = int(own.pop("class_ids")), float(own.pop("scores"))
+        extras = own.pop("keypoints", None), own.pop("masks", None), self.image_size
+        return Row(class_id, label_of(class_id, self._names), score, box, rotated, *extras, own)
 
     def _field(self, name: str) -> Array:
-        if name not in self._fields:
+        columns = self._whole if name in _FRAME_COLUMNS else self._rows
+        if name not in columns:
+            has = [*self._known(), *["data"] * bool(self.data), "outputs"]
             raise NotInResult(
-                f"A result of task {self.task!r} has no {name}. It has "
-                f"{', '.join([*self._fields, 'outputs'])}; see model.info for why."
+                f"A result of task {self.task!r} has no {name}. It has {', '.join(has)}; see "
+                "model.info for why."
             )
-        values: Array = self._fields[name]
+        values: Array = columns[name]
         return values
+
+
+def _checked_index(index: Any) -> Any:
+    """NumPy would take a lone True, False or None for a new axis, and give wrong rows quietly."""
+    if isinstance(index, slice) or index is Ellipsis:
+        return index
+    if isinstance(index, tuple) and len(index) == 1:  # as np.where gives it
+        index = index[0]
+    array = np.asarray(index)
+    if (array.ndim, array.dtype.kind) in ((0, "i"), (0, "u"), (1, "i"), (1, "u"), (1, "b")):
+        return array
+    if array.shape == (0,):
+        return array.astype(np.intp)
+    raise InputError(
+        "A result takes a row's number, a slice, or an array of numbers or of a bool for each row, "
+        f'not {index!r}. `labels` is a list, so to choose by label, write result.only("person").'
+    )

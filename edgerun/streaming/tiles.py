@@ -8,9 +8,9 @@ from numbers import Real
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import BOX_TASKS
 from edgerun.core.limits import MAX_TILES
 from edgerun.core.options import Options
-from edgerun.decode.candidates import BOX_TASKS
 from edgerun.errors import InputError
 from edgerun.results.result import Result
 

@@ -1,6 +1,5 @@
 """Writing the output folder of `pack` or `split` so that a failure leaves an earlier one whole."""
 
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ import msgspec
 
 from edgerun.core.config import Config, write_config_file
 from edgerun.core.limits import read_text
+from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import InputError
 
 PROMPTS_FILE = "prompts.json"
@@ -28,7 +28,7 @@ def staged_folder(
         check(names_in(folder))
         target = folder.resolve()
         nearest = next(path for path in (target, *target.parents) if path.exists())
-        with tempfile.TemporaryDirectory(prefix=".edgerun-", dir=nearest) as scratch:
+        with TemporaryFolder(".edgerun-", nearest) as scratch:
             staged = Path(scratch)
             yield staged
             check(names_in(folder) - {staged.name})

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol, TypeVar
 import msgspec
 
 from edgerun.core.arrays import Array
+from edgerun.core.validation import explain
 from edgerun.errors import DeviceError
 
 Threads = Annotated[int, msgspec.Meta(ge=0, le=1024)]  # of onnxruntime; 0 uses every core
@@ -60,4 +61,5 @@ def parse_device_options(values: Mapping[str, Any], schema: type[_Options]) -> _
         return msgspec.convert(values, schema)
     except msgspec.ValidationError as error:
         names = ", ".join(schema.__struct_fields__) or "none"
-        raise DeviceError(f"device_options: {error}. This device takes {names}.") from error
+        cause = explain(error, schema)
+        raise DeviceError(f"device_options: {cause}. This device takes {names}.") from error

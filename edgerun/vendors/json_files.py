@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from edgerun.core.limits import read_text
+from edgerun.core.validation import explain
 from edgerun.errors import ModelError
 
 _T = TypeVar("_T")
@@ -24,4 +25,5 @@ def convert(document: object, schema: type[_T], origin: Path | str) -> _T:
     try:
         return msgspec.convert(document, schema, strict=False)
     except msgspec.ValidationError as error:
-        raise ModelError(f"{origin}: {error}. Copy it again from the build.") from error
+        cause = explain(error, schema)
+        raise ModelError(f"{origin}: {cause}. Copy it again from the build.") from error

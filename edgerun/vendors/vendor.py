@@ -10,6 +10,7 @@ from typing import Any
 from edgerun.core.arrays import Array
 from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
+from edgerun.decode.family import Family
 from edgerun.emulation.opening import emulate_build
 from edgerun.vendors.backend import Backend, DeviceOptions, parse_device_options
 from edgerun.vendors.diagnoses import Diagnoses
@@ -41,7 +42,7 @@ class Vendor(ABC):
     formats: tuple[str, ...]  # the values of `ModelSpec.format` that run on this device
     suffixes: tuple[str, ...]  # of its files: in lower case, with the dot
     options: type[DeviceOptions] = DeviceOptions  # for the device and its emulator alike
-    families: tuple[Any, ...] = ()  # decoders of outputs in the vendor's own format
+    families: tuple[Family, ...] = ()  # decoders of outputs in the vendor's own format
     is_accelerator = True
 
     @property

@@ -8,12 +8,10 @@ from onnx import helper
 from edgerun import Model, ModelError
 from edgerun.core.geometry import place
 from edgerun.core.options import Options
-from edgerun.decode import vectors
-from edgerun.decode.host_graph import HostGraph
 from edgerun.loading import ModelPlan, read_source
 from edgerun.loading.files import read_spec
 from edgerun.preprocess import config as recipe
-from edgerun.preprocess.bicubic import resize_window
+from edgerun.preprocess.filters import bicubic as resize_window
 from tests.support import builds, networks
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -81,7 +79,7 @@ def test_one_number_is_a_score_only_on_request(tmp_path):
     assert ModelPlan(*read_source(path)).decoder.task == "tensors"
     for has_sigmoid, expected in (False, 1 / (1 + np.exp(-0.25))), (True, 0.25):
         spec, settings = read_source(path, config={"task": "classify", "sigmoid": has_sigmoid})
-        decoder = vectors.recognise(HostGraph(spec), (32, 32), settings)
+        decoder = ModelPlan(spec, settings).decoder
         columns = decoder.decode([np.float32([[0.25]])], None, Options())
         assert columns["scores"] == pytest.approx([expected])
 

@@ -9,6 +9,7 @@ import msgspec
 
 from edgerun.core.arrays import Array
 from edgerun.core.geometry import Geometry
+from edgerun.core.limits import MAX_DETECTIONS
 from edgerun.images import load_bgr
 from edgerun.model import Model
 from edgerun.preprocess.config import PreprocessConfig
@@ -32,7 +33,9 @@ class Bench:
         self.build = build = Build(model)
         self.plan, self.options = build.plan, build.options
         if self.plan.decoder.task == "classify":  # whole distributions are compared
-            self.options = msgspec.structs.replace(self.options, top_k=self.plan.decoder.classes)
+            self.options = msgspec.structs.replace(
+                self.options, top_k=self.plan.decoder.classes or MAX_DETECTIONS
+            )
         self.network = FloatNetwork(network, build, float_config)
         self.simulated = simulate_build(self.plan, self.options, self.network)
         # An input range that fits no normalization stops `predict`, but is worth a diagnosis.

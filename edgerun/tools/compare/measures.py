@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.config import BOX_TASKS
 from edgerun.results.result import Result
 from edgerun.tools.compare.sides import Answer
 
-BOX_TASKS = ("detect", "segment", "pose", "obb")
 MAX_SNR = 120.0  # dB, given for equal tensors; float32 itself holds little more
 _MATCH_IOU = 0.5
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from edgerun.core.config import BOX_TASKS
 from edgerun.errors import InputError, ModelError
 from edgerun.images import save_image
 from edgerun.model import Model
@@ -15,7 +16,7 @@ from edgerun.tools.compare.anchors import wrong_anchors
 from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.calibration import poor_calibration
 from edgerun.tools.compare.feeding import feeding_faults
-from edgerun.tools.compare.measures import BOX_TASKS, Agreement, decibels, energy
+from edgerun.tools.compare.measures import Agreement, decibels, energy
 from edgerun.tools.compare.pictures import side_by_side
 from edgerun.tools.compare.sigmoids import device_sigmoid_faults, host_sigmoid_fault
 from edgerun.tools.compare.simulation import clipped_share

@@ -21,7 +21,7 @@ from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.results.result import Result
 
-_ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts")  # true of both sides alike
+_ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts", "nms", "box_format")  # of both sides
 _ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # in a shared edgerun.toml, the build's
 
 
@@ -83,7 +83,9 @@ class FloatNetwork:
         if spec.format != "onnx":
             spec.release()
             raise ModelError(f"{path} is a compiled model. Give its float ONNX file second.")
-        self.plan = plan = ModelPlan(spec, without(settings, *_ABOUT_RAW_HEADS))
+        self.plan = plan = ModelPlan(
+            spec, without(settings, *_ABOUT_RAW_HEADS), decoder=build.plan.decode_function
+        )
         if plan.preprocessing is None:
             raise ModelError(f"{path}: {plan.why_no_pictures}")
         ours, theirs = plan.decoder, build.plan.decoder

@@ -52,7 +52,10 @@ class SimulatedBuild:
             spec = replace(spec, nms=replace(nms, heads=tuple(fitted[self.visible :])))
             fitted = spec.with_nms(fitted, lambda _: spec.outputs[nms.output])
         plan = ModelPlan(
-            replace(spec, outputs=tuple(fitted)), without(self.plan.settings), emulated=True
+            replace(spec, outputs=tuple(fitted)),
+            without(self.plan.settings),
+            emulated=True,
+            decoder=self.plan.decode_function,
         )
         return SimulatedBuild(plan, self.options, self.graph)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from edgerun.core.config import BOX_TASKS
 from edgerun.tools.compare.bench import Bench, ComparedImage
-from edgerun.tools.compare.measures import BOX_TASKS, Agreement, agreement, decibels, energy
+from edgerun.tools.compare.measures import Agreement, agreement, decibels, energy
 from edgerun.tools.compare.sides import Answer
 
 Name = Literal[

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from edgerun.core.config import BOX_TASKS
 from edgerun.core.extras import needing_tools
 from edgerun.core.options import Options, OptionValues
 from edgerun.errors import InputError
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 CONF = 0.001  # mAP covers the whole precision-recall curve, so it needs the weak boxes too
 
-_BOX_TASKS = ("detect", "segment", "pose", "obb")
-
 
 def evaluate(
     model: Model,
@@ -37,7 +36,7 @@ def evaluate(
     progress: Callable[[Sequence[Sample]], Iterable[Sample]] = iter,
 ) -> Report:
     """Score `model` with the options that it was opened with, on `classes` or on all."""
-    info = model.info
+    info = _completed(model.info, dataset)
     check_task(info, dataset)
     matching, notes = _match(info, dataset, classes)
     samples, scored = dataset.samples, set(matching.ids.values())
@@ -67,7 +66,8 @@ def evaluate(
 
 def check_task(info: ModelInfo, dataset: Dataset) -> None:
     """Refuse a model that the data set cannot score."""
-    has_boxes = info.task in _BOX_TASKS
+    info = _completed(info, dataset)
+    has_boxes = info.task in BOX_TASKS
     if not (has_boxes or (info.task in ("classify", "embed") and info.labels)):
         hint = "Set `prompts` to score it as a classifier. " * (info.task == "embed")
         raise InputError(
@@ -85,6 +85,17 @@ def check_task(info: ModelInfo, dataset: Dataset) -> None:
             f"The labels of {dataset.path} were read as polygons, but keypoints look the same. "
             "Put kpt_shape: [count, 2 or 3] in data.yaml."
         )
+
+
+def _completed(info: ModelInfo, dataset: Dataset) -> ModelInfo:
+    """A user's decoder need state neither its task nor its classes, so the data set's stand in."""
+    if info.head != "custom":
+        return info
+    if "task" in info.assumed and not dataset.has_boxes:
+        info = replace(info, task="classify")
+    count = 1 + max((truth.class_id for truth in dataset.truths), default=0)
+    numbers = tuple(map(str, range(len(dataset.names or ()) or count)))
+    return replace(info, labels=info.labels or numbers)
 
 
 def _scorer(task: str, dataset: Dataset, matching: Matching) -> ObjectScorer | RankScorer:

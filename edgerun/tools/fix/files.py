@@ -1,7 +1,6 @@
 """The file that `fix` reads, its inputs' shapes, and the file that it writes."""
 
 import filecmp
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from edgerun.core.arrays import Shape
 from edgerun.core.config import CONFIG_FILE
+from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.files import read_model, weight_files
 from edgerun.onnx_graph.protos import (
@@ -125,7 +125,7 @@ def restore_header(model: ModelProto, header: ModelProto) -> None:
 def write(data: bytes, out: Path) -> None:
     """Write and then rename, so that a full disk leaves no partial file."""
     try:
-        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+        with TemporaryFolder(".edgerun-", out.parent) as folder:
             draft = Path(folder, "draft")
             draft.write_bytes(data)
             draft.replace(out)

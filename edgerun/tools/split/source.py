@@ -10,8 +10,7 @@ import numpy as np
 from onnx import ModelProto, version_converter
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Config
-from edgerun.decode.candidates import BOX_TASKS
+from edgerun.core.config import BOX_TASKS, Config
 from edgerun.errors import ModelError
 from edgerun.images import ImageSource
 from edgerun.loading import ModelPlan, prepare_floats, read_source

@@ -12,9 +12,10 @@ from typing import BinaryIO, Protocol
 
 import xxhash
 
-from edgerun.core.limits import MAX_HEF_BYTES, MAX_PROTOBUF_BYTES
 from edgerun.errors import ModelError
 
+MAX_HEF_BYTES = 1 << 31
+MAX_PROTOBUF_BYTES = 1 << 29  # held in memory; a HEF of header version 0 has its weights there
 _MAGIC = b"\x01HEF"
 _CHUNK_BYTES = 1 << 20
 _FETCH_AGAIN = "Download or copy it again."

@@ -2,17 +2,19 @@
 
 import math
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Settings
+from edgerun.core.config import Config, Settings
 from edgerun.core.options import Options
 from edgerun.core.spec import NmsSpec, TensorSpec
-from edgerun.decode import kernels
-from edgerun.decode.candidates import (
+from edgerun.decode.detector import Detector, build_detector
+from edgerun.decode.families import yolox
+from edgerun.decode.family import Candidate, Evidence, Family
+from edgerun.decode.feature_map import rows_map
+from edgerun.decode.head import (
     CANDIDATE,
     Head,
     MaskGrid,
@@ -20,7 +22,8 @@ from edgerun.decode.candidates import (
     class_mask,
     corners_of,
 )
-from edgerun.decode.feature_map import rows_map
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.tables import scan_rows
 from edgerun.errors import DeviceError
 
 _MASK_RECORD = struct.Struct("<5fHQ8x")
@@ -42,13 +45,14 @@ class NmsRecords(Head):
         return f"{self.classes} classes, at most {self._nms.max_per_class} boxes of each"
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
+        from edgerun.vendors.hailo import nms_kernels  # loads numba
+
         nms, data = self._nms, buffers[self._nms.output][0]
         common = self._units, options.conf, class_mask(self.classes, options.classes), found
-        count: int
         if nms.layout == "by_class":
-            count = _kernels().by_class(data, nms.max_per_class, *common)
+            count = nms_kernels.by_class(data, nms.max_per_class, *common)
         else:
-            count = _kernels().by_score(data, nms.layout == "byte_mask", *common)
+            count = nms_kernels.by_score(data, nms.layout == "byte_mask", *common)
         if count < 0:
             raise DeviceError(
                 "HailoRT returned an NMS buffer whose counts or boxes make no sense. Run `edgerun "
@@ -106,30 +110,11 @@ class DecodedFractions(Head):
         return f"{self.classes} classes in {self.rows} rows"
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
-        plane, conf = self._plane, options.conf
-        rows = plane.cells(buffers)
-        wanted, gates = class_mask(self.classes, options.classes), plane.gates(conf)
-        if self._has_objectness:
-            count = kernels.scan.by_objectness(
-                rows,
-                plane.curve,
-                gates,
-                4,
-                (rows, plane.curve, 5),
-                plane.scratch(),
-                0,
-                0,
-                conf,
-                options.multi_label,
-                wanted,
-                found,
-                0,
-            )
-        else:
-            count = kernels.scan.by_class(
-                rows, plane.curve, gates, 4, 0, conf, options.multi_label, wanted, found, 0
-            )
-        _kernels().fraction_boxes(rows, self._units, found[:count])
+        from edgerun.vendors.hailo import nms_kernels  # loads numba
+
+        rows = self._plane.cells(buffers)
+        count = scan_rows(self._plane, rows, self.classes, self._has_objectness, options, found)
+        nms_kernels.fraction_boxes(rows, self._units, found[:count])
         return count
 
     def outputs(self, buffers: Sequence[Array]) -> list[Array]:
@@ -141,26 +126,26 @@ class DecodedFractions(Head):
         ]
 
 
-def read_from_spec(
-    nms: NmsSpec, tensors: Sequence[TensorSpec], input_size: tuple[int, int], settings: Settings
-) -> Head:
+def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    if not (nms := outputs.nms):
+        return
+    size = outputs.input_size
     head: Head
     if nms.layout == "boxes_only":
-        head = DecodedFractions(nms, tensors[nms.output], input_size)
+        head = DecodedFractions(nms, outputs.tensors[nms.output], size)
     else:
-        head = NmsRecords(nms, input_size)
-        if nms.score_threshold is None:
+        head = NmsRecords(nms, size)
+    if nms.kind == "yolox":
+        head.preprocess_defaults = yolox.PREPROCESSING
+
+    def build(settings: Settings) -> Detector:
+        if nms.layout != "boxes_only" and nms.score_threshold is None:
             settings.assumed["conf"] = "the chip's own threshold applies first, and is unknown"
-    settings.inferred["head"] = f"{head}, from the HEF's {nms.kind} NMS ({nms.layout})"
-    if nms.image_size not in (None, input_size):
-        settings.inferred["nms size"] = f"configured as {nms.image_size}; boxes are corrected"
-    return head
+        if nms.image_size not in (None, size):
+            settings.inferred["nms size"] = f"configured as {nms.image_size}; boxes are corrected"
+        return build_detector(head, f"from the HEF's {nms.kind} NMS ({nms.layout})", settings)
 
-
-def _kernels() -> Any:
-    from edgerun.vendors.hailo import nms_kernels  # loads numba
-
-    return nms_kernels
+    yield Candidate(build, Evidence.METADATA, str(head), {"task": head.task, "head": head.family})
 
 
 def _units(nms: NmsSpec, input_size: tuple[int, int]) -> Floats:
@@ -174,3 +159,6 @@ def _units(nms: NmsSpec, input_size: tuple[int, int]) -> Floats:
 def _in_family_layout(family: str, corners: Array, scores: Array) -> Floats:
     rows = np.hstack([centres_and_sizes(corners), scores])
     return np.ascontiguousarray((rows.T if family == "yolov8" else rows)[None], np.float32)
+
+
+FAMILY = Family(match, ("detect", "segment"), tuple(dict.fromkeys(_FAMILIES.values())))

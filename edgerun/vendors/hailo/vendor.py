@@ -14,6 +14,7 @@ from edgerun.vendors.hailo.chip import HailoOptions
 from edgerun.vendors.hailo.diagnoses import HailoDiagnoses
 from edgerun.vendors.hailo.hef import read_hef
 from edgerun.vendors.hailo.hef_names import node_names
+from edgerun.vendors.hailo.nms_decoder import FAMILY
 from edgerun.vendors.hailo.spec import HefModelSpec
 from edgerun.vendors.hailo.zoo import REPOSITORY
 from edgerun.vendors.vendor import NmsEmulator, OpenRequest, Vendor
@@ -24,6 +25,7 @@ class Hailo(Vendor):
     formats = ("hef",)
     suffixes = (".hef",)
     options = HailoOptions
+    families = (FAMILY,)
     repository = REPOSITORY
 
     def read(

@@ -1,54 +1,26 @@
-"""YOLOv8, 9, 10, 11, 26 and YOLOX: one box a cell, in a tensor apart from its scores."""
+"""Boxes, masks, keypoints and angles from this family's raw heads."""
 
-import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Task
 from edgerun.core.options import Options
 from edgerun.decode import kernels
-from edgerun.decode.candidates import CANDIDATE, Head, centres_and_sizes, class_mask, corners_of
+from edgerun.decode.branches import CellsHead, Level
 from edgerun.decode.feature_map import FeatureMap, logistic
+from edgerun.decode.head import CANDIDATE, centres_and_sizes, class_mask, corners_of
+
+_PLANTED_A_LEVEL = 16
 
 
-@dataclass(frozen=True)
-class Level:
-    stride: int
-    boxes: FeatureMap
-    scores: FeatureMap
-    first_score: int = 0  # above 0 where one tensor holds both boxes and scores
-    extra: FeatureMap | None = None  # mask coefficients, keypoints or an angle; YOLOX's objectness
-
-
-class _Cells(Head):
-    """Rows are the cells of each level in turn, finest first."""
-
-    def __init__(self, levels: Sequence[Level]) -> None:
-        self.levels = levels
-        self.classes = levels[0].scores.channels - levels[0].first_score
-        sizes = (level.boxes.size for level in levels)
-        *self._first_rows, self.rows = itertools.accumulate(sizes, initial=0)
-
-    def __str__(self) -> str:
-        strides = ", ".join(str(level.stride) for level in self.levels)
-        side = "host" if self.levels[0].scores.curve.sigmoid else "device"
-        return f"{self.classes} classes, strides {strides}, sigmoid on the {side}"
-
-    def _scores(self, buffers: Sequence[Array]) -> Floats:
-        levels = self.levels
-        return np.concatenate([lv.scores.values(buffers)[:, lv.first_score :] for lv in levels])
-
-
-class SideDistanceHead(_Cells):
+class SideDistanceHead(CellsHead):
     """A box is four distances from the cell's centre: the mean of `bins` logits, or plain."""
 
     def __init__(
         self,
         levels: Sequence[Level],
-        task: Task,
+        task: str,
         *,
         top_k: int | None = None,
         prototypes: FeatureMap | None = None,
@@ -60,6 +32,7 @@ class SideDistanceHead(_Cells):
         self._angle_in_radians = angle_in_radians
         self._bins = (levels[0].first_score or levels[0].boxes.channels) // 4
         self._decays = [_decay(level.boxes) for level in levels]
+        self.settings = ("angle",) if task == "obb" else ()
         self.suppression = "not needed" if top_k else "needed"
         self.family = "yolov8" if not top_k else "yolo26" if self._bins == 1 else "yolov10"
 
@@ -68,9 +41,9 @@ class SideDistanceHead(_Cells):
         multi_label = options.multi_label or self.top_k is not None
         count = 0
         for index, level in enumerate(self.levels):
-            plane, start = level.scores, count
+            features, start = level.scores, count
             count = kernels.scan.by_class(
-                plane.cells(buffers), plane.curve, plane.gates(conf), level.first_score,
+                features.cells(buffers), features.curve, features.gates(conf), level.first_score,
                 self._first_rows[index], conf, multi_label, wanted, found, count,
             )  # fmt: skip
             self._fill_boxes(buffers, index, found[start:count])
@@ -112,10 +85,23 @@ class SideDistanceHead(_Cells):
         prototypes = [self.prototypes.channels_first(buffers)] if self.prototypes else []
         return [np.ascontiguousarray(raw[None], np.float32), *prototypes]
 
+    def trials(self, noise: list[Array], random: np.random.Generator) -> Iterator[list[Array]]:
+        if not self.top_k:
+            yield from super().trials(noise, random)
+            return
+        # Random scores tie at the top, where a top-k may take any. A few stand out instead.
+        for level in self.levels:
+            buffer = noise[level.scores.index][level.scores.tensor.interior]
+            scores, codes = buffer[..., level.first_score :], np.iinfo(buffer.dtype)
+            places = tuple(random.integers(size, size=_PLANTED_A_LEVEL) for size in scores.shape)
+            scores[...] = codes.min
+            scores[places] = codes.max - 2 * random.permutation(_PLANTED_A_LEVEL)
+        yield noise
+
     def _fill_boxes(self, buffers: Sequence[Array], index: int, found: Array) -> None:
-        plane, stride = self.levels[index].boxes, float(self.levels[index].stride)
+        boxes, stride = self.levels[index].boxes, float(self.levels[index].stride)
         kernels.distances.side_boxes(
-            plane.cells(buffers), plane.curve, self._decays[index], self._bins, plane.width,
+            boxes.cells(buffers), boxes.curve, self._decays[index], self._bins, boxes.width,
             stride, self._first_rows[index], found,
         )  # fmt: skip
 
@@ -144,43 +130,10 @@ class SideDistanceHead(_Cells):
             yield level, chosen, rows[chosen] - first
 
 
-class YoloxHead(_Cells):
-    """Its source model applies neither grid nor stride, so `raw` does not either."""
-
-    family = "yolox"
-
-    def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
-        conf, wanted = options.conf, class_mask(self.classes, options.classes)
-        count = 0
-        for level, first_row in zip(self.levels, self._first_rows, strict=True):
-            (objectness, channel), boxes, start = self._objectness(level), level.boxes, count
-            scores = level.scores.cells(buffers), level.scores.curve, level.first_score
-            count = kernels.scan.by_objectness(
-                objectness.cells(buffers), objectness.curve, objectness.gates(conf), channel,
-                scores, objectness.scratch(), 0, first_row, conf, options.multi_label, wanted,
-                found, count,
-            )  # fmt: skip
-            kernels.distances.yolox_boxes(
-                boxes.cells(buffers), boxes.curve, boxes.width, float(level.stride), first_row,
-                found[start:count],
-            )  # fmt: skip
-        return count
-
-    def outputs(self, buffers: Sequence[Array]) -> list[Array]:
-        boxes = [level.boxes.values(buffers)[:, :4] for level in self.levels]
-        objectness = [p.values(buffers)[:, at] for p, at in map(self._objectness, self.levels)]
-        columns = np.concatenate(boxes), np.concatenate(objectness), self._scores(buffers)
-        return [np.column_stack(columns)[None]]
-
-    @staticmethod
-    def _objectness(level: Level) -> tuple[FeatureMap, int]:
-        return (level.extra, 0) if level.extra else (level.scores, 4)
-
-
-def _decay(plane: FeatureMap) -> Floats:
+def _decay(features: FeatureMap) -> Floats:
     """exp of 0 to 255 steps down, so that a softmax over 8-bit codes needs no exp."""
-    steps = np.arange(plane.curve.table.size)
-    weights: Floats = np.exp(-steps * float(plane.curve.scale[0])).astype(np.float32)
+    steps = np.arange(features.curve.table.size)
+    weights: Floats = np.exp(-steps * float(features.curve.scale[0])).astype(np.float32)
     return weights
 
 

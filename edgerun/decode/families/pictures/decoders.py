@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.config import Config, Task
+from edgerun.core.config import Config
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
+from edgerun.decode.decoder import NOT_A_NUMBER, Columns, Decoder
+from edgerun.errors import DecoderError
 from edgerun.images import check_image_size
 
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
@@ -28,25 +30,23 @@ class GridOutput:
 
     def read(self, buffers: Sequence[Array]) -> Array:
         height, width, channels = self.grid
+        if np.isnan(buffers[self.index].max()):
+            raise DecoderError(NOT_A_NUMBER)
         if self.channels_last:
             return buffers[self.index].reshape(self.grid)
         return buffers[self.index].reshape(channels, height, width).transpose(1, 2, 0)
 
 
-class _Dense:
-    family: str | None = None
-    classes = 0
+class _Dense(Decoder):
+    frame_columns = ("image", "map")
     preprocess_defaults = _SCENES
 
     def __init__(self, output: GridOutput) -> None:
         self._output = output
 
-    def outputs(self, buffers: Sequence[Array]) -> list[Array]:
-        return list(buffers)
-
 
 class Picture(_Dense):
-    task: Task = "image"
+    task = "image"
     preprocess_defaults = Config(fit="stretch")
 
     def __init__(self, output: GridOutput, levels: Levels, channels: str) -> None:
@@ -54,9 +54,7 @@ class Picture(_Dense):
         self._channels = channels
         self._offsets, self._gains = (np.broadcast_to(v, output.grid[2]) * 255.0 for v in levels)
 
-    def decode(
-        self, buffers: Sequence[Array], geometry: Geometry, options: Options
-    ) -> dict[str, Any]:
+    def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
         import cv2
 
         scale, window = max(self._output.scale, 1), geometry.window
@@ -76,18 +74,16 @@ class Picture(_Dense):
 
 
 class DepthMap(_Dense):
-    task: Task = "depth"
+    task = "depth"
 
-    def decode(
-        self, buffers: Sequence[Array], geometry: Geometry, options: Options
-    ) -> dict[str, Any]:
+    def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
         depths = _at_input_size(self._output.read(buffers)[..., 0], geometry)
         window = geometry.window
         return {"map": _resized(_unpadded(depths, geometry), window.height, window.width)}
 
 
 class SemanticMap(_Dense):
-    task: Task = "semantic"
+    task = "semantic"
 
     def __init__(self, output: GridOutput, threshold: float | None = None) -> None:
         """One channel holds class ids or, with a `threshold`, the score of class 1."""
@@ -95,9 +91,7 @@ class SemanticMap(_Dense):
         self._threshold, channels = threshold, output.grid[2]
         self.classes = channels if channels > 1 else 0 if threshold is None else 2
 
-    def decode(
-        self, buffers: Sequence[Array], geometry: Geometry, options: Options
-    ) -> dict[str, Any]:
+    def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
         ids = _unpadded(self._class_ids(self._output.read(buffers), geometry), geometry)
         return {"map": _resized(ids, geometry.window.height, geometry.window.width, blend=False)}
 

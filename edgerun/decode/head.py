@@ -1,14 +1,14 @@
-"""The boxes that pass the score threshold, on their way from a head to NMS."""
+"""What a detector's head gives to NMS: the boxes that pass the score threshold."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Task
+from edgerun.core.config import BoxFormat, Config
 from edgerun.core.options import Options
 from edgerun.decode import kernels
 from edgerun.decode.feature_map import FeatureMap
@@ -23,7 +23,6 @@ CANDIDATE = np.dtype(
     ],
     align=True,
 )
-BOX_TASKS = ("detect", "segment", "pose", "obb")
 
 Suppression = Literal["needed", "not needed", "done by the runtime"]
 
@@ -37,16 +36,26 @@ class MaskGrid(NamedTuple):
 
 
 class Head(ABC):
-    """One family's way from tensors to candidates."""
+    """The part of a detector that is a family's own. `Detector` does the rest.
+
+    `family`, `classes`, `task` and the last four attributes mean what they do in `Decoder`.
+    """
 
     family: str
     classes: int
     rows: int  # room for this many candidates is usually enough
-    task: Task = "detect"
+    task = "detect"
     suppression: Suppression = "needed"
     top_k: int | None = None  # the rows that an NMS-free head's source model keeps
     prototypes: FeatureMap | None = None
-    keypoints: tuple[int, int] | None = None
+    keypoints: tuple[int, int] | None = None  # how many a row has, and the values of each
+    reads_codes = True
+    preprocess_defaults = Config(fit="letterbox", mean=0.0, std=1.0)
+    settings: Collection[str] = ()
+    default_options = Options()
+
+    def __str__(self) -> str:
+        return f"{self.classes} classes"
 
     @abstractmethod
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
@@ -60,25 +69,36 @@ class Head(ABC):
         """What follows the scores in these rows: mask coefficients, keypoints or an angle."""
         return np.empty((len(rows), 0), np.float32)
 
+    def data(self, buffers: Sequence[Array], rows: Array) -> dict[str, Any]:
+        """Further columns for these rows, which become `result.data`."""
+        return {}
+
+    def trials(self, noise: list[Array], random: np.random.Generator) -> Iterator[list[Array]]:
+        """Device buffers on which `outputs` has to agree with a postprocess graph."""
+        yield noise
+        # Only the lowest and the highest code, which shows any clipping in the graph.
+        ends = [np.array([np.iinfo(b.dtype).min, np.iinfo(b.dtype).max], b.dtype) for b in noise]
+        yield [np.where(buffer & 1, *pair) for buffer, pair in zip(noise, ends, strict=True)]
+
     def masks(
         self, buffers: Sequence[Array], kept: Array, input_size: tuple[int, int]
     ) -> list[MaskGrid]:
         """Coefficients times prototypes, inside each box and a margin for blending only."""
-        plane = self.prototypes
-        assert plane is not None
-        grid, cells = np.array([plane.width, plane.height]), plane.cells(buffers)
+        features = self.prototypes
+        assert features is not None
+        grid, cells = np.array([features.width, features.height]), features.cells(buffers)
         step = np.divide(input_size[::-1], grid)
         boxes = np.nan_to_num(corners_of(kept))
         starts = np.clip(np.floor(boxes[:, :2] / step) - 1, 0, grid).astype(int)
         sizes = np.clip(np.ceil(boxes[:, 2:] / step) + 1, starts, grid).astype(int) - starts
         # The prototypes' scale and zero point fold into the coefficients, so codes can be summed.
-        weights = self.extras(buffers, kept["row"]) * plane.curve.scale[: plane.channels]
-        biases = -(weights * plane.curve.zero_point[: plane.channels]).sum(1)
+        weights = self.extras(buffers, kept["row"]) * features.curve.scale[: features.channels]
+        biases = -(weights * features.curve.zero_point[: features.channels]).sum(1)
         ends = np.cumsum(sizes.prod(1))
         logits = np.empty(ends[-1] if len(ends) else 0, np.float32)
         windows = np.hstack([starts, sizes])
         kernels.masks.logits(
-            cells, plane.width, np.ascontiguousarray(weights), biases, windows, logits
+            cells, features.width, np.ascontiguousarray(weights), biases, windows, logits
         )
         steps = tuple(step.tolist())
         return [
@@ -103,3 +123,10 @@ def corners_of(found: Array) -> Floats:
 
 def centres_and_sizes(corners: Floats) -> Floats:
     return np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+
+
+def as_corners(boxes: Floats, box_format: BoxFormat) -> Floats:
+    """x1 y1 x2 y2."""
+    if box_format == "xywh":
+        return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    return boxes if box_format == "xyxy" else boxes[:, [1, 0, 3, 2]]

@@ -1,9 +1,8 @@
-"""The antialiased resize that classifiers and encoders are trained with."""
+"""Resizes that average over every pixel, for networks that were trained with them."""
 
 import math
 
 import numpy as np
-import PIL.Image
 
 from edgerun.core.arrays import Array
 from edgerun.core.geometry import Geometry
@@ -11,8 +10,10 @@ from edgerun.core.geometry import Geometry
 _REACH = 2  # of the filter, in pixels of the coarser of the two images
 
 
-def resize_window(pixels: Array, geometry: Geometry) -> Array:
-    """What resizing the whole image and then cropping gives, at the cost of the window alone."""
+def bicubic(pixels: Array, geometry: Geometry) -> Array:
+    """What Pillow gives by resizing the whole image and then cropping, from the window alone."""
+    import PIL.Image
+
     window, target = geometry.window, geometry.target
     whole = window.left, window.top, window.columns.stop, window.rows.stop
     x1, y1, x2, y2 = geometry.exact_window or whole
@@ -25,6 +26,15 @@ def resize_window(pixels: Array, geometry: Geometry) -> Array:
     image = PIL.Image.fromarray(np.ascontiguousarray(part))
     resized = image.resize((target.width, target.height), PIL.Image.Resampling.BICUBIC, box)
     return np.asarray(resized).reshape(target.height, target.width, -1)
+
+
+def area(pixels: Array, geometry: Geometry) -> Array:
+    import cv2
+
+    window, target = geometry.window, geometry.target
+    part = pixels[window.rows, window.columns]
+    resized = cv2.resize(part, (target.width, target.height), interpolation=cv2.INTER_AREA)
+    return resized.reshape(target.height, target.width, -1)
 
 
 def _within_reach(start: float, stop: float, size: int) -> slice:

@@ -1,0 +1,163 @@
+"""Finds an output that covers the picture, and works out what its values mean."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgerun.core.config import Config, Settings
+from edgerun.decode.decoder import Decoder, PlainTensors
+from edgerun.decode.families.pictures.decoders import (
+    IMAGENET,
+    DepthMap,
+    GridOutput,
+    Levels,
+    Picture,
+    SemanticMap,
+)
+from edgerun.decode.family import Candidate, Evidence, Family
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.errors import ModelError
+
+_LEVELS: dict[str, Levels] = {
+    "0..1": (0.0, 1.0),
+    "0..255": (0.0, 1 / 255),
+    "-1..1": (0.5, 0.5),
+    "ImageNet's mean and std": IMAGENET,
+}
+_MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
+
+
+def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    count = len(outputs.source_tensors)
+    if count > 1 and not config.task:
+        return
+    channels = {"image": (1, 3), "depth": (1,)}.get(config.task or "")
+    seen = (_as_grid(outputs, index, outputs.input_size) for index in range(count))
+    fitting = [each for each in seen if each and (not channels or each.grid[2] in channels)]
+    if not fitting:
+        return
+    inferred = (config.task, "", False) if config.task else _infer_task(outputs, fitting[0], config)
+    if inferred is None:
+        return
+    task, reason, is_guess = inferred
+
+    def build(settings: Settings) -> Decoder:
+        if len(fitting) > 1:
+            settings.assumed["output"] = f"the first of {len(fitting)} that fit; see result.outputs"
+        if task == "tensors":
+            settings.inferred["map"] = reason
+            return PlainTensors()
+        if is_guess:
+            settings.assume("task", reason, warn=True)
+        elif reason:
+            settings.inferred["task"] = reason
+        return _decoder(outputs, task, fitting[0], settings)
+
+    description = "a picture" if task == "image" else "a map"
+    yield Candidate(
+        build, Evidence.SHAPES, description, {"task": task}, is_default=task != "tensors"
+    )
+
+
+def _decoder(outputs: ModelOutputs, task: str, output: GridOutput, settings: Settings) -> Decoder:
+    config = settings.config
+    if config.fit == "crop":
+        raise ModelError(
+            f'{settings.origins["fit"]} sets fit = "crop", but task {task!r} needs the whole '
+            'image. Set `fit` to "stretch" or "letterbox".'
+        )
+    if task == "image":
+        return Picture(output, _levels(outputs, output, settings), config.channels or "rgb")
+    if task == "depth":
+        return DepthMap(output)
+    if output.grid[2] > 1 or _holds_ids(outputs, output.index):
+        return SemanticMap(output)
+    low, high = _span(outputs, output.index)
+    threshold = 0.5 if low > -0.05 and high < 1.1 else 0.0
+    settings.inferred["classes"] = (
+        f"two, split at {threshold}, from the range {low:.3g}..{high:.3g}"
+    )
+    return SemanticMap(output, threshold)
+
+
+def _as_grid(outputs: ModelOutputs, index: int, input_size: tuple[int, int]) -> GridOutput | None:
+    """The reading of an output's axes, if any, that has the input's proportions."""
+    shape = outputs.source_tensors[index].shape
+    if len(shape) not in (3, 4) or shape[0] != 1:
+        return None
+    readings = [(shape[1], shape[2], 1, True)]
+    if len(shape) == 4:
+        first, last = (shape[2], shape[3], shape[1], False), (shape[1], shape[2], shape[3], True)
+        device = outputs.tensors[index] if outputs.is_bare else None
+        is_last = device is not None and device.channels_last and not device.transposed
+        readings = [last] if is_last else [first, last]
+    for height, width, channels, channels_last in readings:
+        scale = height / input_size[0]
+        if min(height, width) > 1 and abs(width - input_size[1] * scale) <= 1:
+            return GridOutput(index, (height, width, channels), channels_last, scale)
+    return None
+
+
+def _infer_task(
+    outputs: ModelOutputs, output: GridOutput, config: Config
+) -> tuple[str, str, bool] | None:
+    """The task, the reason for it, and whether that is only a guess."""
+    channels, scale, labels = output.grid[2], output.scale, config.labels
+    if scale > 1 and channels in (1, 3):
+        return "image", f"image, from an output {scale:g} times the input's size", False
+    if channels == 1 and scale >= 1 / 8 and _holds_ids(outputs, output.index):
+        return "semantic", "semantic, from a map of whole numbers", False
+    if channels > 1 and scale >= 1 / 8 and labels is not None and len(labels) == channels:
+        return "semantic", f"semantic, from a map for each of {channels} labels", False
+    if scale != 1 or channels > _MOST_CLASSES:
+        return None
+    task = "image" if channels == 3 else "semantic"
+    if channels == 1:
+        low, high = _span(outputs, output.index)
+        if low < -0.05 * high or high < 1.1:  # as well a mask, a matte or a grey picture
+            return "tensors", 'to get it, set `task` to "depth", "semantic" or "image"', False
+        task = "depth"
+    return task, f"{task}, from {channels} channels at the input's size; set `task`", True
+
+
+def _span(outputs: ModelOutputs, index: int) -> tuple[float, float]:
+    """What an output can hold or, where the host computes it, what it gave in a trial."""
+    if outputs.is_bare:
+        return outputs.tensors[index].real_range or (
+            0.0,
+            1.0,
+        )  # on a chip, only a softmax gives floats
+    return float(outputs.sample[index].min()), float(outputs.sample[index].max())
+
+
+def _holds_ids(outputs: ModelOutputs, index: int) -> bool:
+    if outputs.is_bare and outputs.tensors[index].is_quantized:
+        return outputs.tensors[index].scale == 1 and outputs.tensors[index].zero_point == 0
+    return outputs.source_tensors[index].dtype.kind in "iub"
+
+
+def _levels(outputs: ModelOutputs, output: GridOutput, settings: Settings) -> Levels:
+    config, channels = settings.config, output.grid[2]
+    low, high = _span(outputs, output.index)
+    choices = dict(_LEVELS)
+    name = "0..1"
+    if config.mean is not None or config.std is not None:
+        name = "the input's `mean` and `std`"
+        choices = {name: (config.mean or 0.0, config.std or 1.0), **choices}
+    choices = {k: v for k, v in choices.items() if {*map(np.size, v)} <= {1, channels}}
+
+    def mismatch(choice: str) -> float:
+        mean, std = map(np.asarray, choices[choice])
+        black, white = float(np.min(-mean / std)), float(np.max((1 - mean) / std))
+        return max(abs(black - low), abs(white - high)) / (white - black)
+
+    if outputs.is_bare or outputs.has_graph:
+        name = "0..255" if high > 16 else min(sorted(choices.keys() - {"0..255"}), key=mismatch)
+        settings.inferred["levels"] = f"{name}, from the output's range {low:.3g}..{high:.3g}"
+    else:  # noise shows the order of magnitude, and no more
+        name = "0..255" if high > 16 else name if name in choices else "0..1"
+        settings.assumed["levels"] = f"{name}; a trial gave {low:.3g}..{high:.3g}"
+    return choices[name]
+
+
+FAMILY = Family(match, tasks=("image", "depth", "semantic"))

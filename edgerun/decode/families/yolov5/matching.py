@@ -1,0 +1,166 @@
+"""Finds an anchor-based head in a postprocess graph, in raw heads, or in a decoded table."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.config import Config, Settings
+from edgerun.core.labels import COCO
+from edgerun.decode.checking import check_against_graph
+from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
+from edgerun.decode.families.yolov5.head import BOX_FIELDS, AnchorHead, Level
+from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
+from edgerun.decode.feature_map import FeatureMap, logistic
+from edgerun.decode.grids import group_by_stride, sigmoid_is_applied, stride_runs
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.tables import dense_rows, find_table
+from edgerun.errors import ModelError
+
+_DEFAULT_ANCHORS = {
+    (8, 16, 32): (
+        (10, 13, 16, 30, 33, 23),
+        (30, 61, 62, 45, 59, 119),
+        (116, 90, 156, 198, 373, 326),
+    ),
+    (8, 16, 32, 64): (
+        (19, 27, 44, 40, 38, 94),
+        (96, 68, 86, 152, 180, 137),
+        (140, 301, 303, 264, 238, 542),
+        (436, 615, 739, 380, 925, 792),
+    ),
+}
+
+
+def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    if outputs.may_replace_graph and (learned := _learn_from_graph(outputs)):
+        yield from check_against_graph([learned], outputs)
+    yield from _raw_heads(outputs, config)
+    yield from _table(outputs, config)
+
+
+def _table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    if not (table := find_table(outputs)) or table.sample.shape[1] <= BOX_FIELDS:
+        return
+    (_, rows, fields), runs = table.tensor.shape, stride_runs(outputs.input_size)
+    if rows in runs:  # one row a cell, so no anchors: some exports fill the objectness with ones
+        fits = bool(config.head) or (table.sample[:, 4] == 1).all()
+    else:
+        counts = {anchors * cells for anchors, cells in itertools.product(range(2, 6), runs)}
+        fits = rows in counts or (bool(config.head) and rows > fields)
+    if fits and (head := dense_rows(table, outputs, config, "yolov5", has_objectness=True)):
+        yield head.candidate(Evidence.SHAPES, f"YOLOv5's with {head.classes} classes")
+
+
+def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    """With no graph behind them, the anchors are given or assumed."""
+    tensors = outputs.raw_heads
+    groups, at = group_by_stride(tensors, outputs.input_size)
+    maps = {stride: FeatureMap(group[0], tensors[group[0]]) for stride, group in groups.items()}
+    widths = {each.channels for each in maps.values()}
+    anchors = config.anchors or _DEFAULT_ANCHORS.get(tuple(groups))
+    if len(widths) != 1 or any(len(group) > 1 for group in groups.values()) or not anchors:
+        return
+    prototypes = None if at is None else FeatureMap(at, tensors[at])
+    channels, per_cell = widths.pop(), len(anchors[0]) // 2
+    classes = channels // max(per_cell, 1) - BOX_FIELDS - (prototypes.channels if prototypes else 0)
+    choice = {"task": "segment" if prototypes else "detect", "head": "yolov5"}
+    description = f"YOLOv5's with {classes} classes"
+    is_even = per_cell and [len(level) for level in anchors] == [2 * per_cell] * len(maps)
+    if not (is_even and channels % per_cell == 0 and classes > 0):
+        if config.anchors:
+            refuse = partial(_refuse_anchors, tuple(maps), channels)
+            yield Candidate(refuse, Evidence.SETTINGS, description, choice)
+        return
+    evidence = class_count_evidence(classes, config, usual=len(COCO))
+    if config.anchors or config.sigmoid:  # here even the boxes pass through the sigmoid
+        evidence = Evidence.SETTINGS
+    build = partial(_build, maps, anchors, prototypes)
+    yield Candidate(build, evidence, description, choice, is_default=True)
+
+
+def _build(
+    maps: Mapping[int, FeatureMap],
+    anchors: Sequence[Sequence[float]],
+    prototypes: FeatureMap | None,
+    settings: Settings,
+) -> Detector:
+    if settings.config.anchors is None:
+        settings.assume(
+            "anchors",
+            "YOLOv5's defaults, since raw heads do not record theirs; set `anchors` for YOLOv7, "
+            "or if training changed them",
+            warn=True,
+        )
+    levels = []
+    for (stride, raw), sizes in zip(maps.items(), anchors, strict=True):
+        needs_sigmoid = not sigmoid_is_applied(raw.tensor, settings)
+        squashed = FeatureMap(raw.index, raw.tensor, sigmoid=needs_sigmoid)
+        levels.append(Level(squashed, float(stride), np.array(sizes, np.float32).reshape(-1, 2)))
+    fields = levels[0].features.channels // len(levels[0].anchors)
+    return build_detector(AnchorHead(levels, fields, prototypes), FROM_SHAPES, settings)
+
+
+def _refuse_anchors(strides: tuple[int, ...], channels: int, settings: Settings) -> Detector:
+    raise ModelError(
+        f"The anchors from {settings.origins['anchors']} do not fit {len(strides)} heads of "
+        f"{channels} channels. Give one list of width, height pairs for each stride of {strides}."
+    )
+
+
+def _learn_from_graph(outputs: ModelOutputs) -> AnchorHead | None:
+    """Constant inputs make the graph reveal its order, sigmoid state, strides and anchors."""
+    if len(outputs.ports[0].shape) != 3 or not all(tensor.grid for tensor in outputs.tensors):
+        return None
+    _, at = (
+        group_by_stride(outputs.tensors, outputs.input_size)
+        if len(outputs.ports) > 1
+        else (None, None)
+    )
+    prototypes = None if at is None else FeatureMap(at, outputs.tensors[at])
+    _, rows, fields = outputs.ports[0].fixed_shape
+    maps = [
+        FeatureMap(index, outputs.tensors[index]) for index in outputs.graph_inputs if index != at
+    ]
+    other_fields = BOX_FIELDS + (prototypes.channels if prototypes else 0)
+    if fields <= other_fields or any(features.channels % fields for features in maps):
+        return None
+    if rows != sum(features.size * features.channels // fields for features in maps):
+        return None
+
+    def probe(values: Array) -> Array:
+        value_of = {features.index: value for features, value in zip(maps, values, strict=True)}
+        shapes = zip(
+            outputs.graph_shapes, [value_of.get(i, 0) for i in outputs.graph_inputs], strict=True
+        )
+        output: Array = outputs.graph.run([np.full(s, value, np.float32) for s, value in shapes])[
+            0
+        ][0]
+        return output
+
+    # With every sigmoid at a half, a box is its anchor, centred half a stride into its cell.
+    halves = probe(np.zeros(len(maps)))
+    sigmoid = bool(halves[0, 4] > 0.25)
+    if not sigmoid:
+        halves = probe(np.full(len(maps), 0.5))
+    marks: Array = np.linspace(0.1, 0.9, len(maps))
+    marked = probe(marks)[:, 4]
+    marks = logistic(marks) if sigmoid else marks
+
+    levels: list[Level] = []
+    row = 0
+    while row < rows:
+        features = maps[int(np.abs(marks - marked[row]).argmin())]
+        end = row + features.size * features.channels // fields
+        if end > rows:
+            return None
+        features = FeatureMap(features.index, features.tensor, sigmoid=sigmoid)
+        anchors = halves[row : end : features.size, 2:4].copy()
+        levels.append(Level(features, 2 * float(halves[row, 0]), anchors))
+        row = end
+    return AnchorHead(levels, fields, prototypes)
+
+
+FAMILY = Family(match, tasks=("detect", "segment", "pose"), heads=("yolov5",))

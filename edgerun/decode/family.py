@@ -1,0 +1,74 @@
+"""What a family of networks tells the resolver. docs/architecture.md shows how to add one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from edgerun.core.config import Config, Settings
+from edgerun.core.labels import is_background
+from edgerun.decode.decoder import Decoder
+from edgerun.decode.outputs import ModelOutputs
+
+
+class Evidence(IntEnum):
+    """Why a candidate should be believed, weakest first."""
+
+    POSSIBLE = 0  # it fits, but so do networks that we cannot decode: never chosen unasked
+    SHAPES = 1  # with the quantization ranges, and the outputs' values for noise
+    CLASS_COUNT = 2  # the shapes, and as many classes as there are labels
+    ZOO = 3  # a published network has this name and these shapes
+    METADATA = 4  # the file says so
+    GRAPH = 5  # the kernel reproduces the postprocess graph
+    SETTINGS = 6  # the user says so
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to read a model's outputs.
+
+    Attributes:
+        build: Makes the decoder, and is called only if this candidate wins. It records in the
+            settings what it infers and assumes, and raises `ModelError` if it needs more of them.
+        evidence: Its rank among the candidates of all families.
+        description: For messages, such as "YOLOv5's with 80 classes".
+        choice: The settings that select it, `task` first. A tie is reported with the first that
+            differs.
+        is_default: In a tie with candidates that are not defaults it wins, with a warning. For
+            readings that a release has already made, whose models have to go on loading.
+    """
+
+    build: Callable[[Settings], Decoder]
+    evidence: Evidence
+    description: str
+    choice: Mapping[str, Any]
+    is_default: bool = False
+
+
+@dataclass(frozen=True)
+class Family:
+    """Networks that are decoded by one rule.
+
+    Attributes:
+        match: Yields a candidate for each way in which the outputs fit. It changes nothing, raises
+            nothing, and takes no account of other families.
+        tasks: The values of the setting `task` that it serves.
+        heads: Its values of the setting `head`.
+        settings: The name and type of each setting of its own. Read them with `config.get`.
+    """
+
+    match: Callable[[ModelOutputs, Config], Iterable[Candidate]]
+    tasks: tuple[str, ...]
+    heads: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+def class_count_evidence(
+    classes: int, config: Config, *, usual: int | None = None, otherwise: Evidence = Evidence.SHAPES
+) -> Evidence:
+    """`CLASS_COUNT` if the labels name so many classes or, with no labels, if that is `usual`."""
+    if labels := config.labels:
+        fits = len(labels) == classes + is_background(labels[0]) or len(labels) == classes
+    else:
+        fits = classes == usual
+    return Evidence.CLASS_COUNT if fits else otherwise

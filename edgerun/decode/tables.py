@@ -1,0 +1,166 @@
+"""Heads that the network, or its postprocess graph, has already gathered into one float table.
+
+Shapes alone leave much open: (1, 56, 8400) is 52 classes, or one class and 17 keypoints. So the
+values for a random input count too: scores lie within 0..1, and coordinates span the picture.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import BoxFormat, Config
+from edgerun.core.options import Options
+from edgerun.core.spec import TensorSpec
+from edgerun.decode import kernels
+from edgerun.decode.detector import build_detector
+from edgerun.decode.family import Candidate, Evidence
+from edgerun.decode.feature_map import FeatureMap, rows_map
+from edgerun.decode.head import Head, as_corners, class_mask, corners_of
+from edgerun.decode.outputs import ModelOutputs
+
+FROM_VALUES = "from the output's shape and its values for noise"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A model's one output of three axes."""
+
+    index: int
+    tensor: TensorSpec
+    sample: Array  # for a random input, without the batch axis
+    prototypes: FeatureMap | None
+
+
+def find_table(outputs: ModelOutputs) -> Table | None:
+    tensors = outputs.source_tensors
+    tables = [i for i, t in enumerate(tensors) if len(t.shape) == 3 and t.dtype == np.float32]
+    grids = [i for i, t in enumerate(tensors) if len(t.shape) == 4 and t.dtype == np.float32]
+    if len(tables) != 1 or outputs.is_bare:
+        return None
+    # Any other output is mask prototypes, or the raw heads that older exports add.
+    prototypes = FeatureMap(grids[0], tensors[grids[0]]) if len(grids) == 1 else None
+    return Table(tables[0], tensors[tables[0]], outputs.sample[tables[0]][0], prototypes)
+
+
+class TableHead(Head):
+    """A row for each box, with `first_extra` fields before mask coefficients or keypoints."""
+
+    reads_codes = False
+    settings = ("box_format",)
+
+    def __init__(
+        self, table: Table, family: str, classes: int, first_extra: int, *, transposed: bool = False
+    ) -> None:
+        self._map = rows_map(table.index, table.tensor, transposed=transposed)
+        self.family, self.classes, self.rows = family, classes, self._map.size
+        self.prototypes, self._first_extra = table.prototypes, first_extra
+
+    def __str__(self) -> str:
+        return f"{self.classes} classes in {self.rows} rows"
+
+    def extras(self, buffers: Sequence[Array], rows: Array) -> Floats:
+        table = buffers[self._map.index][0]
+        values: Floats = (table if self._map.tensor.channels_last else table.T)[rows]
+        return values[:, self._first_extra :]
+
+    def infer_task(self, sample: Sequence[Array], config: Config) -> bool:
+        """Set the task from the fields after the scores. False if they fit none."""
+        count = self._map.channels - self._first_extra
+        if self.prototypes:
+            self.task = "segment"
+            return self.prototypes.channels == count
+        if count < 2:
+            self.task = "obb" if count else "detect"
+            return True
+        points = self.extras(sample, np.arange(self.rows))
+        values = 3 if count % 3 == 0 and are_scores(points[:, 2::3]).all() else 2
+        self.task, self.keypoints = "pose", config.keypoints or (count // values, values)
+        return math.prod(self.keypoints) == count
+
+    def candidate(self, evidence: Evidence, description: str) -> Candidate:
+        choice = {"task": self.task, "head": self.family}
+        build = partial(build_detector, self, FROM_VALUES)
+        return Candidate(build, evidence, description, choice, is_default=True)
+
+
+class DenseRows(TableHead):
+    """Each row has a box, then objectness if the family has it, then a score for each class."""
+
+    box_format: BoxFormat = "xywh"
+
+    def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
+        rows, has_objectness = self._map.cells(buffers), self._first_extra - self.classes == 5
+        count = scan_rows(self._map, rows, self.classes, has_objectness, options, found)
+        if self.box_format == "xywh":
+            kernels.anchors.decoded_boxes(rows, found[:count])
+        elif count <= len(found):
+            passed = found[:count]
+            corners_of(passed)[:] = as_corners(rows[passed["row"], :4], self.box_format)
+        return count
+
+
+def scan_rows(
+    table: FeatureMap,
+    rows: Array,
+    classes: int,
+    has_objectness: bool,
+    options: Options,
+    found: Array,
+) -> int:
+    """Fill in the score, class and row of each candidate in a table that starts with boxes."""
+    conf, several, wanted = options.conf, options.multi_label, class_mask(classes, options.classes)
+    curve, gates = table.curve, table.gates(conf)
+    if not has_objectness:
+        return kernels.scan.by_class(rows, curve, gates, 4, 0, conf, several, wanted, found, 0)
+    return kernels.scan.by_objectness(
+        rows, curve, gates, 4, (rows, curve, 5), table.scratch(), 0, 0, conf, several, wanted,
+        found, 0,
+    )  # fmt: skip
+
+
+def dense_rows(
+    table: Table,
+    outputs: ModelOutputs,
+    config: Config,
+    family: str,
+    *,
+    has_objectness: bool,
+    transposed: bool = False,
+) -> DenseRows | None:
+    """The head that reads the table so, if its sample allows that."""
+    sample, first = table.sample.T if transposed else table.sample, 4 + has_objectness
+    scores = are_scores(sample[:, first:])
+    if extras := stated_extras(table, config):
+        classes = len(scores) - extras
+    else:
+        classes = int(np.append(scores, False).argmin())
+    if classes < 1 or not (scores[:classes].all() and spans_input(sample, outputs.input_size)):
+        return None
+    head = DenseRows(table, family, classes, first + classes, transposed=transposed)
+    head.box_format = config.box_format or "xywh"
+    if not head.infer_task(outputs.sample, config):
+        return None
+    # Forks of the networks with objectness add landmarks or angles, each in its own way.
+    is_fork = has_objectness and head.task in ("pose", "obb") and not config.keypoints
+    return None if is_fork else head
+
+
+def stated_extras(table: Table, config: Config) -> int:
+    """How many fields follow the scores, as far as the prototypes or the settings say."""
+    if table.prototypes:
+        return table.prototypes.channels
+    return math.prod(config.keypoints) if config.keypoints else int(config.task == "obb")
+
+
+def are_scores(columns: Array) -> Array:
+    within: Array = (columns.min(0, initial=0) > -0.05) & (columns.max(0, initial=0) < 1.1)
+    return within
+
+
+def spans_input(rows: Array, size: tuple[int, int]) -> bool:
+    """Whether the centres are in pixels, and not offsets within a cell or fractions."""
+    return bool(rows[:, :2].max() > max(size) / 4)

@@ -1,0 +1,69 @@
+"""The checks behind `Result.from_arrays`."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.columns import check_rows
+from edgerun.core.labels import parse_labels
+from edgerun.errors import InputError, ModelError
+from edgerun.images import check_image_size
+from edgerun.results.masks import MaskPatch
+from edgerun.results.rotated import corner_points
+
+_TASKS = {"masks": "segment", "rotated_boxes": "obb", "keypoints": "pose", "boxes": "detect"}
+
+
+def check_arrays(
+    image_size: tuple[int, int],
+    given: Mapping[str, Any],
+    names: Sequence[str] | Mapping[int, str] | None,
+) -> tuple[str, tuple[int, int], dict[str, Array], tuple[str, ...]]:
+    """The task, the image's size, the columns and the labels."""
+    try:
+        height, width = map(operator.index, image_size)
+        if min(height, width) < 0:
+            raise ValueError
+    except (TypeError, ValueError) as error:
+        raise InputError(f"image_size is a height and a width, not {image_size!r}.") from error
+    check_image_size(height, width)
+    try:
+        labels = () if names is None else parse_labels(names, "names")
+        rows = check_rows({k: v for k, v in given.items() if v is not None}, len(labels))
+        rows = {name: values.copy() for name, values in rows.items()}
+        _complete(rows, (height, width))
+    except ModelError as error:
+        raise InputError(str(error)) from error
+    except ValueError as error:
+        raise InputError(f"from_arrays got {error}.") from error
+    has_boxes = "boxes" in rows
+    task = next((task for name, task in _TASKS.items() if name in rows and has_boxes), "classify")
+    return task, (height, width), rows, labels
+
+
+def _complete(rows: dict[str, Array], size: tuple[int, int]) -> None:
+    """Bring the columns into the form that a model gives them in."""
+    for name in rows.keys() & {"scores", "boxes", "keypoints", "rotated_boxes"}:
+        if not np.isfinite(rows[name]).all():
+            raise ValueError(f"{name} that hold NaN or infinity")
+    if "rotated_boxes" in rows and "boxes" not in rows:
+        points = corner_points(rows["rotated_boxes"])
+        rows["boxes"] = np.hstack([points.min(1), points.max(1)])
+    if "boxes" in rows:
+        if (rows["boxes"][:, 2:] < rows["boxes"][:, :2]).any():
+            raise ValueError("a box that ends before it begins; expected x1, y1, x2, y2")
+        rows["boxes"] = rows["boxes"].clip(0, np.array(size[::-1] * 2, np.float32))
+    if "keypoints" in rows and rows["keypoints"].shape[2] == 2:
+        rows["keypoints"] = np.pad(rows["keypoints"], ((0, 0), (0, 0), (0, 1)), constant_values=1)
+    if "masks" in rows:
+        masks, patches = rows["masks"], np.empty(len(rows["masks"]), object)
+        if "boxes" not in rows or (len(masks) and masks.shape[1:] != size):
+            raise ValueError(f"masks of shape {masks.shape}; they need boxes, and the size {size}")
+        for index, (mask, box) in enumerate(zip(masks, rows["boxes"].tolist(), strict=True)):
+            patches[index] = MaskPatch(
+                np.where(mask, 1, -1).astype("f4"), (0, 0), (1, 1), tuple(box)
+            )
+        rows["masks"] = patches

@@ -1,0 +1,60 @@
+"""One entry of a result."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array, Floats
+from edgerun.results.masks import MaskPatch
+
+
+@dataclass(frozen=True)
+class Row:
+    """One entry of a result. What its task lacks is `None`."""
+
+    class_id: int
+    label: str
+    score: float
+    box: tuple[float, ...] | None = None
+    rotated_box: tuple[float, ...] | None = None
+    keypoints: Floats | None = field(default=None, compare=False)
+    _patch: MaskPatch | None = field(default=None, compare=False, repr=False)
+    _image_size: tuple[int, int] = field(default=(0, 0), repr=False)
+    data: Mapping[str, Any] = field(default_factory=dict, compare=False)  # see `Result.data`
+
+    @property
+    def mask(self) -> Array | None:
+        """(height, width) bool, the size of the image."""
+        return self._patch.paste(np.zeros(self._image_size, bool)) if self._patch else None
+
+    @property
+    def box_mask(self) -> Array | None:
+        """Only the part inside the box, from the pixel (ceil(x1), ceil(y1)) on."""
+        return self._patch.crop() if self._patch else None
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {"class_id": self.class_id, "label": self.label, "score": round(self.score, 5)}
+        for name, digits in ("box", 2), ("rotated_box", 4), ("keypoints", 3):
+            if (numbers := getattr(self, name)) is not None:
+                values[name] = np.asarray(numbers, float).round(digits).tolist()
+        if self._patch:
+            values["mask_area"], values["mask_outlines"] = self._patch.area_and_outlines()
+        if self.data:
+            values["data"] = to_json_value(self.data)
+        return values
+
+
+def to_json_value(value: Any) -> Any:
+    """Arrays become lists, NaN and infinity become `None`, and unknown objects their text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): to_json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json_value(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
