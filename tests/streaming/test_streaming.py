@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import json
 import logging
 import os
 import pickle
@@ -17,8 +18,10 @@ from queue import Queue
 import cv2
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from edgerun import DeviceBusy, DeviceError, DeviceTimeout, InputError, Model, ModelError
+from edgerun.cli.predict.command import predict
 from edgerun.errors import redact
 from edgerun.runtime import supervisor
 from edgerun.runtime.stats import StatsCollector
@@ -401,3 +404,32 @@ def test_a_busy_source_keeps_its_counts_among_many_others():
         tally.count("results", name)
     sources = tally.stats(0, 0).sources
     assert (sources["camera"].frames, len(sources)) == (1000, 256)
+
+
+def test_a_tensors_model_gives_its_outputs_however_it_is_called(tmp_path):
+    path, chip = numbered.write(tmp_path, "metis")
+    image = frame(7)
+    with chip.installed(), Model(path, config={"task": "tensors"}) as model:
+        expected = model.predict(image).outputs
+        results = [
+            *model.stream([image]),
+            *model.predict_regions(image, [(0, 0, 32, 32)]),
+            model.submit(image).result(),
+            asyncio.run(model.predict_async(image)),
+        ]
+        list(model.stream([frame(8)] * 20))  # which must not reuse their buffers
+    assert expected[0][0, 5 + 7, 0, 0] > 0.9
+    for result in results:
+        np.testing.assert_equal(result.outputs, expected)
+
+
+def test_the_command_writes_a_tensors_models_outputs(tmp_path):
+    path, chip = numbered.write(tmp_path, "metis")
+    cv2.imwrite(str(tmp_path / "7.png"), frame(7))
+    arguments = [str(path), str(tmp_path / "7.png"), "--config", "task=tensors"]
+    with chip.installed():
+        done = CliRunner().invoke(predict, [*arguments, "--jsonl", str(tmp_path / "out.jsonl")])
+    assert (done.exit_code, "(1,255,4,4)" in done.output) == (0, True)
+    first = json.loads((tmp_path / "out.jsonl").read_text())["outputs"][0]
+    assert first["shape"] == [1, 255, 4, 4]
+    assert np.array(first["values"])[0, 5:, 0, 0].argmax() == 7
