@@ -24,7 +24,8 @@ class Loan(list[Array]):
     _spares: deque[tuple[Array, ...]]
 
     def __del__(self) -> None:
-        self._spares.append(tuple(self))
+        if hasattr(self, "_spares"):  # Ctrl-C may have come between making and lending it
+            self._spares.append(tuple(self))
 
 
 class BufferPool:

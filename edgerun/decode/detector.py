@@ -43,6 +43,7 @@ class Detector(Decoder):
         if self._averages and head.task == "obb":
             raise ModelError('nms = "weighted" cannot average oriented boxes. Set it to true.')
         self.checks_finite = not head.reads_codes  # integer codes are always finite
+        self._has_data = type(head).data is not Head.data  # else a frame is spared the call
         self._warned: set[str] = set()
 
     def with_head(self, head: Head) -> "Detector":
@@ -75,7 +76,9 @@ class Detector(Decoder):
             columns["rotated_boxes"] = rotated = self._rotated_boxes(buffers, kept, geometry)
             points, (low, high) = corner_points(rotated), geometry.way_back[2:]
             boxes[:] = np.hstack([points.min(1).clip(low, high), points.max(1).clip(low, high)])
-        return columns | self.head.data(buffers, kept["row"])
+        if self._has_data:
+            columns |= self.head.data(buffers, kept["row"])
+        return columns
 
     def outputs(self, buffers: Sequence[Array]) -> list[Array]:
         return self.head.outputs(buffers)

@@ -108,7 +108,7 @@ class ModelPlan:
         values = buffers if self.reads_codes else self.tail.run(buffers)
         if decoder.task == "tensors":
             keep_raw = True  # they are all that it has
-        elif any(_is_all_nan(values[index]) for index in self._float_outputs):
+        elif self._float_outputs and any(_is_all_nan(values[i]) for i in self._float_outputs):
             raise DecoderError(NOT_A_NUMBER)  # which would pass for an empty scene
         columns = decoder.decode(values, geometry, options)
         result = Result(
