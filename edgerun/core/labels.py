@@ -1,7 +1,10 @@
 """Class names: from a list, a mapping or a file, and held against the model's class count."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cache
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -25,8 +28,25 @@ COCO = (
 )
 # fmt: on
 
+UNUSED = "n/a"  # the name of a class number that the data set skips
+_COCO_GAPS = (11, 25, 28, 29, 44, 65, 67, 68, 70, 82)  # category ids, less one, with no objects
+_MAX_NUMBERED_CLASSES = 100_000
 _LIST_KEYS = ("names", "labels")  # as data sets and the vendors' examples have them
 _NOT_A_CLASS = ("unlabeled", "unlabelled", "background")
+# "0  person", "0: person", "0, person", "0. person", "0 - person" or "0 person".
+_NUMBERED = re.compile(r"([0-9]{1,6})(\s*[:=,;]\s*|[.)]\s+|\s+-\s+|\s+)(\S.*)")
+_QUOTED = re.compile(r"(['\"])(.+)\1,?")
+
+
+@cache
+def known_labels(dataset: str) -> tuple[str, ...]:
+    """The classes of "coco", of "coco90" (by category id, less one), or a list in class_names/."""
+    if dataset == "coco":
+        return COCO
+    if dataset == "coco90":
+        names = iter(COCO)
+        return tuple(UNUSED if slot in _COCO_GAPS else next(names) for slot in range(90))
+    return tuple(read_text(Path(__file__).parent / "class_names" / f"{dataset}.txt").splitlines())
 
 
 def read_labels(source: str | PathLike[str] | Sequence[str] | Mapping[int, str]) -> tuple[str, ...]:
@@ -36,7 +56,8 @@ def read_labels(source: str | PathLike[str] | Sequence[str] | Mapping[int, str])
     path = user_path(source)
     if path.suffix.lower() not in (".json", ".yaml", ".yml"):
         lines = [line.strip() for line in read_text(path).splitlines()]
-        return parse_labels([line for line in lines if line], str(path))
+        lines = [line for line in lines if line]
+        return parse_labels(_by_number(lines, str(path)) or lines, str(path))
     document = read_document(path)
     if isinstance(document, dict):
         document = next((document[key] for key in _LIST_KEYS if key in document), document)
@@ -77,12 +98,20 @@ def parse_labels(names: object, origin: str) -> tuple[str, ...]:
     return tuple(map(str, entries))
 
 
+def labels_for(labels: Sequence[str], classes: int) -> tuple[str, ...] | None:
+    """One name a class, if they fit. Some lists name the background first, or skipped numbers."""
+    used = [label for label in labels if label.lower() not in (UNUSED, "???")]
+    for names in (labels, used):
+        if len(names) == classes:
+            return tuple(names)
+        if len(names) == classes + 1 and (is_background(names[0]) or names[0] == "???"):
+            return tuple(names[1:])
+    return None
+
+
 def fit_labels(labels: Sequence[str], classes: int, origin: str) -> tuple[str, ...]:
-    """One name a class. Some label files start with an entry for the background."""
-    if len(labels) == classes:
-        return tuple(labels)
-    if len(labels) == classes + 1 and is_background(labels[0]):
-        return tuple(labels[1:])
+    if (names := labels_for(labels, classes)) is not None:
+        return names
     raise ModelError(
         f"{origin} gives {len(labels)} labels, but the model has {classes} classes. Pass labels= "
         f"with the {classes} names that it was trained with, in order."
@@ -96,6 +125,33 @@ def is_background(label: str) -> bool:
 def label_of(class_id: int, labels: Sequence[str]) -> str:
     """Its number, for a model whose classes have no names."""
     return labels[class_id] if labels else str(class_id)
+
+
+def _by_number(lines: Sequence[str], origin: str) -> list[str] | None:
+    """The names in lines such as `0  person`. None if the numbers are part of the names."""
+    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    if not matches or len(matches) < len(lines):
+        return None
+    numbers = [int(match[1]) for match in matches]
+    names = [quoted[2] if (quoted := _QUOTED.fullmatch(m[3])) else m[3] for m in matches]
+    first, span = min(numbers), max(numbers) + 1 - min(numbers)
+    if first > 1 or span > min(2 * len(lines), _MAX_NUMBERED_CLASSES):
+        return None
+    if all(match[2] in (",", ":") and match[3][0].isdigit() for match in matches):
+        return None  # "0,5 l" and "1:2"
+    is_repeated = len(set(numbers)) < len(numbers)
+    if all(match[2] == " " for match in matches):
+        # "1 euro", "2 euro" and "0 fingers", "1 finger" look the same, but are names.
+        kinds = {name.removesuffix("s") for name in names}
+        is_long = len(kinds) >= 20
+        is_plain = numbers == list(range(len(lines))) and len(kinds) == len(lines)
+        if is_repeated or not (is_long or is_plain):
+            return None
+    elif is_repeated:
+        twice = next(number for number, count in Counter(numbers).items() if count > 1)
+        raise ModelError(f"{origin} names class {twice} twice. Give each number one line.")
+    by_number = dict(zip(numbers, names, strict=True))
+    return [by_number.get(first + index, UNUSED) for index in range(span)]
 
 
 def _in_index_order(names: Mapping[Any, Any], origin: str) -> list[Any]:

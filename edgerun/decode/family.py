@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from edgerun.core.config import Config, Settings
-from edgerun.core.labels import is_background
+from edgerun.core.labels import labels_for
 from edgerun.decode.decoder import Decoder
 from edgerun.decode.outputs import ModelOutputs
 
@@ -68,7 +68,7 @@ def class_count_evidence(
 ) -> Evidence:
     """`CLASS_COUNT` if the labels name so many classes or, with no labels, if that is `usual`."""
     if labels := config.labels:
-        fits = len(labels) == classes + is_background(labels[0]) or len(labels) == classes
+        fits = labels_for(labels, classes) is not None
     else:
         fits = classes == usual
     return Evidence.CLASS_COUNT if fits else otherwise

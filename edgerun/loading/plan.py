@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import BOX_TASKS, Config, Settings
+from edgerun.core.config import Config, Settings
 from edgerun.core.geometry import Geometry
-from edgerun.core.labels import COCO, fit_labels
 from edgerun.core.options import Options
 from edgerun.core.spec import ModelSpec
 from edgerun.decode.custom import CustomDecoder, DecodeFunction
@@ -24,6 +23,7 @@ from edgerun.decode.resolver import resolve
 from edgerun.errors import DecoderError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
+from edgerun.loading.labels import settle_labels
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
     LETTERBOX_GREY,
@@ -82,7 +82,7 @@ class ModelPlan:
         if isinstance(self.decoder, Detector):
             self.decoder.checks_finite = bool(self._float_outputs)
         self._refuse_unused_settings(input_size, emulated)
-        self.labels = self._settle_labels()
+        self.labels = settle_labels(self.decoder, settings)
         self.default_options = self.decoder.default_options
         # A model that cannot take pictures still serves `run`, so the refusal waits for `predict`.
         self.preprocessing: PreprocessConfig | None = None
@@ -191,22 +191,6 @@ class ModelPlan:
                     else reason
                 )
                 raise ModelError(f"{origin} sets `{setting}`, which cannot apply: {cause}.")
-
-    def _settle_labels(self) -> tuple[str, ...]:
-        classes, labels = self.decoder.classes, self.settings.config.labels
-        if self.decoder.labels:
-            return self.decoder.labels
-        if not classes:
-            return labels or ()
-        if labels is not None:
-            if self.decoder.task == "classify" and (len(labels), classes) == (1000, 1001):
-                return ("background", *labels)
-            return fit_labels(labels, classes, self.settings.origins["labels"])
-        if classes == len(COCO) and self.decoder.task in BOX_TASKS:
-            self.settings.assumed["labels"] = "COCO's, as there are 80 classes; pass labels="
-            return COCO
-        self.settings.assumed["labels"] = "the class numbers, as no file names them; pass labels="
-        return tuple(map(str, range(classes)))
 
     def _infer_preprocessing(self) -> PreprocessConfig:
         feed = self.feed

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgerun.core.labels import COCO, fit_labels, read_labels
+from edgerun.core.labels import COCO, fit_labels, known_labels, read_labels
 from edgerun.errors import ModelError
 
 NAMES = ("no", "1", "café au lait")
@@ -70,3 +70,53 @@ def test_wrong_count():
 
 def test_coco_is_the_zoos_list(data):
     assert read_labels(next(data.glob("axelera/zoo-yolov5s/**/model_info.json"))) == COCO
+
+
+@pytest.mark.parametrize(
+    "line", ["{}  {}", "{} {}", "{}\t{}", "{}: {}", "{}:{}", "{},{}", "{}. {}", " {}: '{}',"]
+)
+def test_numbered_lines_lose_their_numbers(tmp_path, line):
+    names = ("person", "traffic light", "7 up")
+    text = "\r\n".join(line.format(*pair) for pair in enumerate(names))
+    (tmp_path / "labels.txt").write_text(text + "\r\n\r\n", encoding="utf-8-sig")
+    assert read_labels(tmp_path / "labels.txt") == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("1 euro", "2 euro"),
+        ("0 fingers", "1 finger", "2 fingers"),
+        ("1 cent", "5 pence", "10 yen"),
+        ("0.5 l", "1.5 l"),
+        ("0,5 l", "1,5 l"),
+        ("0", "1", "2", "A"),
+        ("0 person", "car"),
+        ("20  km/h", "30  km/h"),
+    ],
+)
+def test_names_that_begin_with_digits_stay_whole(tmp_path, names):
+    (tmp_path / "labels.txt").write_text("\n".join(names))
+    assert read_labels(tmp_path / "labels.txt") == names
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_numbered_file_with_gaps_fits_with_or_without_them(tmp_path, first):
+    ids = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+    lines = [f"{i - 1 + first}  {name}" for i, name in zip(ids, COCO, strict=True)]
+    (tmp_path / "labels.txt").write_text("\n".join(reversed(lines)))
+    labels = read_labels(tmp_path / "labels.txt")
+    assert fit_labels(labels, 90, "file") == known_labels("coco90")
+    assert fit_labels(labels, 80, "file") == COCO
+
+
+def test_a_number_given_twice_is_refused(tmp_path):
+    (tmp_path / "labels.txt").write_text("0: cat\n1: dog\n1: bird")
+    with pytest.raises(ModelError, match="class 1 twice"):
+        read_labels(tmp_path / "labels.txt")
+
+
+def test_imagenet_has_a_thousand_different_names():
+    names = known_labels("imagenet")
+    assert len(set(names)) == len(names) == 1000
+    assert (names[0], names[281], names[779]) == ("tench", "tabby", "school bus")
