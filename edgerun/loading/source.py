@@ -15,7 +15,7 @@ from edgerun.decode.registry import config_schema
 from edgerun.loading.devices import parse_device
 from edgerun.loading.files import find_config, read_spec
 from edgerun.loading.names import resolve
-from edgerun.vendors import all_vendors
+from edgerun.vendors import all_vendors, vendor_of
 
 ModelSource: TypeAlias = str | os.PathLike[str]
 Labels: TypeAlias = ModelSource | Sequence[str] | Mapping[int, str]
@@ -26,6 +26,7 @@ def read_source(
     *,
     device: str = "auto",
     emulated: bool = False,
+    tail: str = "auto",
     config: Mapping[str, Any] | None = None,
     labels: Labels | None = None,
     device_options: Mapping[str, Any] | None = None,
@@ -50,6 +51,7 @@ def read_source(
     size = Settings.merge(stated(None)).config.size
     spec = read_spec(path, device_options, size=size)
     try:
+        spec = vendor_of(spec).with_tail(spec, tail)
         settings = Settings.merge([(spec.metadata_origin, spec.metadata), *stated(spec)])
     except BaseException:
         spec.release()

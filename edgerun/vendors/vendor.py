@@ -64,6 +64,14 @@ class Vendor(ABC):
         file that leaves them open.
         """
 
+    def with_tail(self, spec: ModelSpec, tail: str) -> ModelSpec:
+        """The model as it runs under this value of `tail=`, or else `ModelError`.
+
+        For "kernel", a vendor whose runtime decodes the heads itself gives those heads as the
+        outputs, and what it knows of them as metadata.
+        """
+        return spec
+
     @cached_property
     def repository(self) -> ModelRepository:
         """Its models by name. By default those in the user's folders, named after their files."""

@@ -12,6 +12,7 @@ from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
 from edgerun.vendors.backend import DeviceOptions
 from edgerun.vendors.hailo.device import acquire_device
+from edgerun.vendors.hailo.heads import edited_file
 from edgerun.vendors.hailo.queue import FrameQueue
 from edgerun.vendors.hailo.runtime import import_runtime, vendor_errors
 from edgerun.vendors.hailo.spec import HefModelSpec
@@ -37,6 +38,8 @@ class Chip:
         self._spec = spec
         self._options = options
         self._model: Any = None
+        # Kept for as long as the model is, since HailoRT 4.20 does not copy bytes.
+        self._file = edited_file(spec) if spec.removed_nms else str(spec.program)
         self.hung = False
         with ExitStack() as cleanup:
             shared = acquire_device(device_id, through_service=self._options.multi_process_service)
@@ -70,7 +73,7 @@ class Chip:
         spec, hef, nms = self._spec, self._spec.hef, self._spec.nms
         # Positional, since 4.18 has another name for the argument.
         group = hef.group if len(hef.groups) > 1 else ""
-        self._model = vdevice.create_infer_model(str(spec.program), group)
+        self._model = vdevice.create_infer_model(self._file, group)
         if self._options.batch_size is not None:
             self._model.set_batch_size(self._options.batch_size)
         _check_names("inputs", spec.inputs, self._model.input_names)

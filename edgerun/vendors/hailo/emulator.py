@@ -19,6 +19,7 @@ from edgerun.onnx_graph.protos import declared_shape
 from edgerun.onnx_graph.session import Graph
 from edgerun.vendors.hailo.emulated_input import infer_input_stage, possible_shapes
 from edgerun.vendors.hailo.emulated_nms import NmsOp
+from edgerun.vendors.hailo.spec import HefModelSpec
 from edgerun.vendors.vendor import OpenRequest
 
 
@@ -27,7 +28,7 @@ class HefEmulator:
     capacity = parallel = 1
     hung = 0
 
-    def __init__(self, spec: ModelSpec, network: Path, request: OpenRequest, threads: int) -> None:
+    def __init__(self, spec: HefModelSpec, network: Path, request: OpenRequest, threads: int) -> None:
         settings, preprocess_defaults = request.settings, request.preprocess_defaults
         self._spec = spec
         self._nms = NmsOp(spec, request.thresholds) if spec.nms else None
@@ -39,7 +40,7 @@ class HefEmulator:
         ]
         inputs = tuple(_float_input(feed.tensor, feed.shape) for feed in self._feeds)
         chip = replace(spec, inputs=inputs, outputs=emulated_outputs(spec))
-        if spec.nms:  # the op fixes which heads have a sigmoid, so the setting must not
+        if spec.nms or spec.removed_nms:  # the op fixes which heads have a sigmoid, so the setting must not
             settings = replace(
                 settings, config=msgspec.structs.replace(settings.config, sigmoid=None)
             )

@@ -18,6 +18,9 @@ MAX_HEF_BYTES = 1 << 31
 MAX_PROTOBUF_BYTES = 1 << 29  # held in memory; a HEF of header version 0 has its weights there
 _MAGIC = b"\x01HEF"
 _CHUNK_BYTES = 1 << 20
+_PAGE_BYTES = 4096
+_PROTOBUF_HASH = slice(40, 48)  # in a header of version 3
+_UNUSED_FIELD = b"\xfa\x7f"  # the tag of field 2047, of bytes
 _FETCH_AGAIN = "Download or copy it again."
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the file itself",
@@ -27,14 +30,14 @@ _IMPOSTORS = {
 
 
 class _Digest(Protocol):
-    def update(self, data: bytes, /) -> None: ...
+    def update(self, data: bytes | memoryview, /) -> None: ...
     def digest(self) -> bytes: ...
 
 
 class _Crc32:
     value = 0
 
-    def update(self, data: bytes, /) -> None:
+    def update(self, data: bytes | memoryview, /) -> None:
         self.value = zlib.crc32(data, self.value)
 
     def digest(self) -> bytes:
@@ -83,6 +86,33 @@ def read_container(path: Path) -> tuple[Header, bytes]:
             f"contents give {digest.digest().hex()}. {_FETCH_AGAIN}"
         )
     return header, protobuf
+
+
+def with_protobuf(path: Path, edit: Callable[[bytes], bytes]) -> bytes:
+    """The whole file with an edited protobuf, and the size and checksums that go with it."""
+    header, original = read_container(path)
+    try:
+        content = memoryview(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    start, protobuf = bytearray(content[: header.size]), edit(original)
+    weights = content[header.size + header.protobuf_size :]
+    if header.version == 3:  # its weights are aligned in the file, and its protobuf has a hash
+        protobuf += _filler(len(original) - len(protobuf))
+        start[_PROTOBUF_HASH] = xxhash.xxh3_64_digest(protobuf)
+    digest = _HEADERS[header.version][1]()
+    digest.update(protobuf)
+    digest.update(weights)
+    start[8:12] = len(protobuf).to_bytes(4, "big")
+    at = 16 if header.version == 0 else 12
+    start[at : at + len(header.checksum)] = digest.digest()
+    return b"".join((start, protobuf, weights))
+
+
+def _filler(size: int) -> bytes:
+    """A protobuf field that no reader knows, of `size` bytes give or take whole pages."""
+    length = (size - 4) % _PAGE_BYTES
+    return _UNUSED_FIELD + bytes((length & 0x7F | 0x80, length >> 7)) + bytes(length)
 
 
 def _read_header(path: Path, file: BinaryIO) -> Header:

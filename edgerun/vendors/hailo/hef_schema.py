@@ -53,14 +53,27 @@ _SCHEMA = {
     "Prototypes": "3 name string",
     "AnchorLevel": "2 heights *uint32, 3 widths *uint32, 4 stride uint32, 5 pad uint32",
     "SplitLevel": "1 stride uint32, 2 boxes uint32, 3 scores uint32, 4 objectness uint32",
+    # For writing a file back. What these do not name is kept byte for byte, which a reading
+    # through "Root" would not do.
+    "Editable": "2 groups *EditableGroup",
+    "EditableGroup": "4 output_order *string, 8 ops *EditableOp",
+    "EditableOp": "5 nms bytes",
 }
 
 
 def parse_root(protobuf: bytes) -> Message:
+    return _parse("Root", protobuf)
+
+
+def parse_editable(protobuf: bytes) -> Message:
+    return _parse("Editable", protobuf)
+
+
+def _parse(name: str, protobuf: bytes) -> Message:
     from google.protobuf.message import DecodeError
 
     try:
-        return _root_class().FromString(protobuf)
+        return _classes()[f"edgerun.{name}"].FromString(protobuf)
     except (DecodeError, UnicodeDecodeError) as error:
         raise inconsistent("its metadata cannot be decoded") from error
 
@@ -71,7 +84,7 @@ def inconsistent(cause: str) -> ModelError:
 
 
 @cache
-def _root_class() -> Any:
+def _classes() -> Any:
     from google.protobuf import descriptor_pb2, message_factory
 
     file = descriptor_pb2.FileDescriptorProto(
@@ -87,4 +100,4 @@ def _root_class() -> Any:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".edgerun.{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file])["edgerun.Root"]
+    return message_factory.GetMessages([file])

@@ -29,6 +29,23 @@ class HefSpec:
 @dataclass(frozen=True, kw_only=True)
 class HefModelSpec(ModelSpec):
     hef: HefSpec
+    removed_nms: NmsSpec | None = None  # the op that the file has, and that HailoRT is not shown
+
+    @property
+    def resized_to(self) -> tuple[int, int] | None:
+        """The network's height and width, if the chip resizes its input to that.
+
+        Only an NMS op reveals it: its grids and strides then do not cover the input.
+        """
+        if not (self.nms and self.nms.levels and (grid := self.inputs[0].grid)):
+            return None
+        height, width, channels = grid
+        if yuv := self.inputs[0].yuv:  # the shape gives only the number of bytes
+            height = height * channels // 2 if yuv == "yuyv" else height * channels * 2 // 3
+        finest = min(self.nms.levels, key=lambda level: level.stride)
+        rows, columns, _ = self.nms.heads[finest.boxes].shape
+        size = rows * finest.stride, columns * finest.stride
+        return size if max(abs(size[0] - height), abs(size[1] - width)) >= finest.stride else None
 
     @property
     def folds_normalization(self) -> bool:

@@ -12,6 +12,7 @@ from edgerun.vendors.diagnoses import Diagnoses
 from edgerun.vendors.hailo.backend import HailoBackend
 from edgerun.vendors.hailo.chip import HailoOptions
 from edgerun.vendors.hailo.diagnoses import HailoDiagnoses
+from edgerun.vendors.hailo.heads import expose_heads
 from edgerun.vendors.hailo.hef import read_hef
 from edgerun.vendors.hailo.hef_names import node_names
 from edgerun.vendors.hailo.nms_decoder import FAMILY
@@ -34,6 +35,10 @@ class Hailo(Vendor):
         by_score = options.get("nms_by_score") is True
         return read_hef(path, options.get("network_group"), nms_by_score=by_score)
 
+    def with_tail(self, spec: ModelSpec, tail: str) -> ModelSpec:
+        assert isinstance(spec, HefModelSpec)
+        return expose_heads(spec) if tail == "kernel" else spec
+
     def node_names(self, spec: ModelSpec) -> Mapping[str, set[str]]:
         assert isinstance(spec, HefModelSpec)
         return node_names(spec)
@@ -52,6 +57,7 @@ class Hailo(Vendor):
     def emulate(
         self, spec: ModelSpec, network: Path, request: OpenRequest, threads: int
     ) -> Backend:
+        assert isinstance(spec, HefModelSpec)
         with needing_tools("Emulating a build from an ONNX file"):
             from edgerun.vendors.hailo.emulator import HefEmulator
 
