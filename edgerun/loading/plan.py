@@ -36,7 +36,7 @@ from edgerun.preprocess.preprocessors import ImagePreprocessor, TensorPreprocess
 from edgerun.results.result import LazyOutputs, Result
 from edgerun.vendors import vendor_of
 
-TailMode = Literal["auto", "onnx"]
+TailMode = Literal["auto", "onnx", "kernel"]
 
 # The settings that only some decoders obey, and what to say where one does not.
 _WHEN_UNUSED = {
@@ -63,19 +63,21 @@ class ModelPlan:
         emulated: bool = False,
         decoder: DecodeFunction | None = None,
     ) -> None:
-        if mode not in ("auto", "onnx"):
-            raise ModelError(f'tail= is "auto" or "onnx", not {mode!r}.')
+        if mode not in ("auto", "onnx", "kernel"):
+            raise ModelError(f'tail= is "auto", "onnx" or "kernel", not {mode!r}.')
         self.spec, self.settings = spec, settings
         self.feed, self.decode_function = TensorPreprocessor(spec), decoder
         picture = self.feed.picture
         input_size = picture.grid[:2] if picture and picture.grid else None
-        self.tail = ModelOutputs(spec, input_size, use_kernels=mode == "auto")
+        self.tail = ModelOutputs(spec, input_size, use_kernels=mode != "onnx")
         self.decoder: Decoder
         if decoder is None:
             self.decoder = resolve(self.tail, settings, known_families(vendor_of(spec).families))
         else:
             self.decoder = CustomDecoder(decoder, self.tail, settings)
         self.reads_codes = self.decoder.reads_codes
+        if mode == "kernel" and decoder is None and settings.config.task != "tensors":
+            self._require_kernel()
         # An NMS buffer is floats too, but has junk past its records, and checks of its own.
         tensors = self.tail.raw_heads if self.reads_codes else self.tail.source_tensors
         self._float_outputs = [i for i, tensor in enumerate(tensors) if tensor.dtype.kind == "f"]
@@ -161,6 +163,20 @@ class ModelPlan:
 
     def _is_stated(self, setting: str) -> bool:
         return self.tail.is_stated(self.settings, setting)
+
+    def _require_kernel(self) -> None:
+        if self.reads_codes:
+            return
+        if self.tail.may_replace_graph:
+            cause = "no kernel gives the same answers as its postprocess graph"
+        elif self.spec.runs_in_float:
+            cause = "it runs in float to its end, and has no raw heads for a kernel to decode"
+        else:
+            shapes = [port.shape for port in self.tail.ports]
+            cause = f"its outputs {shapes} are no heads that a kernel decodes"
+        raise ModelError(
+            f'tail="kernel" cannot apply to {self.spec.path}: {cause}. Leave tail= out.'
+        )
 
     def _refuse_unused_settings(self, input_size: tuple[int, int] | None, emulated: bool) -> None:
         config, decoder = self.settings.config, self.decoder
