@@ -1,5 +1,6 @@
 """ONNX graphs in onnxruntime, which is imported only when one is opened."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from edgerun.errors import ModelError
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4  # failures reach the caller as exceptions, so the log would only repeat them
+
+# onnxruntime 1.32 stores a device id and queues events, with model names, for Microsoft. This is
+# set as edgerun is imported, since onnxslim or the application may import onnxruntime before we do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class Graph:
