@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from pathlib import Path
 
 from edgerun.errors import ModelError
@@ -10,6 +11,8 @@ from edgerun.vendors.repository import Download
 _CONNECT_SECONDS = 3.0
 _SILENCE_SECONDS = 10.0
 _NO_SUCH_FILE = (403, 404)  # a bucket that may not be listed answers 403
+_TRY_LATER = (408, 429, 500, 502, 503, 504)
+_PAUSES = (0.5, 2.0)  # seconds before each further try
 
 
 def cache_folder() -> Path:
@@ -32,8 +35,17 @@ def fetch(download: Download, searched: str) -> Path | None:
         return False
 
     def download_and_verify(url: str, draft: str, owner: object) -> None:
+        Path(draft).unlink()  # pooch made it private; made anew, it gets the umask's mode
         timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS)
-        pooch.HTTPDownloader(timeout=timeout, chunk_size=1 << 16)(url, draft, owner)
+        downloader = pooch.HTTPDownloader(timeout=timeout, chunk_size=1 << 16)
+        for pause in (*_PAUSES, None):
+            try:
+                downloader(url, draft, owner)
+                break
+            except OSError as error:
+                if pause is None or not _may_pass(error):
+                    raise
+                time.sleep(pause)
         if download.verify:
             download.verify(Path(draft))
 
@@ -48,8 +60,7 @@ def fetch(download: Download, searched: str) -> Path | None:
             downloader=download_and_verify,
         )
     except (OSError, ValueError, ModelError) as error:  # the network or the disk; the checksum
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if download.sha256 is None and status in _NO_SUCH_FILE:
+        if download.sha256 is None and _status(error) in _NO_SUCH_FILE:
             return None
         raise ModelError(
             f"{searched}\nThe download failed: {error}\n"
@@ -65,3 +76,15 @@ def fetch(download: Download, searched: str) -> Path | None:
         download.licence,
     )
     return target
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _may_pass(error: OSError) -> bool:
+    """A busy server or a broken transfer. pooch's own retries would also wait on no network."""
+    from urllib3.exceptions import ProtocolError, ReadTimeoutError
+
+    reason = error.args[0] if error.args else None  # requests wraps urllib3's error
+    return _status(error) in _TRY_LATER or isinstance(reason, ProtocolError | ReadTimeoutError)
