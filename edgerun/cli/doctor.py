@@ -18,7 +18,7 @@ from edgerun.tools.doctor import Report, examine
     help="Seconds to wait for each vendor's runtime.",
 )
 def doctor(source: str | None, as_json: bool, timeout: float) -> None:
-    """Check drivers, runtimes, devices and packages, and MODEL against them."""
+    """Check drivers, runtimes, devices and packages, and run a frame of MODEL."""
     report = examine(source, timeout=timeout)
     if as_json:
         print_json(report.to_dict())

@@ -9,8 +9,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from edgerun.core.spec import ModelSpec
-
 KEEP_SYSTEM = "Then install edgerun with scripts/install_keeping_system.py (docs/install.md)."
 
 Status = Literal["ok", "absent", "warning", "problem"]
@@ -36,6 +34,7 @@ class Facts(msgspec.Struct):
     path: str = ""  # of the model that was probed
     format: str = ""
     vendor: str = ""  # whose device runs that model
+    device: str = ""  # on which it loaded
     details: dict[str, Any] = {}  # for that vendor's `check_model`
 
     @property
@@ -58,6 +57,7 @@ class Probe:
 
     def __init__(self, save: Callable[[Facts], None]) -> None:
         self.facts = Facts(outcome="crash")  # until the probe ends in good order
+        self.device_options: dict[str, Any] = {}  # that the model is read and opened with
         self._save = save
 
     def begin(self, step: str) -> None:
@@ -88,15 +88,11 @@ class Diagnoses(ABC):
     def check_device(self, facts: Facts) -> Iterable[Finding]:
         """Findings about the driver, the binding and the devices."""
 
-    def probe_file(self, probe: Probe, path: Path) -> bool:
-        """Examine a file that the vendor claims. True if the model need not be read after that."""
-        return False
-
-    def probe_model(self, probe: Probe, spec: ModelSpec) -> None:  # noqa: B027 - optional
-        """Try a model that has been read, for instance by loading it on the device."""
+    def probe_file(self, probe: Probe, path: Path) -> object:  # noqa: B027 - optional
+        """Examine a file that the vendor claims, before it is read, loaded and run."""
 
     def check_model(self, model: Facts, device: Facts) -> Iterable[Finding]:
-        """Findings about a readable model on this machine's device."""
+        """Findings about a model on this machine's device, whether or not it ran."""
         return ()
 
     def check_numpy(self, version: str, facts: Facts) -> Iterable[Finding]:

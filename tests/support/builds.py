@@ -13,6 +13,7 @@ from tests.support.standins.axelera import write_model_json
 
 UNIT = [1 / 255, -128]
 LOGITS = [0.06, 9]
+FORUM_L2_BYTES = 23_074_304  # by its compiler's log
 
 
 def session(source):
@@ -97,7 +98,7 @@ def forum_build(data, folder):
         folder / "compiled_model/postprocess_graph.onnx",
     )
     manifest = json.loads((folder / name).read_text())
-    write_model_json(folder / "compiled_model", manifest)
+    write_model_json(folder / "compiled_model", manifest, FORUM_L2_BYTES)
     return manifest
 
 

@@ -198,13 +198,13 @@ def test_an_empty_model_file():
 
 @pytest.mark.parametrize(
     ("failures", "outcome"),
-    [({}, "done"), ({"load_model_instance": "IncompatibleDevice"}, "error")],
+    [({}, ("tail", "done")), ({"load_model_instance": "IncompatibleDevice"}, ("load", "error"))],
 )
 def test_a_build_is_loaded_on_the_metis(failures, outcome):
     install("axelera", STAND_IN.format(vendor="axelera", machine=f"Metis(failures={failures})"))
     write_build(Path("build"), (32, 32), [(1, 8, 4, 4)], UNIT)
     facts = run_probe("model", "build", timeout=60)
-    assert (facts.step, facts.outcome) == ("load", outcome), facts.error
+    assert (facts.step, facts.outcome) == outcome, facts.error
     assert ("for this card" in facts.error) == bool(failures)
 
 

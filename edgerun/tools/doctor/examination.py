@@ -15,6 +15,8 @@ _MODEL_FIXES = {
     "find": "Pass its path, or run it once if it has yet to be downloaded.",
     "read": "Copy or compile the model again.",
     "load": "Mend what the {vendor} checks found, or compile it for this card with this SDK.",
+    "run": "Mend what the {vendor} checks found. Otherwise reboot, and read `sudo dmesg`.",
+    "tail": "Copy the whole build again, or give `Model` its float network as `tail`.",
 }
 
 
@@ -41,12 +43,17 @@ def examine(model: str | None = None, *, timeout: float = 30.0) -> Report:
 
 
 def _check_model(facts: Facts, probed: Mapping[str, tuple[Diagnoses, Facts]]) -> Iterator[Finding]:
-    if facts.outcome != "done":
+    findings: list[Finding] = []
+    if facts.vendor in probed and facts.step not in ("start", "find"):
+        diagnoses, device = probed[facts.vendor]
+        findings += diagnoses.check_model(facts, device)
+    # A file for another chip fails to load too, and that is one problem, not two.
+    is_explained = facts.step == "load" and any(item.status == "problem" for item in findings)
+    if facts.outcome != "done" and not (is_explained and facts.outcome == "error"):
         fix = _MODEL_FIXES.get(facts.step, "Try again.").format(vendor=facts.vendor)
         yield Finding("model", "problem", facts.error, fix)
-        return
-    verb = "loads on the device" if facts.step == "load" else f"is readable, as {facts.format}"
-    yield Finding("model", "ok", f"{facts.path} {verb}.")
-    if facts.vendor in probed:
-        diagnoses, device = probed[facts.vendor]
-        yield from diagnoses.check_model(facts, device)
+    elif facts.device:
+        yield Finding("model", "ok", f"{facts.path} loads on {facts.device}, and runs a frame.")
+    else:
+        yield Finding("model", "ok", f"{facts.path} is readable, as {facts.format}.")
+    yield from findings

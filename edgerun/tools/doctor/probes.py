@@ -3,21 +3,31 @@
 import os
 import pkgutil
 import sys
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from edgerun.core.config import Config, Settings
+from edgerun.core.options import Options
+from edgerun.core.spec import ModelSpec
+from edgerun.decode.host_graph import HostGraph
 from edgerun.errors import DeviceBusy, EdgerunError
-from edgerun.loading import read_source
+from edgerun.loading import open_backend, read_source
 from edgerun.loading.names import resolve
-from edgerun.tools.doctor.child import FACTS_FILE, MODEL_PROBE, all_diagnoses
+from edgerun.preprocess.preprocessors import TensorPreprocessor
+from edgerun.tools.doctor.child import MODEL_PROBE, all_diagnoses
 from edgerun.vendors import all_vendors, register, vendor_of
 from edgerun.vendors.diagnoses import Facts, Probe
 
+_FRAME_SECONDS = 10.0  # as `Model` allows by default
+
 
 def main(user_folder: str, vendor_classes: str, name: str, *arguments: str) -> None:
-    probe = Probe(partial(_save, Path.cwd()))
+    probe = Probe(partial(_report, os.dup(1)))
+    os.dup2(2, 1)  # so that nothing a vendor prints mixes with the facts
     facts = probe.facts
     try:
         for vendor_class in reversed(vendor_classes.split()):
@@ -45,21 +55,42 @@ def _probe_model(probe: Probe, user_folder: str, source: str) -> None:
     facts.path = str(path)
     probe.begin("read")
     facts.vendor = next((vendor.name for vendor in all_vendors() if vendor.claims(path)), "")
-    if facts.vendor in diagnoses and diagnoses[facts.vendor].probe_file(probe, path):
-        return
-    spec, _ = read_source(path)
+    if facts.vendor in diagnoses:
+        diagnoses[facts.vendor].probe_file(probe, path)
+    spec, settings = read_source(path, device_options=probe.device_options)
     try:
         facts.format, facts.vendor = spec.format, vendor_of(spec).name
-        if facts.vendor in diagnoses:
-            diagnoses[facts.vendor].probe_model(probe, (spec.split and spec.split.build) or spec)
+        if spec.format != "split":  # which has nothing compiled yet
+            _run_frame(probe, spec, settings)
     finally:
         spec.release()
 
 
-def _save(folder: Path, facts: Facts) -> None:
-    draft = folder / "draft"
-    draft.write_bytes(msgspec.json.encode(facts))
-    draft.replace(folder / FACTS_FILE)
+def _run_frame(probe: Probe, spec: ModelSpec, settings: Settings) -> None:
+    """As `Model.run` does, but without decoding, which may need the application's settings."""
+    feed, defaults = TensorPreprocessor(spec), Options()
+    inputs = feed([np.zeros(port.fixed_shape, port.dtype) for port in feed.ports])
+    probe.begin("load")
+    backend = open_backend(
+        spec,
+        settings,
+        device="auto",
+        emulate=None,
+        options=probe.device_options,
+        timeout=_FRAME_SECONDS,
+        preprocess_defaults=Config(),
+        thresholds=(defaults.conf, defaults.iou),
+    )
+    with closing(backend):
+        probe.facts.device = backend.device
+        probe.begin("run")
+        outputs = backend.run(inputs)
+    probe.begin("tail")
+    HostGraph(spec).run(outputs)
+
+
+def _report(descriptor: int, facts: Facts) -> None:
+    os.write(descriptor, b"\n" + msgspec.json.encode(facts) + b"\n")
 
 
 if __name__ == "__main__":

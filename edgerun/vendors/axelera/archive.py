@@ -1,14 +1,19 @@
 """Unpacking a .zip or .axm, within the limits and within its folder."""
 
+import json
 import lzma
 import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from edgerun.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS
 from edgerun.errors import ModelError
+from edgerun.vendors.axelera.manifest import MANIFEST_FILE
+from edgerun.vendors.json_files import read_json
 
 _ENCRYPTED = 0x1
+_MAX_MANIFEST_BYTES = 16 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
 
 
@@ -28,6 +33,27 @@ def unpack(path: Path, folder: Path) -> None:
         raise ModelError(
             f"Cannot unpack {path}: {error}. Unpack it yourself and pass the folder."
         ) from error
+
+
+def holds_build(path: Path, manifest: Path) -> bool:
+    """Whether an .axm has the same weights and numbers as the loose build of `manifest`."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check(path, archive.infolist())
+            with archive.open(MANIFEST_FILE) as file:
+                packed = json.loads(file.read(_MAX_MANIFEST_BYTES))
+            weights = [m for m in archive.infolist() if m.filename.endswith(".bin")]
+        return _numbers(packed) == _numbers(read_json(manifest)) and all(
+            zlib.crc32((manifest.parent / member.filename).read_bytes()) == member.CRC
+            for member in weights
+        )
+    except (*_DAMAGE, OSError, RuntimeError, KeyError, AttributeError, ModelError):
+        return False  # reading it as a model says what is wrong
+
+
+def _numbers(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Shapes, scales and padding. Packing may rewrite the paths."""
+    return {key: value for key, value in manifest.items() if isinstance(value, list)}
 
 
 def _check(path: Path, members: list[zipfile.ZipInfo]) -> None:

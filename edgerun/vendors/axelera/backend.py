@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,9 +14,16 @@ from edgerun.core.buffers import BufferPool
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, DeviceTimeout, InputError
 from edgerun.vendors.axelera.batches import Batches
-from edgerun.vendors.axelera.instance import Instance, LoadedBuild
-from edgerun.vendors.axelera.runtime import describe, is_fitted, release, vendor_errors
-from edgerun.vendors.axelera.sharing import choose_donors, explain_refusal, moving_cores, tenants
+from edgerun.vendors.axelera.faults import describe_faults
+from edgerun.vendors.axelera.instance import Instance, LoadedBuild, LoadRefused
+from edgerun.vendors.axelera.runtime import connect, describe, is_fitted, release, vendor_errors
+from edgerun.vendors.axelera.sharing import (
+    choose_donors,
+    explain_refusal,
+    lacks_memory,
+    moving_cores,
+    tenants,
+)
 from edgerun.vendors.axelera.workers import Job, Workers
 from edgerun.vendors.backend import DeviceOptions, parse_device_options
 
@@ -30,6 +36,7 @@ class AxeleraOptions(DeviceOptions):
     cores: Annotated[int, msgspec.Meta(ge=1)] | None = None
     clock_mhz: Annotated[int, msgspec.Meta(ge=1)] | None = None
     mvm_limit: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None  # percent
+    l2_share: Annotated[int, msgspec.Meta(ge=1, le=4)] | None = None  # quarters, for each instance
 
 
 def _send(workers: Workers[Instance], pool: BufferPool, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -50,7 +57,7 @@ class AxeleraBackend:
         self._frames = [(t.frame.shape, t.dtype) for t in spec.fed_inputs]
         self._outputs = BufferPool((t.shape, t.dtype) for t in spec.outputs)
         self.pid = os.getpid()
-        self.batch = spec.inputs[0].batch
+        self.batch = self.l2_share = spec.inputs[0].batch
         self.shares = self._options.cores is None
         self._may_acquire = self.shares and device_id is None
         self._build = LoadedBuild(spec, holder=self)
@@ -59,10 +66,13 @@ class AxeleraBackend:
         self._batches = Batches(spec.fed_inputs, self._send, lambda: len(workers.cards))
         try:
             with moving_cores:
-                self._move_in(self._cards(device_id))
+                self._settle(self._cards(device_id))
                 tenants.add(self)
-        except BaseException:
+        except BaseException as error:
             self.close()
+            may_be_set_up = isinstance(error, DeviceError) and not isinstance(error, DeviceBusy)
+            if may_be_set_up and (faults := describe_faults()):
+                raise type(error)(f"{error}{faults}") from error.__cause__
             raise
 
     @property
@@ -128,23 +138,36 @@ class AxeleraBackend:
             raise DeviceNotFound(f"There is no Metis {device_id!r}. Choose one of: {known}.")
         return chosen
 
+    def _settle(self, cards: list[Any]) -> None:
+        """Move in with the smallest share of memory that the build loads with."""
+        asked = self._options.l2_share
+        *smaller, largest = [asked] if asked else self._build.program.l2_shares(self.batch)
+        for share in smaller:
+            self.l2_share = share
+            try:
+                return self._move_in(cards)
+            except LoadRefused as error:
+                logging.getLogger("edgerun").info("Trying a larger share of memory. %s", error)
+        self.l2_share = largest
+        return self._move_in(cards)
+
     def _move_in(self, cards: list[Any]) -> None:
-        """Take the first card with a free core, or else a share of one from other models."""
-        for card in cards[:-1]:
-            with suppress(DeviceBusy):
-                self._occupy(card)
-                return
-        try:
-            self._occupy(cards[-1])
-        except DeviceBusy as error:
-            if any(self._borrow(card) for card in cards):
-                return
-            if reason := explain_refusal((card.name for card in cards), self.batch):
-                raise DeviceBusy(f"The Metis has too few free cores. {reason}") from error.__cause__
-            raise
+        """Take the first card with room, or else a share of one from other models."""
+        refusals: dict[str, DeviceError] = {}
+        for card in cards:
+            try:
+                return self._occupy(card)
+            except (DeviceBusy, LoadRefused) as error:
+                refusals[card.name] = error
+        if any(self._borrow(c) for c in cards if isinstance(refusals[c.name], DeviceBusy)):
+            return None
+        refusal = max(refusals.values(), key=lambda error: isinstance(error, LoadRefused))
+        if isinstance(refusal, DeviceBusy) and (reason := explain_refusal(refusals, self)):
+            raise DeviceBusy(f"The Metis has no room. {reason}") from refusal.__cause__
+        raise refusal
 
     def _borrow(self, card: Any) -> bool:
-        donors = choose_donors(card.name, self.batch, self._options.cores or card.subdevice_count)
+        donors = choose_donors(card.name, self, self._options.cores or card.subdevice_count)
         if not donors:
             return False
         try:
@@ -177,16 +200,22 @@ class AxeleraBackend:
                 f"Cannot run on {cores} cores: this build takes {batch} at a time and {card.name} "
                 f'has {available}. Change device_options["cores"], or use another build.'
             )
+        self._check_memory(card)
         self._configure(card, batch)
         for held in range(0, cores - batch + 1, batch):
             try:
-                self._workers.add(Instance(self._build, card, self._spec))
+                self._check_memory(card)
+                self._workers.add(Instance(self._build, card, self._spec, self.l2_share))
             except DeviceError as error:
                 if not held:
                     raise
                 logging.getLogger("edgerun").info("Using %d of %d cores. %s", held, cores, error)
                 break
         self._name_cards()
+
+    def _check_memory(self, card: Any) -> None:
+        if lacks_memory(card.name, self):
+            raise DeviceBusy(f"{card.name} has less than {self.l2_share}/4 of its L2 memory left.")
 
     def _name_cards(self) -> None:
         if cards := dict.fromkeys(self.instance_cards):
@@ -202,7 +231,7 @@ class AxeleraBackend:
         if not settings:
             return
         with vendor_errors(f"configure {card.name}"):
-            release(context.device_connect(card, batch))  # leave a busy card as it is
+            release(connect(context, card, batch))  # leave a busy card as it is
             deadline = time.monotonic() + self._timeout
             ready = context.configure_device(card, **settings)
             while not ready:

@@ -1,19 +1,23 @@
 """An Axelera build, or a folder from `edgerun pack`, in whatever wrapping it comes."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgerun.core.limits import read_text
 from edgerun.core.spec import ModelSpec
 from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.archive import unpack
 from edgerun.vendors.axelera.locate import find_model, manifest_of
 from edgerun.vendors.axelera.manifest import (
+    MANIFEST_FILE,
     PACK_VERSION,
     PROGRAM_FILE,
     Manifest,
     ModelJson,
+    has_v1_keys,
     is_manifest,
     is_uncompiled,
     major_version,
@@ -21,8 +25,10 @@ from edgerun.vendors.axelera.manifest import (
 )
 from edgerun.vendors.axelera.manifest_v2 import Describe, read_v2
 from edgerun.vendors.axelera.sidecars import read_sidecars
-from edgerun.vendors.axelera.tensors import read_tensors
+from edgerun.vendors.axelera.tensors import PER_CHANNEL, read_tensors
 from edgerun.vendors.json_files import convert, read_json
+
+_NAN_SCALE = re.compile(r'(quantize_params|scale)"\s*:[^"]{0,20000}?NaN')  # not valid JSON
 
 
 def read_build(path: Path, describe: Describe | None) -> ModelSpec:
@@ -44,7 +50,13 @@ def read_build(path: Path, describe: Describe | None) -> ModelSpec:
 
 
 def _read_archive(path: Path, describe: Describe | None) -> ModelSpec:
-    temporary = TemporaryFolder(prefix="edgerun-")
+    try:
+        temporary = TemporaryFolder(prefix="edgerun-")
+    except OSError as error:
+        raise ModelError(
+            f"Cannot unpack {path}: {error}. Set TMPDIR to a writable folder, or unpack it "
+            "yourself and pass the folder."
+        ) from error
     root = Path(temporary.name)
     try:
         spec = _read_unpacked(path, root, describe)
@@ -59,23 +71,39 @@ def _read_archive(path: Path, describe: Describe | None) -> ModelSpec:
 def _read_unpacked(archive: Path, root: Path, describe: Describe | None) -> ModelSpec:
     folder = root / archive.name
     folder.mkdir()
-    unpack(archive, folder)
+    _unpack_model(archive, folder)
     found, assumed = find_model(folder)
     folders = [folder, found.parent]
     if found.suffix.lower() == ".axm":  # a zipped Ultralytics export
         archive, inner = found, found.with_name(f"{found.name}.unpacked")
         inner.mkdir(exist_ok=True)
-        unpack(archive, inner)
+        _unpack_model(archive, inner)
         found, assumed = find_model(inner)
         folders.append(found.parent)
     spec = _read_manifest(found, describe, archive)
     return replace(spec, config_folders=tuple(folders), assumed={**assumed, **spec.assumed})
 
 
+def _unpack_model(archive: Path, folder: Path) -> None:
+    unpack(archive, folder)
+    names = {file.name.lower() for file in folder.iterdir()}
+    if archive.suffix.lower() == ".axm" and PROGRAM_FILE in names and MANIFEST_FILE not in names:
+        raise ModelError(
+            f"{archive} has kernels but no {MANIFEST_FILE}, as AxScript's archives do. It is not a "
+            "quantized network; pass an .axm that the compiler made from ONNX or PyTorch."
+        )
+
+
 def _read_manifest(path: Path, describe: Describe | None, archive: Path | None = None) -> ModelSpec:
+    if _NAN_SCALE.search(read_text(path)):
+        raise ModelError(f"{path} has NaN for a scale: that tensor is {PER_CHANNEL}")
     document = read_json(path)
     _check_kind(path, document)
-    spec = read_v2(path, describe) if major_version(document) == "2" else _read_v1(path, document)
+    # Without original shapes, 1.x means NCHW. Of 2.0 that is not known.
+    if major_version(document) == "1" or has_v1_keys(document):
+        spec = _read_v1(path, document)
+    else:
+        spec = read_v2(path, document, describe)
     metadata, origin = read_sidecars(path, document, archive)
     return replace(spec, metadata=metadata, metadata_origin=origin)
 
@@ -105,6 +133,9 @@ def _check_kind(path: Path, document: Any) -> None:
 
 
 def _read_v1(path: Path, document: dict[str, Any]) -> ModelSpec:
+    match document.get("dequantize_params"):
+        case [*pairs] if any(isinstance(p, list) and p and isinstance(p[0], list) for p in pairs):
+            raise ModelError(f"{path} lists several scales for an output: it is {PER_CHANNEL}")
     manifest = convert(document, Manifest, path)
     packed = "edgerun_pack_version" in document
     program = resolve(path, manifest.model_lib_file)

@@ -1,19 +1,17 @@
 """Findings about a Metis: driver, runtime and owner."""
 
-import importlib.metadata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from edgerun.core.spec import ModelSpec
+from edgerun.errors import DeviceBusy
 from edgerun.vendors import machine
-from edgerun.vendors.axelera.backend import AxeleraBackend
+from edgerun.vendors.axelera import faults
+from edgerun.vendors.axelera.runtime import connect, release
 from edgerun.vendors.diagnoses import KEEP_SYSTEM, Diagnoses, Facts, Finding, Probe, Status, numbers
 from edgerun.vendors.machine import Card
 
 _CORES = 4
-_OLDEST_DRIVER = {(1, 9): "1.7.0", (1, 8): "1.6.2"}  # by SDK release, newest first
-_INSTALL_DRIVER = "Install metis-dkms with `axdevice driver --install`, and reboot."
 _INSTALL = "Activate the Voyager SDK's environment, or install axelera-rt as Axelera's guide says."
 _RESET = "Reboot, then check that `axdevice` lists the card, and read `sudo dmesg`."
 
@@ -21,8 +19,7 @@ _RESET = "Reboot, then check that `axdevice` lists the card, and read `sudo dmes
 class AxeleraDiagnoses(Diagnoses):
     def probe_device(self, probe: Probe) -> None:
         facts = probe.facts
-        with suppress(importlib.metadata.PackageNotFoundError):
-            facts.version = importlib.metadata.version("axelera-runtime")
+        facts.version = faults.runtime_version()
         runtime = probe.import_binding("axelera.runtime")
         probe.begin("scan")
         with runtime.Context() as context:
@@ -30,24 +27,22 @@ class AxeleraDiagnoses(Diagnoses):
             facts.chips = {str(device.name): "metis" for device in devices}
             probe.begin("open")
             for device in devices:
-                facts.free_cores[str(device.name)] = _free_cores(runtime, context, device)
+                facts.free_cores[str(device.name)] = _free_cores(context, device)
 
     def check_device(self, facts: Facts) -> Iterator[Finding]:
-        card = _find_card()
+        card = faults.find_card()
         if not card.is_fitted and facts.outcome == "absent":
             yield Finding("axelera", "absent", "No Metis, and no axelera.runtime.")
             return
         if card.is_fitted:
-            yield from machine.check_nodes("axelera", card, _INSTALL_DRIVER)
+            yield from machine.check_nodes("axelera", card, faults.INSTALL_DRIVER)
         yield _binding(facts)
         if card.driver:
-            yield _driver(card.driver, facts)
+            yield faults.check_driver(card.driver, facts.version)
         if facts.is_imported:
             yield _device(card, facts)
-
-    def probe_model(self, probe: Probe, spec: ModelSpec) -> None:
-        probe.begin("load")
-        AxeleraBackend(spec, None, {}, 10.0).close()
+            if card.is_fitted and not (facts.outcome == "done" and any(facts.free_cores.values())):
+                yield from faults.check_container(card)
 
     def check_numpy(self, version: str, facts: Facts) -> Iterator[Finding]:
         if numbers(version) >= (2,) and (1,) <= facts.release < (1, 6):
@@ -55,19 +50,14 @@ class AxeleraDiagnoses(Diagnoses):
             yield Finding("numpy", "warning", cause, f'Run `pip install "numpy<2"`. {KEEP_SYSTEM}')
 
     def versions(self, facts: Facts) -> Mapping[str, str | None]:
-        return {"axelera_driver": _find_card().driver, "axelera_runtime": facts.version}
+        return {"axelera_driver": faults.find_card().driver, "axelera_runtime": facts.version}
 
 
-def _find_card() -> Card:
-    versions = ["sys/class/metis/version", "sys/module/metis/version"]
-    return machine.find_card("0x1f9d", versions, ["dev/metis[-0-9]*"])
-
-
-def _free_cores(runtime: Any, context: Any, device: Any) -> int:
+def _free_cores(context: Any, device: Any) -> int:
     """Count them by connecting, since the runtime never fills in `in_use`."""
     for cores in range(device.subdevice_count, 0, -1):
-        with suppress(runtime.DeviceInUse):
-            context.device_connect(device, cores).release()
+        with suppress(DeviceBusy):
+            release(connect(context, device, cores))
             return cores
     return 0
 
@@ -82,14 +72,6 @@ def _binding(facts: Facts) -> Finding:
     part = "library" if "shared object" in facts.error else "binding"
     cause = f"axelera.runtime is installed but fails to import. {facts.error}"
     return Finding(f"axelera.{part}", "problem", cause, _INSTALL)
-
-
-def _driver(driver: str, facts: Facts) -> Finding:
-    oldest = next((needs for sdk, needs in _OLDEST_DRIVER.items() if facts.release >= sdk), None)
-    if numbers(driver) >= numbers(oldest):
-        return Finding("axelera.driver", "ok", f"Driver {driver}.")
-    cause = f"The driver is {driver}, and runtime {facts.version} needs {oldest} or later."
-    return Finding("axelera.driver", "problem", cause, _INSTALL_DRIVER)
 
 
 def _device(card: Card, facts: Facts) -> Finding:

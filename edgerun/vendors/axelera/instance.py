@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.spec import ModelSpec
+from edgerun.errors import DeviceBusy, DeviceError
+from edgerun.vendors.axelera.program import read_program
 from edgerun.vendors.axelera.runtime import (
-    check_program,
     check_tensors,
+    connect,
     load_model,
     open_context,
     release,
     vendor_errors,
 )
 from edgerun.vendors.axelera.workers import Job
+
+
+class LoadRefused(DeviceError):
+    """The card had the cores, but would not take the model: most likely for want of memory."""
 
 
 class LoadedBuild:
@@ -27,7 +33,7 @@ class LoadedBuild:
     def __init__(self, spec: ModelSpec, holder: object) -> None:
         self._holders = {id(holder)}
         self._lock = threading.RLock()
-        check_program(spec.program)
+        self.program = read_program(spec.program)
         self.context = open_context()
         try:
             self.model = load_model(self.context, spec.program)
@@ -62,26 +68,33 @@ class LoadedBuild:
 class Instance:
     """The model on `batch` cores. Dropping the connection would release them, so it is held."""
 
-    def __init__(self, program: LoadedBuild, card: Any, spec: ModelSpec) -> None:
-        context, model = program.context, program.model
+    def __init__(self, build: LoadedBuild, card: Any, spec: ModelSpec, l2_share: int) -> None:
+        context, model = build.context, build.model
         self.card: str = card.name
         batch = spec.inputs[0].batch
         self._fed = [i for i, tensor in enumerate(spec.inputs) if tensor.replica_of is None]
         self._replicas = [
             (i, t.replica_of) for i, t in enumerate(spec.inputs) if t.replica_of is not None
         ]
-        with vendor_errors(f"connect to {card.name}"):
+        with vendor_errors(f"describe {spec.program}"):
             self._inputs = [np.zeros(info.shape, info.dtype) for info in model.inputs()]
-            self.connection = context.device_connect(card, batch)
+        self.connection = connect(context, card, batch)
         try:
-            with vendor_errors(f"load the model on {card.name}"):
+            with vendor_errors(f"load the model on {card.name} with {l2_share}/4 of its L2 memory"):
                 self.handle = self.connection.load_model_instance(
-                    model, num_sub_devices=batch, aipu_cores=batch
+                    model,
+                    num_sub_devices=batch,
+                    aipu_cores=l2_share,  # memory, despite the name
                 )
-        except BaseException:
+        except BaseException as error:
             release(self.connection)
+            if isinstance(error, DeviceError) and not isinstance(error, DeviceBusy):
+                raise LoadRefused(
+                    f"{error} If memory is short, stop other processes on the card, or raise "
+                    'device_options["l2_share"].'
+                ) from error.__cause__
             raise
-        program.hold(self)
+        build.hold(self)
 
     def run(self, job: Job) -> None:
         inputs = self._inputs.copy()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgerun.errors import ModelError
+from edgerun.vendors.axelera.archive import holds_build
 from edgerun.vendors.axelera.manifest import (
     CLI_FOLDER,
     CLI_MANIFEST_FILE,
@@ -41,9 +42,14 @@ def find_model(folder: Path) -> tuple[Path, dict[str, str]]:
     for manifest in files:
         if manifest.name.lower() in _MANIFEST_NAMES and _may_run(manifest):
             models.setdefault(_model_folder(manifest).resolve(), []).append(manifest)
-    for archive in files:
+    loose = [manifest for builds in models.values() for manifest in builds]
+    for archive in (file for file in files if file.suffix.lower() == ".axm"):
         twins = (archive.parent, archive.with_suffix(""), _model_folder(archive))
-        if archive.suffix.lower() == ".axm" and not any(t.resolve() in models for t in twins):
+        # The compiler also leaves an .axm above its output folder, whatever that is called.
+        below = (manifest for manifest in loose if manifest.parent.parent == archive.parent)
+        if not any(twin.resolve() in models for twin in twins) and not any(
+            holds_build(archive, manifest) for manifest in below
+        ):
             models[archive.resolve()] = [archive]
     if not models:
         return _explain_absence(folder, files), {}

@@ -16,7 +16,7 @@ PACK_VERSION = 1
 _Shape = Annotated[
     tuple[Annotated[int, msgspec.Meta(ge=1)], ...], msgspec.Meta(min_length=1, max_length=8)
 ]
-_Shapes = Annotated[tuple[_Shape, ...], msgspec.Meta(min_length=1, max_length=MAX_TENSORS)]
+Shapes = Annotated[tuple[_Shape, ...], msgspec.Meta(min_length=1, max_length=MAX_TENSORS)]
 _Params = Annotated[tuple[tuple[float, float], ...], msgspec.Meta(max_length=MAX_TENSORS)]
 
 
@@ -24,16 +24,16 @@ class Manifest(msgspec.Struct, frozen=True):
     """Versions 1.0 and 1.1. The lists run in parallel, with one entry for each tensor."""
 
     model_lib_file: str
-    input_shapes: _Shapes
-    output_shapes: _Shapes
+    input_shapes: Shapes
+    output_shapes: Shapes
     input_dtypes: tuple[str, ...]
     output_dtypes: tuple[str, ...]
     quantize_params: _Params
     dequantize_params: _Params
     n_padded_ch_inputs: tuple[tuple[int, ...], ...]
     n_padded_ch_outputs: tuple[tuple[int, ...], ...]
-    input_shapes_original: _Shapes | None = None
-    output_shapes_original: _Shapes | None = None
+    input_shapes_original: Shapes | None = None
+    output_shapes_original: Shapes | None = None
     input_tensor_layout: str | None = None
     preprocess_graph: str | None = None
     postprocess_graph: str | None = None
@@ -61,6 +61,12 @@ def is_manifest(document: object) -> bool:
 
 def major_version(document: dict[str, Any]) -> str:
     return str(document.get("manifest_version", "1.0")).partition(".")[0]
+
+
+def has_v1_keys(document: dict[str, Any]) -> bool:
+    """Whether all that 1.1 says of the tensors is there, as it may be in 2.0."""
+    required = [field.name for field in msgspec.structs.fields(Manifest) if field.required]
+    return all(document.get(key) for key in (*required, "output_shapes_original"))
 
 
 def is_uncompiled(document: dict[str, Any]) -> bool:

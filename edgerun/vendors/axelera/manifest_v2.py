@@ -1,60 +1,135 @@
-"""Manifest 2.0, whose keys are not published: the numbers come from the vendor's runtime."""
+"""Manifest 2.0 without the keys of 1.1. Its own are not published, so the runtime is asked."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
-from edgerun.vendors.axelera.manifest import PROGRAM_FILE, resolve
-from edgerun.vendors.axelera.tensors import Tensors, check_batch, with_nchw_source
+from edgerun.vendors.axelera.manifest import PROGRAM_FILE, Shapes, resolve
+from edgerun.vendors.axelera.runtime import Description
+from edgerun.vendors.axelera.tensors import Tensors, check_batch, with_nchw_source, with_originals
+from edgerun.vendors.json_files import convert
 
-Describe = Callable[[Path], tuple[Tensors, Tensors]]
+Describe = Callable[[Path], Description]
 
-_GRAPHS = ("preprocess_graph.onnx", "postprocess_graph.onnx")
-_ASSUMED = (
-    "version 2.0 is not read: scales and padding are the runtime's, the source model is taken as "
-    "NCHW, and graphs are found by their usual file names"
-)
+_GRAPH_SUFFIXES = (".onnx", ".pt2")
 
 
-def read_v2(manifest: Path, describe: Describe | None) -> ModelSpec:
+class _Known(msgspec.Struct):
+    """What the manifest, or else the runtime, says under the names that are documented."""
+
+    input_shapes_original: Shapes | None = None
+    output_shapes_original: Shapes | None = None
+    preprocess_graph: str | None = None
+    postprocess_graph: str | None = None
+    preamble_graph: str | None = None
+    postamble_graph: str | None = None
+
+
+def read_v2(manifest: Path, document: Mapping[str, Any], describe: Describe | None) -> ModelSpec:
     program = resolve(manifest, PROGRAM_FILE)
     try:
-        before, after = _graphs(program.parent)
-        inputs, outputs = _ask_runtime(program, describe)
-    except (ModelError, DeviceError) as error:
+        description = _ask_runtime(program, describe)
+    except DeviceError as error:
         raise ModelError(
             f"{manifest} has version 2.0, whose keys edgerun does not know, so it needs the "
-            f"numbers from Axelera's runtime and graphs in ONNX. {error} An SDK up to 1.8 compiles "
-            "builds that edgerun reads by itself."
+            f"numbers from Axelera's runtime. {error} An SDK up to 1.8 compiles builds that "
+            "edgerun reads by itself."
         ) from error
-    return ModelSpec(
-        manifest, "axelera", program, inputs, outputs, before, after, assumed={"manifest": _ASSUMED}
-    )
+    try:
+        known = _merge(document, description.properties)
+        before, after = _graphs(manifest, known)
+        inputs, outputs, layouts = _tensors(description, known, before, after)
+    except ModelError as error:
+        raise ModelError(f"{manifest} has version 2.0, and cannot be used. {error}") from error
+    assumed = {"manifest": "; ".join(["scales and padding are the runtime's", *layouts])}
+    return ModelSpec(manifest, "axelera", program, inputs, outputs, before, after, assumed=assumed)
 
 
-def _graphs(folder: Path) -> list[Path | None]:
-    for file in sorted(folder.iterdir()):
-        is_graph = file.suffix.lower() in (".onnx", ".pt2") and not file.name.startswith(".")
-        if is_graph and file.name not in _GRAPHS:
-            raise ModelError(f"It comes with {file.name}, which is not {' or '.join(_GRAPHS)}.")
-    return [folder / name if (folder / name).is_file() else None for name in _GRAPHS]
-
-
-def _ask_runtime(program: Path, describe: Describe | None) -> tuple[Tensors, Tensors]:
+def _ask_runtime(program: Path, describe: Describe | None) -> Description:
     if describe is None:
-        raise ModelError("The runtime is not in use here.")
-    if not program.is_file():
-        raise ModelError(f"{program} is missing.")
-    inputs, outputs = describe(program)
-    if not inputs or not outputs:
-        raise ModelError(f"The runtime lists {len(inputs)} inputs and {len(outputs)} outputs.")
-    inputs = tuple(_replica(tensor, inputs) or _filled(tensor) for tensor in inputs)
-    outputs = tuple(map(_filled, outputs))
-    check_batch(tuple(tensor for tensor in inputs + outputs if tensor.replica_of is None))
-    return inputs, outputs
+        raise DeviceError("The runtime is not in use here.")
+    return describe(program)
+
+
+def _merge(document: Mapping[str, Any], properties: Mapping[str, Any]) -> _Known:
+    values = {key: document.get(key) or properties.get(key) for key in _Known.__struct_fields__}
+    for key, value in values.items():
+        if key.endswith("_original") and isinstance(value, str):  # the C API has only text
+            try:
+                values[key] = msgspec.json.decode(value)
+            except msgspec.DecodeError:
+                values[key] = None
+    return convert(values, _Known, "Its original shapes and graphs")
+
+
+def _graphs(manifest: Path, known: _Known) -> tuple[Path | None, Path | None]:
+    """Those that are named, or else have the usual names. Any other would be left out unseen."""
+    folder = resolve(manifest, PROGRAM_FILE).parent
+    files = [
+        file
+        for file in sorted(folder.iterdir())
+        if file.suffix.lower() in _GRAPH_SUFFIXES and not file.name.startswith(".")
+    ]
+    before, after = (
+        resolve(manifest, name) if name else next((f for f in files if f.stem == usual), None)
+        for name, usual in (
+            (known.preprocess_graph or known.preamble_graph, "preprocess_graph"),
+            (known.postprocess_graph or known.postamble_graph, "postprocess_graph"),
+        )
+    )
+    placed = {graph.stem for graph in (before, after) if graph}
+    if others := [file for file in files if file.stem not in placed]:
+        is_torch = others[0].suffix.lower() == ".pt2"
+        raise ModelError(
+            f"It comes with {others[0].name}, "
+            + (
+                "a graph that needs PyTorch. Compile the model from ONNX."
+                if is_torch
+                else "and nothing says when that runs. Name it preprocess_graph.onnx or "
+                "postprocess_graph.onnx, or move it away."
+            )
+        )
+    return before, after
+
+
+def _tensors(
+    description: Description, known: _Known, before: Path | None, after: Path | None
+) -> tuple[Tensors, Tensors, list[str]]:
+    """The inputs and outputs, and a note on each side whose layout nothing states."""
+    listed = description.inputs
+    if not listed or not description.outputs:
+        raise ModelError(
+            f"The runtime lists {len(listed)} inputs and {len(description.outputs)} outputs."
+        )
+    replicas = {i: found for i, tensor in enumerate(listed) if (found := _replica(tensor, listed))}
+    fed = tuple(_filled(tensor) for i, tensor in enumerate(listed) if i not in replicas)
+    outputs = tuple(map(_filled, description.outputs))
+    check_batch(fed + outputs)
+    originals = known.input_shapes_original and known.input_shapes_original[: len(fed)]
+    fed = with_originals(fed, originals, behind_graph=before is not None)
+    outputs = with_originals(outputs, known.output_shapes_original, others=fed)
+    notes = []
+    if not originals:  # a picture gets the same bytes either way, and `run` checks shapes
+        notes.append("`run` takes NCHW, since no original shapes are given")
+    if not known.output_shapes_original and after:
+        notes.append("the postprocess graph takes NCHW, as the vendor documents")
+    elif not known.output_shapes_original:
+        outputs = tuple(map(_as_on_device, outputs))
+        notes.append("outputs stay NHWC as on the device, since no original shapes are given")
+    remaining = iter(fed)
+    return tuple(replicas.get(i) or next(remaining) for i in range(len(listed))), outputs, notes
+
+
+def _as_on_device(tensor: TensorSpec) -> TensorSpec:
+    shape = tensor.frame.unpadded_shape
+    is_vector = math.prod(shape) == shape[-1]  # the same values in either layout
+    return tensor if is_vector else tensor.with_source(shape, transposed=False)
 
 
 def _filled(tensor: TensorSpec) -> TensorSpec:

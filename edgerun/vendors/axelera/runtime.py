@@ -2,44 +2,53 @@
 
 import importlib
 import logging
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from edgerun.core.limits import read_text
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, EdgerunError, ModelError
+from edgerun.vendors.axelera.faults import INSTALL_DRIVER
+from edgerun.vendors.axelera.program import read_program
+from edgerun.vendors.axelera.tensors import PER_CHANNEL
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_NODES = Path("/dev")
 _PCI_VENDOR = "0x1f9d"
 
-_ADVICE = {
-    "DeviceInUse": "Another process holds its cores, or a run that hung still does. Stop that "
-    'process, or give each a share with device_options={"cores": 2}.',
-    "IncompatibleDevice": "Compile the model for this card with the SDK release that is installed.",
-}
+_BUSY_ADVICE = (
+    "Another process holds its cores, or a run that hung still does. Stop that process, or give "
+    'each a share with device_options={"cores": 2}. If there is none, check it with `axdevice`.'
+)
 _DEFAULT_ADVICE = "Check with `axdevice` that the card answers and that its driver suits the SDK."
+# A full card and a broken set-up both raise ConnectionError, so only the text tells them apart.
+_ADVICE_BY_TEXT = {
+    "DEVICE_LOST": "The card has stopped answering. Reboot, or switch the power off and on.",
+    "IncompatibleDevice": "Compile the model for this card with the SDK release that is installed.",
+    "No AIPU driver": INSTALL_DRIVER,
+    "Failed to open device|No device found|driver|firmware": _DEFAULT_ADVICE,
+}
+_MAY_BE_FULL = re.compile("ConnectionError|CONNECTION_ERROR|INVALID_NULL_POINTER")
+_PROPERTIES = (
+    "input_shapes_original",
+    "output_shapes_original",
+    "preamble_graph",
+    "postamble_graph",
+)
 
 
-class _Pool(msgspec.Struct):
-    blob_file: str | None = None
+@dataclass(frozen=True)
+class Description:
+    """What the runtime says of a model. Each tensor's source shape is only its unpadded one."""
 
-
-class _Kernel(msgspec.Struct):
-    name: str
-    source_file: str | None = None
-
-
-class _NamedFiles(msgspec.Struct):
-    """The parts of model.json that name other files."""
-
-    memory_pools: list[_Pool] = []
-    kernels: list[_Kernel] = []
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    properties: Mapping[str, Any] = field(default_factory=dict)
 
 
 def is_fitted() -> bool:
@@ -55,13 +64,14 @@ def is_fitted() -> bool:
         return False
 
 
-def describe(model_json: Path) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
-    """The inputs and outputs as the runtime reports them. Needs no card."""
-    check_program(model_json)
+def describe(model_json: Path) -> Description:
+    """Needs no card."""
+    read_program(model_json)
     with _context() as context:
         model = load_model(context, model_json)
         with vendor_errors(f"describe {model_json}"):
-            return tuple(map(_tensor, model.inputs())), tuple(map(_tensor, model.outputs()))
+            inputs, outputs = (tuple(map(_tensor, t)) for t in (model.inputs(), model.outputs()))
+            return Description(inputs, outputs, _properties(model))
 
 
 def open_context() -> Any:
@@ -82,25 +92,12 @@ def open_context() -> Any:
         return runtime.Context()
 
 
-def check_program(model_json: Path) -> None:
-    """Refuse a build that was copied without the files that the device needs."""
-    advice = "Copy the whole folder that the compiler wrote."
-    if not model_json.is_file():
-        raise ModelError(f"{model_json} is missing, and the Metis cannot run without it. {advice}")
+def connect(context: Any, card: Any, cores: int) -> Any:
+    """Reserve cores, or raise `DeviceBusy` if the card seems to have too few."""
     try:
-        program = msgspec.json.decode(read_text(model_json), type=_NamedFiles)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ModelError(f"{model_json} is damaged: {error}. {advice}") from error
-    folder = model_json.parent
-    present = {file.name for file in folder.iterdir()}
-    blobs = [pool.blob_file for pool in program.memory_pools if pool.blob_file]
-    missing = [blob for blob in blobs if not (folder / blob).is_file()]
-    for kernel in program.kernels:
-        linked = any(name.startswith(kernel.name) and name.endswith(".elf") for name in present)
-        if not linked and kernel.source_file not in present:
-            missing.append(f"{kernel.name}.elf")
-    if missing:
-        raise ModelError(f"{model_json} needs {', '.join(missing)} beside it. {advice}")
+        return context.device_connect(card, cores)
+    except Exception as error:
+        raise translate(error, f"connect to {card.name}", is_connecting=True) from error
 
 
 def load_model(context: Any, model_json: Path) -> Any:
@@ -136,12 +133,17 @@ def check_tensors(kind: str, expected: Sequence[TensorSpec], infos: Sequence[Any
             )
 
 
-def translate(error: BaseException, action: str) -> DeviceError:
+def translate(error: BaseException, action: str, *, is_connecting: bool = False) -> DeviceError:
     """Our error for one of the vendor's, which have no documented base class."""
-    kind = type(error).__name__
-    ours = DeviceBusy if kind == "DeviceInUse" else DeviceError
-    advice = _ADVICE.get(kind, _DEFAULT_ADVICE)
-    translated = ours(f"The Axelera runtime failed to {action}: {kind}: {error}. {advice}")
+    text = f"{type(error).__name__}: {error}"
+    advice = next((a for words, a in _ADVICE_BY_TEXT.items() if re.search(words, text, re.I)), None)
+    is_busy = type(error).__name__ == "DeviceInUse" or (
+        is_connecting and not advice and _MAY_BE_FULL.search(text)
+    )
+    kind, advice = (DeviceBusy, _BUSY_ADVICE) if is_busy else (DeviceError, advice)
+    translated = kind(
+        f"The Axelera runtime failed to {action}: {text}. {advice or _DEFAULT_ADVICE}"
+    )
     translated.__cause__ = error
     return translated
 
@@ -181,12 +183,17 @@ def _is_axelera(vendor_file: Path) -> bool:
         return False
 
 
+def _properties(model: Any) -> dict[str, Any]:
+    """The documents name these properties, but not whether Python has attributes or a dict."""
+    listed = getattr(model, "properties", None)
+    listed = listed if isinstance(listed, Mapping) else {}
+    return {key: value for key in _PROPERTIES if (value := getattr(model, key, listed.get(key)))}
+
+
 def _tensor(info: Any) -> TensorSpec:
-    if np.size(info.scale) != 1 or np.size(info.zero_point) != 1:
-        raise ModelError(
-            f"{info.name} is quantized per channel; only one scale a tensor is supported. "
-            "Compile the model with per-tensor outputs."
-        )
+    # SDK 1.9 gives NaN as the scale of a tensor that has one for each channel.
+    if np.size(info.scale) != 1 or np.size(info.zero_point) != 1 or np.isnan(info.scale).any():
+        raise ModelError(f"{info.name} is {PER_CHANNEL}")
     return TensorSpec(
         name=str(info.name),
         shape=tuple(map(int, info.shape)),

@@ -9,6 +9,7 @@ import msgspec
 from edgerun.core.config import Config, Settings, parse_config
 from edgerun.core.labels import parse_labels, read_document
 from edgerun.errors import ModelError
+from edgerun.vendors.axelera.archive import holds_build
 from edgerun.vendors.json_files import convert, read_json
 from edgerun.vendors.metadata import TASKS, parse_export
 
@@ -37,7 +38,11 @@ def read_sidecars(
     """The merged metadata of a build and the files that it came from. Nearer files win."""
     folder = manifest.parent
     folders = [folder]
-    if folder.name.isdecimal() or (folder.parent / f"{folder.name}.axm").is_file():
+    if folder.name.isdecimal() or any(
+        file.stem == folder.name or holds_build(file, manifest)
+        for file in folder.parent.glob("*.axm")
+        if file.is_file()
+    ):
         folders.insert(0, folder.parent)
     if archive and archive.suffix.lower() == ".axm":
         folders.insert(0, archive.parent)

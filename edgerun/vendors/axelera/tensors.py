@@ -13,6 +13,10 @@ from edgerun.vendors.axelera.layout import channels_first, readings
 from edgerun.vendors.axelera.manifest import Manifest, ModelJson, ModelJsonTensor
 
 Tensors = tuple[TensorSpec, ...]
+PER_CHANNEL = (
+    "quantized per channel, and edgerun takes one scale for each tensor of a Metis build. "
+    "Compile the model with per-tensor outputs."
+)
 _INT8 = np.dtype(np.int8)
 _PARALLEL_LISTS = {
     "input_shapes": ["input_dtypes", "n_padded_ch_inputs", "input_shapes_original"],
@@ -44,10 +48,10 @@ def read_tensors(manifest: Manifest, program: ModelJson | None) -> tuple[Tensors
     if program:
         inputs = _named("inputs", inputs, program.inputs[:count])
         outputs = _named("outputs", outputs, program.outputs)
-    inputs = _with_originals(
+    inputs = with_originals(
         inputs, manifest.input_shapes_original, behind_graph=bool(manifest.preprocess_graph)
     )
-    outputs = _with_originals(outputs, manifest.output_shapes_original, others=inputs)
+    outputs = with_originals(outputs, manifest.output_shapes_original, others=inputs)
     return inputs + _replicas(inputs, manifest.quantize_params[count:], program), outputs
 
 
@@ -122,7 +126,7 @@ def _named(side: str, tensors: Tensors, listed: Sequence[ModelJsonTensor]) -> Te
     return tuple(replace(t, name=entry.name) for t, entry in zip(tensors, listed, strict=True))
 
 
-def _with_originals(
+def with_originals(
     tensors: Tensors,
     originals: Sequence[Shape] | None,
     *,
@@ -132,6 +136,8 @@ def _with_originals(
     """Where shapes allow both layouts, follow the tensors that allow one, or else `others`."""
     if originals is None:
         return tensors
+    if len(originals) != len(tensors):
+        raise ModelError(f"{len(originals)} original shapes do not fit {len(tensors)} tensors.")
     choices = [_choices(*pair, behind_graph) for pair in zip(tensors, originals, strict=True)]
     evidence = {transposed for _, allowed in choices if len(allowed) == 1 for transposed in allowed}
     usual = (evidence or {t.transposed for t in others if t.grid}) != {False}

@@ -15,7 +15,9 @@ _PROGRAMS = ("model.json", "*/model.json", "*/*/model.json", "*.axm")
 
 def _folders() -> list[Path]:
     sdk = os.environ.get("AXELERA_FRAMEWORK")
-    return [Path(sdk).expanduser() / "build"] if sdk else []
+    builds = [Path(sdk).expanduser() / "build"] if sdk else []
+    examples = os.path.expanduser("~/.cache/axelera/runtime2")  # noqa: PTH111 - Path's may raise
+    return [*builds, Path(examples)]
 
 
 def _names_of(path: Path) -> list[str]:

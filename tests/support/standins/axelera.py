@@ -21,6 +21,7 @@ import numpy as np
 from tests.support.standins.common import Record, seconds, sleep_until, standing_in
 
 CORES = 4
+QUARTER = 8 << 20  # of a card's L2 memory
 JUNK = 0x5A
 ERRORS = {
     name: type(name, (Exception,), {"__module__": "axelera.runtime"})
@@ -51,10 +52,14 @@ class Metis:
     cards: int = 1
     service_time: object = 0.0  # seconds for a whole `run` call, or a function that gives them
     busy: dict = field(default_factory=dict)  # card index -> cores that another process holds
+    busy_l2: dict = field(default_factory=dict)  # card index -> quarters that it holds
+    full_error: str = "ConnectionError"  # as users report; the documents promise DeviceInUse
+    l2_bytes: int = 0  # what a build needs whose model.json lists no pools
+    properties: dict = field(default_factory=dict)  # of a model, such as output_shapes_original
     instance_limit: int | None = None  # instances that fit in a card's memory
     hang: int = 0  # this many coming runs block until `resume` is set
     fail: int = 0  # this many coming runs raise InternalError
-    failures: dict = field(default_factory=dict)  # method -> name of the error that it raises
+    failures: dict = field(default_factory=dict)  # method -> its error, as "Name" or "Name: text"
     is_strict: bool = True  # checking and spoiling buffers costs host time, as no chip does
     polls_until_ready: int = 2
     manifest: dict | None = None  # the numbers, as in a 1.x manifest, of a build that has no such
@@ -66,6 +71,7 @@ class Metis:
         self.released = Record()  # the kinds on which `release` was called, in order
         self.reserved = {device.name: 0 for device in self.devices}
         self.instances = dict.fromkeys(self.reserved, 0)
+        self.l2_used = dict.fromkeys(self.reserved, 0)  # quarters
         self.settings = {device.name: {} for device in self.devices}
         self.pending = {}  # card -> polls until its settings apply
         self.runs = self.running = 0
@@ -138,8 +144,9 @@ class _Object:
         self._fail_if_asked(method)
 
     def _fail_if_asked(self, method):
-        if name := self._metis.failures.get(method):
-            raise ERRORS[name](f"{method} failed")
+        if failure := self._metis.failures.get(method):
+            name, _, text = failure.partition(": ")
+            raise ERRORS[name](text or f"{method} failed")
 
 
 class Context(_Object):
@@ -177,7 +184,9 @@ class Context(_Object):
         with metis.lock:
             taken = metis.reserved[device.name] + metis.busy.get(metis.devices.index(device), 0)
             if taken + num_sub_devices > CORES:
-                raise ERRORS["DeviceInUse"](f"{device.name} has {CORES - taken} free cores")
+                raise ERRORS[metis.full_error](
+                    "axr_device_connect failed: ZE_RESULT_ERROR_INVALID_NULL_POINTER"
+                )
             return Connection(self, device.name, num_sub_devices)
 
     def configure_device(self, device, **settings):
@@ -207,6 +216,9 @@ class Model(_Object):
         self._outputs = _infos(program["outputs"], told, "outputs", "dequantize_params")
         self._true_outputs = _infos(program["outputs"], truth, "outputs", "dequantize_params")
         self._fed = len(truth.get("input_shapes", self._inputs))
+        pools = [pool for pool in program["memory_pools"] if pool.get("memory") == "l2"]
+        self._l2_bytes = sum(p["size"] * p["depth"] for p in pools) or self._metis.l2_bytes
+        vars(self).update(self._metis.properties)
         self._batch = self._inputs[0].shape[0]
         self._instances = weakref.WeakSet()
 
@@ -226,7 +238,7 @@ class Model(_Object):
 class Connection(_Object):
     def __init__(self, context, card, cores):
         super().__init__(context._metis, context)
-        self._card, self._cores, self._used = card, cores, False
+        self._card, self._cores, self._used, self._l2 = card, cores, False, 0
         self._metis.reserved[card] += cores
 
     def load_model_instance(self, model, **props):
@@ -235,15 +247,20 @@ class Connection(_Object):
         metis.require(model._alive, "instance of a released model")
         metis.require(not self._used, "a connection takes one instance")
         metis.require(self._cores == batch, f"a batch of {batch} needs as many cores")
-        for key in ("num_sub_devices", "aipu_cores"):
-            metis.require(props.pop(key, None) == batch, f"{key} must be the batch, {batch}")
+        metis.require(props.pop("num_sub_devices", None) == batch, f"num_sub_devices is {batch}")
+        share = props.pop("aipu_cores", None)
+        metis.require(share in (1, 2, 3, 4), "aipu_cores is 1 to 4 quarters of L2")
         metis.require(props.keys() <= _PROPERTIES, f"unknown property among {props}")
         metis.require(not any(map(props.get, _SWITCHES)), f"not for plain, prompt runs: {props}")
         loaded = metis.instances[self._card]
         if metis.instance_limit is not None and loaded >= metis.instance_limit:
             raise ERRORS["InternalError"]("out of L2 memory")
         with metis.lock:
-            self._used = True
+            others = metis.busy_l2.get(list(metis.reserved).index(self._card), 0)
+            if share * QUARTER < model._l2_bytes or metis.l2_used[self._card] + others + share > 4:
+                raise ERRORS["InternalError"]("failed to allocate pool_l2_const")
+            self._used, self._l2 = True, share
+            metis.l2_used[self._card] += share
             metis.instances[self._card] += 1
         return ModelInstance(self, model)
 
@@ -252,6 +269,7 @@ class Connection(_Object):
         with self._metis.lock:
             self._metis.reserved[self._card] -= self._cores
             self._metis.instances[self._card] -= self._used
+            self._metis.l2_used[self._card] -= self._l2
 
     def __del__(self):
         if self._alive:
@@ -332,7 +350,7 @@ class ModelInstance(_Object):
         super()._free()
 
 
-def write_model_json(folder, manifest):
+def write_model_json(folder, manifest, l2_bytes=None):
     """Complete a manifest-only build: write model.json and dummy blobs, and return its path."""
     shapes = list(manifest["input_shapes"])
     replicas = len(manifest.get("quantize_params", ())) - len(shapes)
@@ -344,6 +362,16 @@ def write_model_json(folder, manifest):
         "inputs": _entries("var_input_ifd0", shapes),
         "outputs": _entries("output_mmio_var", manifest["output_shapes"]),
     }
+    if l2_bytes:  # as two pools, one of them double-buffered, beside one that is not in L2
+        program["memory_pools"][0] |= {
+            "memory": "l2",
+            "size": l2_bytes - l2_bytes // 4 * 2,
+            "depth": 1,
+        }
+        program["memory_pools"] += [
+            {"name": "pool_l2", "memory": "l2", "size": l2_bytes // 4, "depth": 2},
+            {"name": "pool_ddr_const", "memory": "ddr", "size": 18_083_840, "depth": 1},
+        ]
     path = Path(folder) / "model.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(program), encoding="utf-8")

@@ -34,7 +34,7 @@ FRAME = (1, 2, 3, 4)
 SHORT = 0.2
 
 
-def build(folder, batch=1, replica=False, manifest_name="manifest.json"):
+def build(folder, batch=1, replica=False, manifest_name="manifest.json", l2_bytes=None):
     shape = (batch, *FRAME[1:])
     manifest = {
         "input_shapes": [shape],
@@ -43,7 +43,7 @@ def build(folder, batch=1, replica=False, manifest_name="manifest.json"):
         "dequantize_params": [[0.25, 3]],
         "n_padded_ch_outputs": [[0, 0, 0, 0, 0, 0, 0, 1]],
     }
-    program = write_model_json(folder / "compiled_model", manifest)
+    program = write_model_json(folder / "compiled_model", manifest, l2_bytes)
     (program.parent / manifest_name).write_text(json.dumps(manifest))
     inputs = [TensorSpec("in", shape, INT8, FRAME, batch=batch)]
     if replica:
@@ -483,7 +483,7 @@ def test_a_failed_release_does_not_stop_the_rest(spec, metis, caplog):
     ],
 )
 def test_describe(tmp_path, metis, manifest_name, expected):
-    _, (output,) = describe(build(tmp_path, manifest_name=manifest_name).program)
+    (output,) = describe(build(tmp_path, manifest_name=manifest_name).program).outputs
     assert (output.scale, output.zero_point, output.source_shape) == expected
 
 
@@ -491,7 +491,7 @@ def test_describe_a_real_build_with_a_replica(data, tmp_path, metis):
     for name in ("model.json", "manifest.json"):
         shutil.copyfile(data / "axelera/pointnet/compiled_pointnet_lite" / name, tmp_path / name)
     write_blobs(tmp_path)
-    inputs, _ = describe(tmp_path / "model.json")
+    inputs = describe(tmp_path / "model.json").inputs
     assert [tensor.source_shape for tensor in inputs] == [(1, 255, 1, 4), (16320,)]
 
 

@@ -14,6 +14,7 @@ from edgerun.errors import DeviceNotFound, ModelError
 from edgerun.loading.files import find_config, read_spec
 from edgerun.vendors.axelera import archive, locate
 from edgerun.vendors.axelera.build import read_build
+from edgerun.vendors.axelera.runtime import Description
 
 MANIFEST = {
     "manifest_version": "1.1",
@@ -341,7 +342,7 @@ def version_2(tmp_path):
 def test_version_2(version_2):
     graph = save(version_2.with_name("postprocess_graph.onnx"), "")
     replica = TensorSpec("x_1", (2048,), INT8, (2048,))
-    spec = read_build(version_2.parent, describe=lambda _: ((IMAGE, replica), (HEAD,)))
+    spec = read_build(version_2.parent, describe=lambda _: Description((IMAGE, replica), (HEAD,)))
     assert [(t.source_shape, t.batch) for t in spec.fed_inputs + spec.outputs] == [
         ((1, 3, 8, 16), 4),
         ((1, 6, 2, 4), 4),
@@ -359,9 +360,9 @@ def no_runtime(_):
     [
         (None, "x", "not in use"),
         (no_runtime, "x", "not installed"),
-        (lambda _: ((IMAGE,), (replace(HEAD, scale=1.0),)), "x", "y at the defaults"),
-        (lambda _: ((IMAGE,), (HEAD,)), "tail.pt2", "tail.pt2"),
-        (lambda _: ((IMAGE,), (HEAD,)), "tail.onnx", "tail.onnx"),
+        (lambda _: Description((IMAGE,), (replace(HEAD, scale=1.0),)), "x", "y at the defaults"),
+        (lambda _: Description((IMAGE,), (HEAD,)), "tail.pt2", "tail.pt2"),
+        (lambda _: Description((IMAGE,), (HEAD,)), "tail.onnx", "tail.onnx"),
     ],
 )
 def test_version_2_refused(version_2, describe, file, cause):
