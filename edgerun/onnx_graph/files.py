@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
-import onnx.inliner
 from onnx import ModelProto, TensorProto
 from onnx.external_data_helper import load_external_data_for_tensor
 
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.editing import drop_weight_inputs, to_float32
+from edgerun.onnx_graph.functions import inline_functions
 from edgerun.onnx_graph.protos import is_small, stored_tensors
 
 
@@ -42,9 +42,9 @@ def load_model(path: Path) -> ModelProto:
     weight_files(model, path)
     with _as_invalid_file(path):
         onnx.load_external_data_for_model(model, str(path.parent))
-        onnx.checker.check_model(model)
         if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
+            model = inline_functions(model)
+        onnx.checker.check_model(model)
     drop_weight_inputs(model)
     to_float32(model)
     return model

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,16 @@ _FATAL_ONLY = 4  # failures reach the caller as exceptions, so the log would onl
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
+def _without_functions(source: Path | bytes) -> bytes:
+    """For the functions in some Axelera graphs, which onnxruntime refuses."""
+    if isinstance(source, Path):
+        from edgerun.onnx_graph.files import load_model, read_model
+
+        if read_model(source).functions:
+            return bytes(load_model(source).SerializeToString())
+    raise ModelError("It holds no functions.")
+
+
 class Graph:
     """A file or serialized model, ready to run from any thread. `threads=0` uses every core."""
 
@@ -29,22 +40,32 @@ class Graph:
         self.name = str(source) if isinstance(source, Path) else "the graph"
         if isinstance(source, Path) and not source.is_file():
             raise ModelError(f"{source} is missing. Copy it from where the model was built.")
+        if isinstance(source, Path) and source.suffix.lower() == ".pt2":
+            raise ModelError(
+                f"{source} is a graph that needs PyTorch. Compile the model from ONNX."
+            )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        start = partial(
+            onnxruntime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"]
+        )
         try:
-            self._session = onnxruntime.InferenceSession(
-                str(source) if isinstance(source, Path) else source,
-                options,
-                providers=["CPUExecutionProvider"],
-            )
+            self._session = start(str(source) if isinstance(source, Path) else source)
         except Exception as error:  # onnxruntime's exceptions have no common base class
-            raise ModelError(
+            refusal = (
                 f"onnxruntime cannot load {self.name}; is it a whole ONNX file? It said: {error}"
-            ) from error
+            )
+            try:
+                self._session = start(_without_functions(source))
+            except ImportError:
+                advice = "If it holds ONNX functions, `pip install onnx` lets edgerun inline them."
+                raise ModelError(f"{refusal} {advice}") from error
+            except Exception:
+                raise ModelError(refusal) from error
         self._session.disable_fallback()  # the fallback prints to stdout
         self.inputs = tuple(map(self._port, self._session.get_inputs()))
         self.outputs = tuple(map(self._port, self._session.get_outputs()))
