@@ -55,6 +55,7 @@ class Model:
         config: What the files cannot say; see docs/api.md.
         decoder: Your own function from the network's outputs to scores, class ids and boxes.
         tail: "onnx" runs the postprocess graph even where a kernel gives the same answers.
+            "kernel" insists on a kernel, even where the vendor's runtime would decode the heads.
         timeout: Seconds for which the accelerator may finish no frame. Queueing has no limit.
         device_options: The backend's own settings.
         **options: Defaults for `predict`, such as conf, iou and classes.
@@ -83,7 +84,7 @@ class Model:
             "labels": labels,
             "device_options": device_options,
         }
-        spec, settings = read_source(source, emulated=emulate is not None, **files)
+        spec, settings = read_source(source, emulated=emulate is not None, tail=tail, **files)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
             plan = ModelPlan(spec, settings, tail, emulated=emulate is not None, decoder=decoder)

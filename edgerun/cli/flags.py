@@ -98,7 +98,11 @@ model_flags = _together(
     ),
     setting_flags,
     decoder_flag,
-    click.option("--tail", type=click.Choice(["auto", "onnx"]), help="onnx forces the graph."),
+    click.option(
+        "--tail",
+        type=click.Choice(["auto", "onnx", "kernel"]),
+        help="onnx forces the graph, and kernel our own decoding, even of a HEF with NMS.",
+    ),
     click.option("--timeout", type=float, help="Seconds to wait for the device.  [default: 10]"),
     device_option_flag,
 )
