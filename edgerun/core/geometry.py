@@ -101,6 +101,9 @@ def place(
     if fit == "corner":  # YOLOX
         gain = min(input_height / height, input_width / width)
         target = Rect(0, 0, max(1, int(width * gain)), max(1, int(height * gain)))
+    elif fit == "height":  # a line of text, which is squeezed if it is too long
+        new_width = min(math.ceil(width * input_height / height), input_width)
+        target = Rect(0, 0, new_width, input_height)
     elif fit == "letterbox":
         gain = min(input_height / height, input_width / width)
         new_width, new_height = max(1, round(width * gain)), max(1, round(height * gain))
