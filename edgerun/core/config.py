@@ -21,7 +21,7 @@ BOX_TASKS = ("detect", "segment", "pose", "obb")
 BoxFormat = Literal["xywh", "xyxy", "yxyx"]  # xywh is the centre and the size
 Role = Literal["boxes", "scores", "objectness", "masks", "prototypes", "keypoints", "angle"]
 Channels = Literal["rgb", "bgr"]
-Fit = Literal["letterbox", "corner", "stretch", "crop"]
+Fit = Literal["letterbox", "corner", "stretch", "crop", "height"]
 Resample = Literal["linear", "bicubic", "area"]
 _Pixels = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=16384)]
@@ -108,7 +108,8 @@ class Settings:
         """Combine (origin, config) pairs, of which later ones override earlier ones."""
         values, origins, schema = {}, {}, Config
         for origin, config in sources:
-            schema = type(config) if isinstance(config, schema) else schema
+            if len(config.__struct_fields__) >= len(schema.__struct_fields__):
+                schema = type(config)
             for name, value in msgspec.structs.asdict(config).items():
                 if value is not None:
                     values[name], origins[name] = value, origin

@@ -55,8 +55,10 @@ def read_labels(source: str | PathLike[str] | Sequence[str] | Mapping[int, str])
         return parse_labels(source, "labels")
     path = user_path(source)
     if path.suffix.lower() not in (".json", ".yaml", ".yml"):
-        lines = [line.strip() for line in read_text(path).splitlines()]
-        lines = [line for line in lines if line]
+        text = read_text(path)
+        if _is_character_list(lines := [line for line in text.split("\n") if line]):
+            return tuple(line if len(line) == 1 else line.strip() or " " for line in lines)
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
         return parse_labels(_by_number(lines, str(path)) or lines, str(path))
     document = read_document(path)
     if isinstance(document, dict):
@@ -100,7 +102,7 @@ def parse_labels(names: object, origin: str) -> tuple[str, ...]:
 
 def labels_for(labels: Sequence[str], classes: int) -> tuple[str, ...] | None:
     """One name a class, if they fit. Some lists name the background first, or skipped numbers."""
-    used = [label for label in labels if label.lower() not in (UNUSED, "???")]
+    used = [label for label in labels if label.strip().lower() not in ("", UNUSED, "???")]
     for names in (labels, used):
         if len(names) == classes:
             return tuple(names)
@@ -125,6 +127,11 @@ def is_background(label: str) -> bool:
 def label_of(class_id: int, labels: Sequence[str]) -> str:
     """Its number, for a model whose classes have no names."""
     return labels[class_id] if labels else str(class_id)
+
+
+def _is_character_list(lines: Sequence[str]) -> bool:
+    """In which a space is a class, and no blank line."""
+    return sum(len(line) == 1 for line in lines) > 0.9 * len(lines)
 
 
 def _by_number(lines: Sequence[str], origin: str) -> list[str] | None:

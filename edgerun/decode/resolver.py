@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from edgerun.core.config import BOX_TASKS, Settings
 from edgerun.decode.decoder import Decoder, PlainTensors
@@ -27,6 +28,13 @@ def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family
     return decoder
 
 
+def best_evidence(
+    outputs: ModelOutputs, settings: Settings, families: Iterable[Family]
+) -> Evidence | None:
+    """That of the reading which `resolve` would choose, if there is one."""
+    return max((each.evidence for each in _candidates(outputs, settings, families)), default=None)
+
+
 def _candidates(
     outputs: ModelOutputs, settings: Settings, families: Iterable[Family]
 ) -> Iterator[Candidate]:
@@ -42,7 +50,9 @@ def _candidates(
             continue
         for candidate in family.match(outputs, config):
             if all(candidate.choice.get(name) == config.get(name) for name in stated):
-                yield candidate
+                is_confirmed = outputs.is_stated(settings, list(candidate.choice)[-1])
+                floor = Evidence.SHAPES if is_confirmed else Evidence.POSSIBLE
+                yield replace(candidate, evidence=max(candidate.evidence, floor))
 
 
 def _break_tie(tied: Sequence[Candidate], settings: Settings) -> Candidate:

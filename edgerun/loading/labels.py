@@ -1,7 +1,7 @@
 """A model's class names: those that were given, or else the usual ones for such a network."""
 
 from edgerun.core.config import BOX_TASKS, Settings
-from edgerun.core.labels import fit_labels, known_labels
+from edgerun.core.labels import fit_labels, known_labels, labels_for
 from edgerun.decode.decoder import Decoder
 
 # Class counts that give a data set away. The odd ones start with the background.
@@ -15,7 +15,7 @@ def settle_labels(decoder: Decoder, settings: Settings) -> tuple[str, ...]:
     if decoder.labels:
         return decoder.labels
     if not classes:
-        return labels or ()
+        return labels or decoder.preprocess_defaults.labels or ()
     if labels is not None:
         is_imagenet = decoder.task == "classify" and (len(labels), classes) == (1000, 1001)
         if is_imagenet or ((len(labels), classes) == (90, 91) and labels[0] == "person"):
@@ -28,8 +28,8 @@ def settle_labels(decoder: Decoder, settings: Settings) -> tuple[str, ...]:
 
 def _usual_labels(decoder: Decoder) -> tuple[tuple[str, ...], str]:
     classes, usual = decoder.classes, decoder.preprocess_defaults.labels
-    if usual and len(usual) == classes:
-        return usual, "those that are usual for this kind of network"
+    if usual and (names := labels_for(usual, classes)):
+        return names, "those that are usual for this kind of network"
     by_count = {"classify": _CLASSIFIERS, **dict.fromkeys(BOX_TASKS, _DETECTORS)}
     if known := by_count.get(decoder.task, {}).get(classes):
         dataset, whose = known

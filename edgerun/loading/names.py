@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from edgerun.errors import ModelError, redact
 from edgerun.loading.devices import parse_device
 from edgerun.loading.search import find, folders, models
+from edgerun.loading.split import is_split
 from edgerun.vendors import all_vendors
 from edgerun.vendors.downloads import fetch
 from edgerun.vendors.repository import ModelRepository
@@ -37,12 +39,21 @@ def resolve(
         raise ModelError(f"{redact(str(source))} is an address. Expected a model's path or name.")
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's own raises for "~nobody"
     if os.path.exists(path):  # noqa: PTH110 - and this one for a name that is too long
-        return path
+        return _model_in(path)
     name = source.lower() if isinstance(source, str) else ""
     suffixes = (suffix for vendor in all_vendors() for suffix in vendor.suffixes)
     if not _NAME.fullmatch(name) or name.endswith((_CHECKPOINT, *suffixes)):
         raise ModelError(f"There is no model at {path.absolute()}. Check the path.")
-    return _BUILT_IN.get(name) or _look_up(name, device, compiled, download)
+    return _BUILT_IN.get(name) or _model_in(_look_up(name, device, compiled, download))
+
+
+def _model_in(path: Path) -> Path:
+    """An exporter's folder stands for the file in it."""
+    with suppress(OSError):  # whoever reads it reports that
+        if path.is_dir() and not is_split(path):
+            files = (vendor.repository.model_in(path) for vendor in all_vendors())
+            return next(filter(None, files), path)
+    return path
 
 
 def _look_up(name: str, device: str, compiled: bool, may_download: bool) -> Path:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ from edgerun.decode.resolver import resolve
 from edgerun.errors import DecoderError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
+from edgerun.loading.known import credit_defaults, decode_as_known
 from edgerun.loading.labels import settle_labels
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
@@ -71,10 +73,18 @@ class ModelPlan:
         input_size = picture.grid[:2] if picture and picture.grid else None
         self.tail = ModelOutputs(spec, input_size, use_kernels=mode != "onnx")
         self.decoder: Decoder
-        if decoder is None:
-            self.decoder = resolve(self.tail, settings, known_families(vendor_of(spec).families))
-        else:
+        vendor, known = vendor_of(spec), None
+        if decoder is not None:
             self.decoder = CustomDecoder(decoder, self.tail, settings)
+        else:
+            families = known_families(vendor.families)
+            known = vendor.repository.recognise(spec, input_size) if input_size else None
+            check = partial(self._refuse_unused_settings, emulated=emulated)
+            if not (
+                known and (found := decode_as_known(known, self.tail, settings, families, check))
+            ):
+                known, found = None, resolve(self.tail, settings, families)
+            self.decoder = found
         self.reads_codes = self.decoder.reads_codes
         if mode == "kernel" and decoder is None and settings.config.task != "tensors":
             self._require_kernel()
@@ -83,7 +93,7 @@ class ModelPlan:
         self._float_outputs = [i for i, tensor in enumerate(tensors) if tensor.dtype.kind == "f"]
         if isinstance(self.decoder, Detector):
             self.decoder.checks_finite = bool(self._float_outputs)
-        self._refuse_unused_settings(input_size, emulated)
+        self._refuse_unused_settings(self.decoder, emulated)
         self.labels = settle_labels(self.decoder, settings)
         self.default_options = self.decoder.default_options
         # A model that cannot take pictures still serves `run`, so the refusal waits for `predict`.
@@ -95,6 +105,8 @@ class ModelPlan:
             if any(map(self._is_stated, ("mean", "std", "fill"))):
                 raise
             self.why_no_pictures = settings.inferred["pictures"] = str(error)
+        if known:
+            credit_defaults(known, self.labels, settings)
 
     @property
     def warnings(self) -> list[str]:
@@ -178,10 +190,11 @@ class ModelPlan:
             f'tail="kernel" cannot apply to {self.spec.path}: {cause}. Leave tail= out.'
         )
 
-    def _refuse_unused_settings(self, input_size: tuple[int, int] | None, emulated: bool) -> None:
-        config, decoder = self.settings.config, self.decoder
+    def _refuse_unused_settings(self, decoder: Decoder, emulated: bool) -> None:
+        config = self.settings.config
+        input_size = self.tail.input_size if self.tail.takes_picture else None
         used = {*decoder.settings, *["sigmoid"] * emulated}
-        if self.reads_codes and self.tail.raw_heads:
+        if decoder.reads_codes and self.tail.raw_heads:
             used.update(RAW_HEAD_SETTINGS)
         else:
             used.discard("angle")
@@ -245,9 +258,11 @@ def prepare_floats(
         buffers, _ = feed(load_image(image))
         return tensor.read(buffers[0])
 
+    # A decoder with labels of its own may need the given ones too, as a reader does its characters.
+    is_fitted = "labels" in plan.settings.origins and not plan.decoder.labels
     complete = msgspec.structs.replace(
         plan.settings.config,
-        labels=plan.labels if "labels" in plan.settings.origins else None,
+        labels=plan.labels if is_fitted else plan.settings.config.labels,
         fit=plan.preprocessing.fit,
         channels=plan.preprocessing.channels,
         mean=plan.preprocessing.normalization.mean,

@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edgerun.core.spec import ModelSpec
+from edgerun.decode.known import KnownNetwork
+
 
 def name_key(name: str) -> str:
     """The same for each vendor's spelling: yolo11n-seg, yolov11n_seg and yolo11nseg."""
@@ -43,6 +46,10 @@ class ModelRepository:
     rank: Callable[[Path], int | str] = lambda path: 0
     # This repository narrowed to the attached device of that id, where files differ by chip.
     attach: Callable[[str | None], ModelRepository] | None = None
+    # The model file that a folder stands for, if that is an export for this device.
+    model_in: Callable[[Path], Path | None] = lambda folder: None
+    # The zoo's network that a model is, given the height and width of its picture.
+    recognise: Callable[[ModelSpec, tuple[int, int]], KnownNetwork | None] = lambda spec, size: None
 
     def download_of(self, name: str) -> Download | None:
         listed = {name_key(own): download for own, download in self.downloads.items()}

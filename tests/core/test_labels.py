@@ -110,6 +110,13 @@ def test_a_numbered_file_with_gaps_fits_with_or_without_them(tmp_path, first):
     assert fit_labels(labels, 80, "file") == COCO
 
 
+def test_a_space_is_a_class_in_a_character_list(tmp_path):
+    characters = ("\u3000", "#", "0", "1", " ", "a")
+    (tmp_path / "keys.txt").write_bytes("\r\n".join((*characters, "")).encode())
+    assert read_labels(tmp_path / "keys.txt") == characters
+    assert fit_labels(characters, 4, "file") == ("#", "0", "1", "a")
+
+
 def test_a_number_given_twice_is_refused(tmp_path):
     (tmp_path / "labels.txt").write_text("0: cat\n1: dog\n1: bird")
     with pytest.raises(ModelError, match="class 1 twice"):

@@ -11,6 +11,8 @@ from edgerun.vendors.hailo import runtime as hailo_runtime
 from edgerun.vendors.hailo.hef import open_hef, read_hef
 from edgerun.vendors.hailo.hef_container import verify_hef
 from edgerun.vendors.hailo.spec import HefSpec
+from edgerun.vendors.hailo.ultralytics import FOLDER_SUFFIX, exported_hef
+from edgerun.vendors.hailo.zoo_networks import recognise, zoo_spelling
 from edgerun.vendors.repository import Download, ModelRepository
 
 _Version = tuple[int, ...]
@@ -45,6 +47,8 @@ _OTHER_LICENCE = "that of the source model, to which the Hailo Model Zoo's table
 def _names_of(path: Path) -> list[str]:
     if path.suffix.lower() == ".hef" and path.is_file():
         return [path.stem, _CHIP_TAG.sub("", path.stem)]
+    if path.name.endswith(FOLDER_SUFFIX) and exported_hef(path):
+        return [path.name, path.name.removesuffix(FOLDER_SUFFIX)]
     return []
 
 
@@ -57,6 +61,7 @@ def _folders(chips: tuple[str, ...], releases: list[str]) -> list[Path]:
 
 def read_needs(path: Path) -> HefSpec:
     """The chip and runtime that a HEF needs, which are the same for all its network groups."""
+    path = exported_hef(path) or path
     first = next((group.name for group in open_hef(path).groups()), None)
     return read_hef(path, first).hef
 
@@ -84,7 +89,7 @@ def _rank(chip: str, version: _Version, path: Path) -> int | str:
 def _in_zoo(chip: str, releases: list[str], name: str) -> Download | None:
     if not releases or _tagged_chip(name):
         return None
-    name = re.sub(r"^yolo(?=1[12])", "yolov", name.replace("-", "_"))
+    name = zoo_spelling(name) or re.sub(r"^yolo(?=1[12])", "yolov", name.replace("-", "_"))
     licences = (licence for family, licence in _LICENCES.items() if re.match(family, name))
     return Download(
         f"{_ZOO}/{releases[0]}/{chip}/{name}.hef",
@@ -120,4 +125,6 @@ REPOSITORY = ModelRepository(
     folders=partial(_folders, tuple(_RUNS), list(_RELEASES)),
     rank=_rank_without_chip,
     attach=_attach,
+    model_in=exported_hef,
+    recognise=recognise,
 )
