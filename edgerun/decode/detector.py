@@ -69,7 +69,8 @@ class Detector(Decoder):
             )
         columns: Columns = {"boxes": boxes, "scores": scores, "class_ids": class_ids}
         if points is not None:
-            columns["keypoints"] = map_keypoints(points, geometry)
+            columns["keypoints"] = mapped = np.empty((count, points.shape[1], 3), np.float32)
+            kernels.nms.to_keypoints(points, geometry.way_back, mapped)
         if self.task == "segment":
             columns["masks"] = self._masks(buffers, kept, boxes, geometry)
         elif self.task == "obb":
@@ -149,7 +150,8 @@ class Detector(Decoder):
 
     def _points(self, buffers: Sequence[Array], found: Array) -> Floats:
         assert self.head.keypoints is not None
-        return self.head.extras(buffers, found["row"]).reshape(len(found), *self.head.keypoints)
+        values = np.ascontiguousarray(self.head.extras(buffers, found["row"]), np.float32)
+        return values.reshape(len(found), *self.head.keypoints)
 
     def _average(
         self,

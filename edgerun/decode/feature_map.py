@@ -1,7 +1,7 @@
 """A tensor as the kernels read it: one row of codes a cell, still padded and quantized."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,13 @@ class FeatureMap:
             buffer = buffer if self.tensor.channels_last else np.moveaxis(buffer, 1, -1)
         cells: Array = np.ascontiguousarray(buffer).reshape(self._shape)[0]
         return cells
+
+    @cached_property
+    def decay(self) -> Floats:
+        """exp of 0 to 255 steps down, so that a softmax over 8-bit codes needs no exp."""
+        steps = np.arange(self.curve.table.size)
+        weights: Floats = np.exp(-steps * float(self.curve.scale[0])).astype(np.float32)
+        return weights
 
     def scratch(self, anchors: int = 1) -> Array:
         return np.empty((anchors, 1 + self.size), np.int32)

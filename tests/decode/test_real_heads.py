@@ -94,7 +94,7 @@ def test_the_kitti_graph_is_reproduced(data, tmp_path):
         ("hef/yolov8n_nms_320_h8.hef", "detect", "yolov8", 110),
         ("axelera/zoo-squeezenet", "classify", None, 1000),
         ("hef/xfeat_2ctx_h8.hef", "tensors", None, 0),
-        ("hef/lightface_slim_h10.hef", "tensors", None, 0),
+        ("hef/lightface_slim_h10.hef", "detect", "lightface", 1),
         ("axelera/pointnet", "tensors", None, 0),
     ],
 )

@@ -28,10 +28,10 @@ def side_boxes(
             last_row = found[index]["row"]
             cell = last_row - first_row
             x, y = np.float32(cell % width) + HALF, np.float32(cell // width) + HALF
-            x1 = (x - _distance(cells, cell, 0, curve, decay, bins)) * step
-            y1 = (y - _distance(cells, cell, bins, curve, decay, bins)) * step
-            x2 = (x + _distance(cells, cell, 2 * bins, curve, decay, bins)) * step
-            y2 = (y + _distance(cells, cell, 3 * bins, curve, decay, bins)) * step
+            x1 = (x - side_distance(cells, cell, 0, curve, decay, bins)) * step
+            y1 = (y - side_distance(cells, cell, bins, curve, decay, bins)) * step
+            x2 = (x + side_distance(cells, cell, 2 * bins, curve, decay, bins)) * step
+            y2 = (y + side_distance(cells, cell, 3 * bins, curve, decay, bins)) * step
         found[index]["x1"], found[index]["y1"] = x1, y1
         found[index]["x2"], found[index]["y2"] = x2, y2
 
@@ -54,7 +54,7 @@ def yolox_boxes(
 
 
 @inline
-def _distance(
+def side_distance(
     cells: Array, cell: int, first: int, curve: Curve, decay: Floats, bins: int
 ) -> np.float32:
     """The softmax-weighted mean bin. `decay`, if filled, has exp of each number of steps down."""

@@ -76,6 +76,17 @@ def to_columns(
         scores[index], class_ids[index] = row["score"], row["class_id"]
 
 
+@brief_kernel
+def to_keypoints(points: Floats, way_back: Floats, mapped: Floats) -> None:
+    """The same for keypoints. Those that have no confidence get 1."""
+    for index in range(points.shape[0]):
+        for point in range(points.shape[1]):
+            for axis in range(2):
+                moved = points[index, point, axis] * way_back[0, axis] + way_back[1, axis]
+                mapped[index, point, axis] = min(max(moved, way_back[2, axis]), way_back[3, axis])
+            mapped[index, point, 2] = points[index, point, 2] if points.shape[2] > 2 else 1
+
+
 @kernel
 def suppress_rotated(
     found: Array, angles: Floats, keys: Array, iou: float, agnostic: bool, work: Floats, kept: Array

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.decode.feature_map import Curve
-from edgerun.decode.kernels.codes import ONE, affine, real
+from edgerun.decode.kernels.codes import ONE, affine, real, squash
 from edgerun.jit import inline, kernel
 from edgerun.jit.simd import (
     LANES,
@@ -100,6 +100,77 @@ def by_class(
     return count
 
 
+@kernel
+def by_anchor(
+    cells: Array,
+    curve: Curve,
+    gates: Array,
+    first: int,
+    fields: int,
+    anchors: int,
+    first_row: int,
+    conf: float,
+    multi_label: bool,
+    wanted: Array,
+    found: Array,
+    count: int,
+) -> int:
+    """As `by_class`, for cells with several anchors, `fields` channels apart and a row each."""
+    lowest = gates[first]
+    for channel in range(anchors * fields):
+        lowest = min(lowest, gates[channel])
+    is_all_scores = cells.shape[1] == anchors * wanted.size
+    for start in range(0, cells.shape[0], LANES):
+        stop = min(start + LANES, cells.shape[0])
+        if is_all_scores and stop - start == LANES and not _block_reaches(cells, start, lowest):
+            continue
+        for cell in range(start, stop):
+            for anchor in range(anchors):
+                channel = anchor * fields + first
+                if wanted.size == 1:
+                    passes = cells[np.uintp(cell), np.uintp(channel)] >= lowest
+                else:
+                    end = channel + wanted.size
+                    passes = _any_passes(cells[cell, channel:end], gates[channel:end])
+                if passes:
+                    at, row = (cells, cell, channel, curve), first_row + cell * anchors + anchor
+                    count = _add_classes(at, ONE, row, conf, multi_label, wanted, found, count)
+    return count
+
+
+@inline
+def _block_reaches(cells: Array, start: int, gate: Any) -> bool:
+    """Whether any code of `LANES` cells does. With one class, a vector spans several cells."""
+    offset, step = start * cells.strides[0], LANES * cells.itemsize
+    tops = load(cells, offset)
+    for index in range(1, cells.shape[1]):
+        tops = maximum(tops, load(cells, offset + index * step))
+    return bool(any_lane(at_least(tops, spread(gate))))
+
+
+@kernel
+def by_softmax(
+    cells: Array, curve: Curve, anchors: int, first_row: int, conf: float, found: Array, count: int
+) -> int:
+    """Each anchor has a logit for the background, then one for the only class.
+
+    Their softmax is the sigmoid of their difference, so the difference of two codes decides.
+    """
+    clamped = min(max(conf, 1e-300), 1 - 1e-7)
+    margin = np.log(clamped / (1 - clamped)) - 1e-6 / (1 - clamped)  # float32's rounding
+    gate = np.float32(-np.inf if curve.per_channel else margin / curve.scale[0] - 0.05)
+    for cell in range(cells.shape[0]):
+        for anchor in range(anchors):
+            at, first = np.uintp(cell), 2 * anchor
+            background, face = cells[at, np.uintp(first)], cells[at, np.uintp(first + 1)]
+            if np.float32(face) - np.float32(background) >= gate:
+                logit = affine(cells, cell, first + 1, curve) - affine(cells, cell, first, curve)
+                score, row = squash(logit), first_row + cell * anchors + anchor
+                if score > np.float32(conf):
+                    count = _add(score, 0, row, found, count)
+    return count
+
+
 @inline
 def _any_passes(span: Array, gates: Array) -> bool:
     if span.size < LANES:
@@ -133,12 +204,17 @@ def _add_classes(
     for class_id in range(start, stop):
         score = weight * real(cells, cell, first + class_id, curve)
         if score > np.float32(conf) and wanted[class_id]:
-            if count < found.size:
-                found[count]["score"] = score
-                found[count]["class_id"] = class_id
-                found[count]["row"] = row
-            count += 1
+            count = _add(score, class_id, row, found, count)
     return count
+
+
+@inline
+def _add(score: np.float32, class_id: int, row: int, found: Array, count: int) -> int:
+    if count < found.size:
+        found[count]["score"] = score
+        found[count]["class_id"] = class_id
+        found[count]["row"] = row
+    return count + 1
 
 
 @inline

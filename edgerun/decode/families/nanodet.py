@@ -1,0 +1,90 @@
+"""NanoDet and NanoDet-Plus: class scores, and each side of a box as the mean of a few bins."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from edgerun.core.arrays import Floats
+from edgerun.core.config import Config, Role
+from edgerun.core.labels import COCO
+from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.priors import (
+    BoxCoding,
+    PriorNetwork,
+    find_readings,
+    grid_priors,
+    match_network,
+    row_widths,
+    square_anchors,
+)
+from edgerun.decode.priors.network import Anchors, Size
+
+PREPROCESSING = Config(
+    fit="letterbox",
+    fill=0,
+    resample="area",
+    channels="bgr",
+    mean=(0.406, 0.456, 0.485),
+    std=(0.225, 0.224, 0.229),
+)
+_STRIDES, _PLUS_STRIDES = (8, 16, 32), (8, 16, 32, 64)
+_BINS = 8
+_REPVGG_BINS = 11
+_LARGEST_PLUS = 416
+
+
+def _priors(size: Size, strides: Sequence[int], anchors: Anchors) -> Floats:
+    """Plus measures from a cell's corner. NanoDet does from its middle, counted in whole pixels."""
+    if strides == _PLUS_STRIDES:
+        return grid_priors(size, strides, anchors, centre=0)
+    return grid_priors(size, strides, anchors) - np.float32([0.5, 0.5, 0, 0])
+
+
+def _network(strides: tuple[int, ...], classes: int, bins: int, is_joined: bool) -> PriorNetwork:
+    scores: dict[Role, int] = {"scores": classes}
+    boxes: dict[Role, int] = {"boxes": 4 * bins}
+    return PriorNetwork(
+        "nanodet",
+        "NanoDet-Plus" if strides == _PLUS_STRIDES else "NanoDet",
+        strides,
+        square_anchors(*([stride] for stride in strides)),
+        [scores | boxes] if is_joined else [scores, boxes],
+        _priors,
+        BoxCoding("sides", bins),
+        PREPROCESSING,
+        classes=classes,
+    )
+
+
+def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    widths = row_widths(outputs)
+    for strides, classes in itertools.product((_STRIDES, _PLUS_STRIDES), widths):
+        # PicoDet has four such levels too, and measures from the cell's centre.
+        if strides == _STRIDES or config.head:
+            for bins in _BINS, _REPVGG_BINS:
+                evidence = class_count_evidence(classes, config)
+                network = _network(strides, classes, bins, is_joined=False)
+                joined = _network(strides, classes, bins, is_joined=True)
+                yield from match_network(network, outputs, config, evidence, on_device=[joined])
+        if classes > 4 * _BINS:
+            network = _network(strides, classes - 4 * _BINS, _BINS, is_joined=True)
+            yield from _joined(network, outputs, config)
+
+
+def _joined(network: PriorNetwork, outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    """Most YOLOs have one tensor a level as well, so it takes more than the shapes."""
+    if not (readings := find_readings(network, outputs, config)):
+        return
+    evidence = class_count_evidence(network.classes, config)
+    is_coco = network.classes == len(COCO) and not config.labels
+    # YOLOs with a fourth level are made for large inputs.
+    is_plus = network.strides == _PLUS_STRIDES and max(outputs.input_size) <= _LARGEST_PLUS
+    if readings[0].has_values or (is_coco and is_plus):
+        evidence = Evidence.CLASS_COUNT
+    if config.head or is_coco or evidence > Evidence.SHAPES:
+        yield from match_network(network, outputs, config, evidence)
+
+
+FAMILY = Family(match, tasks=("detect",), heads=("nanodet",))

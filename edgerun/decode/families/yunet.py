@@ -1,0 +1,27 @@
+"""YuNet, OpenCV's face detector: a box and five keypoints a cell, counted from its corner."""
+
+from functools import partial
+
+from edgerun.core.config import Config
+from edgerun.decode.family import Family
+from edgerun.decode.priors import (
+    BoxCoding,
+    PriorNetwork,
+    grid_priors,
+    match_network,
+    square_anchors,
+)
+
+_NETWORK = PriorNetwork(
+    "yunet",
+    "YuNet",
+    (8, 16, 32),
+    square_anchors([8], [16], [32]),
+    [{"scores": 1}, {"objectness": 1}, {"boxes": 4}, {"keypoints": 10}],
+    partial(grid_priors, centre=0),
+    BoxCoding("offsets"),
+    Config(fit="corner", fill=0, channels="bgr", mean=0.0, std=1 / 255, labels=("face",)),
+    scoring="root",
+)
+
+FAMILY = Family(partial(match_network, _NETWORK), tasks=("detect",), heads=("yunet",))
