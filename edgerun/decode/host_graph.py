@@ -12,6 +12,14 @@ from edgerun.errors import ModelError
 from edgerun.onnx_graph.session import Graph
 
 
+def why_graph_cannot_run(spec: ModelSpec) -> str | None:
+    """None if the build's postprocess graph is there as ONNX, or if it has none."""
+    graph = spec.postprocess_graph
+    if graph and graph.suffix.lower() == ".pt2":
+        return f"{graph} is a graph that needs PyTorch"
+    return f"{graph} is missing" if graph and not graph.is_file() else None
+
+
 class HostGraph:
     """The general way, for any network. A faster kernel replaces it only if they agree."""
 
@@ -30,6 +38,12 @@ class HostGraph:
     @cached_property
     def graph(self) -> Graph:
         assert self.spec.postprocess_graph is not None
+        if not self.spec.split and (cause := why_graph_cannot_run(self.spec)):
+            raise ModelError(
+                f"{cause}. Copy the ONNX graph from where the model was built, or take it from "
+                'the network that was compiled, with tail="float.onnx" or emulate="float.onnx". Or '
+                'decode the raw heads, by stating their family: config={"head": "yolov5"}.'
+            )
         return Graph(self.spec.postprocess_graph)
 
     def run(self, buffers: Sequence[Array]) -> list[Array]:

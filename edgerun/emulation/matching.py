@@ -30,17 +30,17 @@ def cut_like_build(
 ) -> ModelProto:
     """A model that takes and gives the build's tensors, in its order and source shapes."""
     if spec.may_add_activation:
-        spec = replace(spec, outputs=tuple(map(_with_range, spec.outputs)))
+        spec = replace(spec, outputs=tuple(map(with_range, spec.outputs)))
     if spec.preprocess_graph is None:
         wanted = [tensor.source_shape for tensor in spec.fed_inputs]
-        network = Network(fix_shapes(model, _input_shapes(model, wanted, path)))
+        network = Network(fix_shapes(model, input_shapes(model, wanted, path)))
         starts = network.inputs
     else:
         graph = Graph(spec.preprocess_graph)
         wanted = [port.fixed_shape for port in graph.inputs]
-        network = Network(fix_shapes(model, _input_shapes(model, wanted, path)))
+        network = Network(fix_shapes(model, input_shapes(model, wanted, path)))
         starts = _preprocessed(network, graph, path)
-    cut = choose_cut(network, *_fitting_cuts(network, spec, path), spec, settings)
+    cut = choose_cut(network, *fitting_cuts(network, spec, path), spec, settings)
 
     part = network.extract(starts, [tap.tensor for tap in cut])
     for index, change in enumerate(_input_changes(network, starts, spec, path)):
@@ -57,7 +57,7 @@ def cut_like_build(
     return part
 
 
-def _with_range(tensor: TensorSpec) -> TensorSpec:
+def with_range(tensor: TensorSpec) -> TensorSpec:
     """A float output comes from a softmax in the runtime, so it is matched as a probability."""
     return tensor if tensor.is_quantized else replace(tensor, dtype=np.dtype("u1"), scale=1 / 255)
 
@@ -89,7 +89,7 @@ def _append_activation(
     )
 
 
-def _input_shapes(model: ModelProto, wanted: list[Shape], path: Path) -> list[Shape]:
+def input_shapes(model: ModelProto, wanted: list[Shape], path: Path) -> list[Shape]:
     declared = [declared_shape(value) for value in model.graph.input]
     shapes = [settle_shape(*pair) for pair in zip(declared, wanted, strict=False)]
     if len(declared) != len(wanted) or None in shapes:
@@ -178,7 +178,7 @@ def _preprocessed(network: Network, graph: Graph, path: Path) -> list[str]:
     return starts
 
 
-def _fitting_cuts(network: Network, spec: ModelSpec, path: Path) -> tuple[list[str], list[Cut]]:
+def fitting_cuts(network: Network, spec: ModelSpec, path: Path) -> tuple[list[str], list[Cut]]:
     """The tail's first tensors, and each way to cut at or behind them into the build's shapes."""
     usual = heads.find_heads(network)
     for first in (usual, heads.last_learned(network)):

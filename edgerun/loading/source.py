@@ -15,6 +15,7 @@ from edgerun.decode.registry import config_schema
 from edgerun.loading.devices import parse_device
 from edgerun.loading.files import find_config, read_spec
 from edgerun.loading.names import resolve
+from edgerun.loading.tails import supply_tail, tail_network
 from edgerun.vendors import all_vendors, vendor_of
 
 ModelSource: TypeAlias = str | os.PathLike[str]
@@ -26,12 +27,16 @@ def read_source(
     *,
     device: str = "auto",
     emulated: bool = False,
-    tail: str = "auto",
+    tail: ModelSource = "auto",
+    network: ModelSource | bool | None = None,
     config: Mapping[str, Any] | None = None,
     labels: Labels | None = None,
     device_options: Mapping[str, Any] | None = None,
 ) -> tuple[ModelSpec, Settings]:
-    """Arguments override `edgerun.toml`, which overrides the file's metadata."""
+    """Arguments override `edgerun.toml`, which overrides the file's metadata.
+
+    `network` is the value of `emulate=`, whose tail stands in for a missing postprocess graph.
+    """
     if isinstance(config, Mapping) and isinstance(config.get("prompts"), os.PathLike):
         config = {**config, "prompts": os.fspath(config["prompts"])}
     schema = config_schema(family for vendor in all_vendors() for family in vendor.families)
@@ -51,8 +56,12 @@ def read_source(
     size = Settings.merge(stated(None)).config.size
     spec = read_spec(path, device_options, size=size)
     try:
-        spec = vendor_of(spec).with_tail(spec, tail)
+        asked = tail_network(tail)
+        # A network's tail starts from the raw heads, as a kernel does.
+        spec = vendor_of(spec).with_tail(spec, "kernel" if asked else str(tail))
         settings = Settings.merge([(spec.metadata_origin, spec.metadata), *stated(spec)])
+        emulated_by = user_path(network) if isinstance(network, str | os.PathLike) else None
+        spec = supply_tail(spec, settings, asked, emulated_by)
     except BaseException:
         spec.release()
         raise
