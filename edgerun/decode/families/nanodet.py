@@ -39,7 +39,9 @@ def _priors(size: Size, strides: Sequence[int], anchors: Anchors) -> Floats:
     """Plus measures from a cell's corner. NanoDet does from its middle, counted in whole pixels."""
     if strides == _PLUS_STRIDES:
         return grid_priors(size, strides, anchors, centre=0)
-    return grid_priors(size, strides, anchors) - np.float32([0.5, 0.5, 0, 0])
+    priors = grid_priors(size, strides, anchors)
+    priors[:, :2] -= 0.5
+    return priors
 
 
 def _network(strides: tuple[int, ...], classes: int, bins: int, is_joined: bool) -> PriorNetwork:

@@ -88,7 +88,7 @@ class Reading:
         if self.layout.form != "table" or network.coding.bins > 1:
             return self
         (index,), size = self.indices("boxes"), self.outputs.input_size[::-1]
-        unit = np.float32(size if network.decoded == "fractions" else (1, 1))
+        unit = np.array(size if network.decoded == "fractions" else (1, 1))
         if self.has_values:
             boxes = np.nan_to_num(self.sample(index, "boxes")[:, :4], posinf=0, neginf=0)
             if not _follow(boxes[:, 0], self.priors[:, :2]):
@@ -104,7 +104,7 @@ class Reading:
                 return self
         if not network.decoded or network.keypoints:
             return None
-        units = np.tile(np.float32([0, 0, *unit]), (len(self.priors), 1))
+        units = np.tile(np.array([0, 0, *unit], np.float32), (len(self.priors), 1))
         corners = replace(network, coding=BoxCoding("corners"), priors=lambda *_: units)
         return replace(self, network=replace(corners, takes_anchors=False))
 
