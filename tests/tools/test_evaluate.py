@@ -35,7 +35,9 @@ class Scripted:
     device = "script"
 
     def __init__(self, task, labels, **rows):
-        self.info = SimpleNamespace(task=task, labels=labels, assumed={}, path=Path("scripted"))
+        self.info = SimpleNamespace(
+            task=task, head=None, labels=labels, assumed={}, path=Path("scripted")
+        )
         self.rows = rows
 
     def predict(self, image, **_):
