@@ -22,7 +22,7 @@ BoxFormat = Literal["xywh", "xyxy", "yxyx"]  # xywh is the centre and the size
 Role = Literal["boxes", "scores", "objectness", "masks", "prototypes", "keypoints", "angle"]
 Channels = Literal["rgb", "bgr"]
 Fit = Literal["letterbox", "corner", "stretch", "crop", "height"]
-Resample = Literal["linear", "bicubic", "area"]
+Resample = Literal["linear", "bicubic", "area", "warp"]
 _Pixels = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 

@@ -178,8 +178,12 @@ def _from_range(
         black, white = float(ends.min()), float(ends.max())
         return max(abs(black - low), abs(white - high)) / max(white - black, 1e-9)
 
-    errors = {known: mismatch(known) for known in _KNOWN if len(known.mean) in (1, channels)}
+    known = [*_KNOWN, usual] if usual else _KNOWN
+    errors = {each: mismatch(each) for each in known if len(each.mean) in (1, channels)}
     best = min(errors, key=errors.__getitem__)
+    # A range cannot tell a family's own normalization from its like, such as ImageNet's in BGR.
+    if usual and usual not in _KNOWN and errors[usual] <= max(_NEAR, errors[best]):
+        best = usual
     # Calibration pictures that lack pure colours can make ImageNet's range look like CLIP's.
     favourite = usual if usual in errors else IMAGENET
     if {best, favourite} == {IMAGENET, CLIP} and errors[favourite] <= _NEAR:

@@ -15,7 +15,9 @@ from edgerun.preprocess.canvas import Canvas, as_nhwc
 from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.kernels.pixels import look_up, look_up_words
 from edgerun.preprocess.resizing import ANY_PIXELS, Bytes, resize
+from edgerun.preprocess.warping import warp
 
+_FILTERS = {"bicubic": filters.bicubic, "area": filters.area, "warp": warp}
 _AS_THEY_ARE: dict[int, Bytes] = {1: ((0, 0),), 3: ((0, 0), (1, 0), (2, 0))}
 
 
@@ -76,7 +78,7 @@ class Painter:
         window, (_, _, width, height) = geometry.window, geometry.target
         is_camera = frame.color not in ("bgr", "rgb")
         if (resample := self._preprocessing.resample) != "linear":
-            resize_window = filters.bicubic if resample == "bicubic" else filters.area
+            resize_window = _FILTERS[resample]
             if is_camera:  # the filter reads every pixel of the window anyway
                 pixels = cameras.to_bgrx(frame, window, window.height, window.width, scratch)
                 return resize_window(pixels, geometry.within_window()), "bgr"

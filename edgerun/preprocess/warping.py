@@ -13,7 +13,7 @@ def warp(pixels: Array, geometry: Geometry) -> Array:
     window, target = geometry.window, geometry.target
     sides, room = np.array(window[2:]), np.array(geometry.input_size[::-1])
     steps, origin = sides / room, np.zeros(2)
-    if (target[2:] != room).any():  # padded, so one scale serves both axes
+    if not np.array_equal(target[2:], room):  # padded, so one scale serves both axes
         steps[:] = steps.max()
         if any(target[:2]):
             origin = sides / 2 + (target[:2] - room / 2) * steps

@@ -23,7 +23,15 @@ _NETWORK = PriorNetwork(
     [{"scores": 1}, {"boxes": 4, "keypoints": 14}],
     grid_priors,
     BoxCoding("offsets", log_sizes=False),
-    Config(fit="letterbox", fill=0, mean=0.0, std=1.0, nms="weighted", labels=("palm",)),
+    Config(
+        fit="letterbox",
+        fill=0,
+        resample="warp",
+        mean=0.0,
+        std=1.0,
+        nms="weighted",
+        labels=("palm",),
+    ),
     options=Options(conf=0.5, iou=0.3),
 )
 
