@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
@@ -24,6 +24,7 @@ from edgerun.errors import InputError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading import Labels, ModelPlan, ModelSource, open_backend, read_source
 from edgerun.loading.plan import TailMode
+from edgerun.loading.tails import tail_network
 from edgerun.preprocess.preprocessors import check_tensors
 from edgerun.results.result import Result
 from edgerun.runtime.pipeline import Pipeline, Request
@@ -56,6 +57,7 @@ class Model:
         decoder: Your own function from the network's outputs to scores, class ids and boxes.
         tail: "onnx" runs the postprocess graph even where a kernel gives the same answers.
             "kernel" insists on a kernel, even where the vendor's runtime would decode the heads.
+            The path of the float ONNX file takes the tail, anchors included, from that network.
         timeout: Seconds for which the accelerator may finish no frame. Queueing has no limit.
         device_options: The backend's own settings.
         **options: Defaults for `predict`, such as conf, iou and classes.
@@ -70,7 +72,7 @@ class Model:
         labels: Labels | None = None,
         config: Mapping[str, Any] | None = None,
         decoder: Callable[[Any], Mapping[str, Any]] | None = None,
-        tail: TailMode = "auto",
+        tail: TailMode | ModelSource = "auto",
         timeout: float = 10.0,
         device_options: Mapping[str, Any] | None = None,
         **options: Unpack[OptionValues],
@@ -84,10 +86,13 @@ class Model:
             "labels": labels,
             "device_options": device_options,
         }
-        spec, settings = read_source(source, emulated=emulate is not None, tail=tail, **files)
+        spec, settings = read_source(
+            source, emulated=emulate is not None, tail=tail, network=emulate, **files
+        )
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
-            plan = ModelPlan(spec, settings, tail, emulated=emulate is not None, decoder=decoder)
+            mode = "auto" if tail_network(tail) else cast("TailMode", tail)
+            plan = ModelPlan(spec, settings, mode, emulated=emulate is not None, decoder=decoder)
             chosen = plan.default_options.updated(options, plan.labels)
             plan.check_options(chosen, chosen)
             opener = partial(
@@ -120,7 +125,7 @@ class Model:
             "labels": None if labels is None else settings.config.labels,
             "emulate": _portable(emulate) if isinstance(emulate, str | os.PathLike) else emulate,
             "decoder": decoder,
-            "tail": tail,
+            "tail": _portable(tail) if tail_network(tail) else tail,
             "timeout": timeout,
             **msgspec.structs.asdict(chosen),
         }

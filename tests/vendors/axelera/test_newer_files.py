@@ -1,0 +1,99 @@
+"""Files as SDK 1.9 leaves them: an .axm beside its build, and manifest 2.0."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+from edgerun import Model, ModelError
+from edgerun.loading.files import read_spec
+from tests.support.standins.axelera import Metis, write_model_json
+from tests.vendors.axelera.test_builds import MANIFEST, build, save, zipped
+
+NUMBERS = {
+    "input_shapes": [[1, 8, 8, 4]],
+    "n_padded_ch_inputs": [[0, 0, 0, 0, 0, 0, 0, 1]],
+    "quantize_params": [[1 / 255, -128]],
+    "output_shapes": [[1, 8, 8, 64]],
+    "n_padded_ch_outputs": [[0, 0, 0, 0, 0, 0, 0, 24]],
+    "dequantize_params": [[0.5, 0]],
+}
+CODES = np.random.default_rng(0).integers(-128, 128, (1, 8, 8, 64), np.int8)
+NHWC = CODES[..., :40] * 0.5
+NCHW = NHWC.transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("weights", "changes", "is_one"),
+    [("same", {}, True), ("retrained", {}, False), ("same", {"quantize_params": [[1, 0]]}, False)],
+)
+def test_an_axm_above_a_loose_build(tmp_path, weights, changes, is_one):
+    manifest = build(tmp_path / "compiled")
+    (tmp_path / "compiled/pool_l2_const.bin").write_text("same")
+    packed = MANIFEST | {"model_lib_file": "model.json"} | changes
+    zipped(tmp_path / "net.axm", {"manifest.json": packed, "pool_l2_const.bin": weights})
+    save(tmp_path / "metadata.yaml", "names: [cat, dog]")
+    if is_one:
+        spec = read_spec(tmp_path)
+        assert (spec.path, spec.metadata.labels) == (manifest, ("cat", "dog"))
+    else:
+        with pytest.raises(ModelError, match="holds 2 models"):
+            read_spec(tmp_path)
+
+
+def test_an_axscript_archive(tmp_path):
+    path = zipped(tmp_path / "kernel.axm", {"model.json": {}, "kernel_function.elf": ""})
+    with pytest.raises(ModelError, match="AxScript"):
+        read_spec(path)
+
+
+def test_version_2_with_the_older_keys_needs_no_runtime(tmp_path):
+    spec = read_spec(build(tmp_path, manifest_version="2.0", output_shapes_original=[[1, 2, 4, 6]]))
+    [output] = spec.outputs
+    assert (output.source_shape, output.scale, output.transposed) == ((1, 2, 4, 6), 0.25, False)
+
+
+def run_version_2(folder, document=(), **knobs):
+    write_model_json(folder, NUMBERS)
+    save(folder / "manifest.json", {"manifest_version": "2.0", **dict(document)})
+    metis = Metis(compute=lambda _: [CODES], **{"manifest": NUMBERS, **knobs})
+    with metis.installed(), Model(folder, config={"task": "tensors"}) as model:
+        return model.run(np.zeros((1, 3, 8, 8), np.float32))[0], model.info.assumed["manifest"]
+
+
+@pytest.mark.parametrize("expected", [NHWC, NCHW, NCHW.reshape(1, 40, 64)])
+@pytest.mark.parametrize("teller", ["manifest", "attribute", "text"])
+def test_version_2_follows_the_original_shapes(tmp_path, expected, teller):
+    told = {"output_shapes_original": [list(expected.shape)]}
+    arguments = {
+        "manifest": {"document": told},
+        "attribute": {"properties": told},
+        "text": {"properties": {"properties": {k: json.dumps(v) for k, v in told.items()}}},
+    }
+    output, _ = run_version_2(tmp_path, **arguments[teller])
+    np.testing.assert_array_equal(output, expected)
+
+
+def test_version_2_transposes_nothing_on_a_guess(tmp_path):
+    output, assumed = run_version_2(tmp_path)
+    np.testing.assert_array_equal(output, NHWC)
+    assert "outputs stay NHWC" in assumed
+
+
+def test_a_per_channel_scale_from_the_runtime(tmp_path):
+    with pytest.raises(ModelError, match="quantized per channel"):
+        run_version_2(tmp_path, manifest=NUMBERS | {"dequantize_params": [[math.nan, 0]]})
+
+
+@pytest.mark.parametrize("scale", [math.nan, [0.5] * 6])
+def test_a_per_channel_scale_in_the_manifest(tmp_path, scale):
+    with pytest.raises(ModelError, match="quantized per channel"):
+        read_spec(build(tmp_path, manifest_version="2.0", dequantize_params=[[scale, 0]]))
+
+
+@pytest.mark.parametrize("name", ["preprocess_graph.pt2", "postprocess_graph.pt2", "host.pt2"])
+def test_a_pytorch_graph(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(ModelError, match=f"{name}.* needs PyTorch"):
+        run_version_2(tmp_path)
