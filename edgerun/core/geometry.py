@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -42,11 +42,12 @@ class Geometry:
     window: Rect
     target: Rect
     exact_window: tuple[float, float, float, float] | None = None  # a crop's x1 y1 x2 y2
+    exact_target: tuple[float, float, float, float] | None = None  # left, top, width, height
 
     @cached_property
     def way_back(self) -> Floats:
         """Rows of x, y: image = input * gain + shift, kept within low and high."""
-        window, target = np.array(self.window, float), np.array(self.target, float)
+        window, target = np.array(self.window, float), np.array(self.exact_target or self.target)
         gain = window[2:] / target[2:]
         shift = window[:2] - target[:2] * gain
         return np.array([gain, shift, window[:2], window[:2] + window[2:]], np.float32)
@@ -55,12 +56,13 @@ class Geometry:
         """The same, when this geometry's image is a region of a larger one."""
         left, top, width, height = self.window
         window = Rect(region.left + left, region.top + top, width, height)
-        return Geometry(image_size, self.input_size, window, self.target)
+        return replace(self, image_size=image_size, window=window, exact_window=None)
 
     def within_window(self) -> "Geometry":
         """The same, for an image that has been cut down to the window."""
         _, _, width, height = self.window
-        return Geometry((height, width), self.input_size, Rect(0, 0, width, height), self.target)
+        window = Rect(0, 0, width, height)
+        return replace(self, image_size=(height, width), window=window, exact_window=None)
 
 
 def region_rect(region: Region, image_size: tuple[int, int], least: int = 0) -> Rect:
@@ -110,6 +112,20 @@ def place(
         left, top = (input_width - new_width) // 2, (input_height - new_height) // 2
         target = Rect(left, top, new_width, new_height)
     return Geometry(image_size, input_size, Rect(0, 0, width, height), target)
+
+
+@lru_cache(maxsize=256)
+def unrounded(geometry: Geometry, fit: str) -> Geometry:
+    """The same with padding that ends inside a pixel, as MediaPipe's does."""
+    if fit not in ("letterbox", "corner"):
+        return geometry
+    sides, room = np.array(geometry.window[2:]), np.array(geometry.input_size[::-1])
+    size = sides * (room / sides).min()
+    start = (room - size) / 2 * (fit == "letterbox")
+    first, last = np.ceil(np.round([start, start + size], 6)).astype(int)
+    first = np.minimum(first, last - 1)
+    target = Rect(*first.tolist(), *(last - first).tolist())
+    return replace(geometry, target=target, exact_target=(*start.tolist(), *size.tolist()))
 
 
 def _centre_crop(

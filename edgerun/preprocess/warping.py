@@ -7,20 +7,16 @@ from edgerun.core.geometry import Geometry
 
 
 def warp(pixels: Array, geometry: Geometry) -> Array:
-    """Bilinear samples at each pixel's corner, not its middle, in an unrounded letterbox."""
+    """Bilinear samples at each pixel's corner, not its middle."""
     import cv2
 
     window, target = geometry.window, geometry.target
-    sides, room = np.array(window[2:]), np.array(geometry.input_size[::-1])
-    steps, origin = sides / room, np.zeros(2)
-    if not np.array_equal(target[2:], room):  # padded, so one scale serves both axes
-        steps[:] = steps.max()
-        if any(target[:2]):
-            origin = sides / 2 + (target[:2] - room / 2) * steps
+    gain, shift = geometry.within_window().way_back[:2]
     resized = cv2.warpAffine(
         pixels[window.rows, window.columns],
-        np.column_stack([np.diag(steps), origin]),
+        np.column_stack([np.diag(gain), shift + gain * target[:2]]),
         (target.width, target.height),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
     )
     return resized.reshape(target.height, target.width, -1)
