@@ -11,7 +11,7 @@ from edgerun.errors import ModelError
 from edgerun.onnx_graph.session import Graph
 
 LETTERBOX_GREY = 114
-PADDED_FITS = ("letterbox", "corner")
+PADDED_FITS = ("letterbox", "corner", "height")
 _USUAL_CROP = 0.875
 _NEAR = 0.08  # of the range; ImageNet's and CLIP's normalizations lie 0.10 apart
 
@@ -81,12 +81,14 @@ def infer_preprocessing(
 
 def folded_preprocessing(defaults: Config, settings: Settings) -> PreprocessConfig:
     """For a device that normalizes by itself. `mean` and `std` then only tell the emulator how."""
-    settings.inferred["normalization"] = "folded into the build, whose input ranges over 0..255"
+    if "normalization" not in settings.inferred:  # a build that lacks it would look the same
+        settings.assumed["normalization"] = "folded into the build, whose input ranges over 0..255"
     return _preprocessing(defaults, "rgb", RAW_PIXELS, settings)
 
 
 def check_folded(pixels: TensorSpec, unfolded: TensorSpec, settings: Settings) -> None:
     """A split folder records what its build applies, and no setting can change that."""
+    settings.inferred["normalization"] = "folded into the build, as split.json records"
     channels = pixels.frame.shape[-1] if unfolded.is_per_channel else 1
     if (stated := stated_normalization(settings.config, channels)) is None:
         return
