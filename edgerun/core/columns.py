@@ -30,7 +30,9 @@ def check_rows(given: Mapping[str, Any], classes: int = 0) -> dict[str, Array]:
     ids, end = columns["class_ids"], classes or MAX_CLASS_ID + 1
     if len(wrong := ids[~((ids >= 0) & (ids < end) & (ids == np.round(ids)))]):
         known = f", for the {classes} labels" if classes else ""
-        raise ValueError(f"the class id {wrong[0]:g}; expected a whole number below {end}{known}")
+        raise ValueError(
+            f"the class id {wrong[0]:g}; expected a whole number from 0 to {end - 1}{known}"
+        )
     return {**columns, "class_ids": ids.astype(np.int64)}
 
 
@@ -38,9 +40,12 @@ def _as_array(name: object, values: Any) -> Array:
     if not isinstance(name, str):
         raise ValueError(f"a column named {name!r}; expected text")
     try:
-        array = np.asarray(values, np.float32 if name in _SHAPES else None)
+        kind = np.float32 if name in _SHAPES else object if name == "texts" else None
+        array = np.asarray(values, kind)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} that make no array ({error})") from error
+    if name == "texts" and not (array.ndim == 1 and all(isinstance(v, str) for v in array)):
+        raise ValueError("texts that are not a list of strings")
     if name not in _SHAPES:
         return array
     shapes, wanted = _SHAPES[name]

@@ -14,6 +14,7 @@ from edgerun.core.validation import explain
 from edgerun.errors import InputError
 
 Color = Literal["bgr", "rgb", "nv12", "i420", "yuyv"]
+_NAME_THEM = "or name the classes: labels= for a Model, names= for Result.from_arrays"
 _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -69,6 +70,6 @@ def class_ids_of(wanted: Any, labels: Sequence[str]) -> list[int]:
         elif isinstance(item, Integral) and not isinstance(item, bool) and 0 <= int(item) < end:
             ids.append(int(item))
         else:
-            hint = f"below {end} or a name from model.info.labels" if labels else "or pass labels="
+            hint = f"below {end} or a name from model.info.labels" if labels else _NAME_THEM
             raise InputError(f"The model has no class {item!r}. Give an id {hint}.")
     return ids

@@ -43,6 +43,15 @@ class NamedOutputs(list[Array]):
             raise KeyError(f"no output is named {key!r}; the model has {', '.join(self.names)}")
         return super().__getitem__(self.names.index(key))
 
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.names
+
+    def keys(self) -> list[str]:
+        return list(self.names)
+
+    def items(self) -> list[tuple[str, Array]]:
+        return list(zip(self.names, self, strict=True))
+
 
 DecodeFunction = Callable[[NamedOutputs], Mapping[str, Any]]
 
@@ -81,6 +90,9 @@ class CustomDecoder(Decoder):
             columns = self._checked(given)
         except ValueError as error:
             raise DecoderError(f"The decoder {self._name} gave {error}.") from error
+        if "boxes" not in columns and self._is_empty_scene(columns):
+            points = {"keypoints": np.empty((0, 0, 3), np.float32)} if self.task == "pose" else {}
+            return {**points, **columns, "boxes": np.empty((0, 4), np.float32)}
         used = BOX_OPTIONS if "boxes" in columns else RANKING_OPTIONS
         refuse_unused_options(options, self.default_options, used, self.task_of(columns))
         if "boxes" in columns:
@@ -107,16 +119,36 @@ class CustomDecoder(Decoder):
         for name in _NOT_MAPPED:
             if name in given:
                 raise ValueError(f"{name}, which edgerun would not map. Use another name for them")
-        for name in _NEEDED.get(self._stated_task or "", ()):
-            if name not in given:
-                raise ValueError(f"no {name}, which the task {self._stated_task!r} needs")
         if self._stated_task == "classify" and "boxes" in given:
             raise ValueError('boxes, but `task` is "classify"')
         columns = check_rows(given, self.classes)
+        if not self._is_empty_scene(columns):
+            self._check_complete(columns)
         scores = columns["scores"]
         if (np.isfinite(scores) & (scores > NO_PROBABILITY)).any():
             raise ValueError(f"a score of {np.nanmax(scores):.3g}; expected 0 to 1. Add a sigmoid")
         return columns
+
+    def _is_empty_scene(self, columns: Mapping[str, Array]) -> bool:
+        """A decoder that returns early, with no rows, need not give all its columns."""
+        return not len(columns["scores"]) and self._stated_task != "classify"
+
+    def _check_complete(self, columns: Mapping[str, Array]) -> None:
+        """A detector whose boxes are missing or misnamed must not pass for a classifier."""
+        for name in _NEEDED.get(self._stated_task or "", ()):
+            if name not in columns:
+                raise ValueError(f"no {name}, which the task {self._stated_task!r} needs")
+        if "boxes" in columns:
+            return
+        for setting in self.settings:
+            if self._config.get(setting) is not None:
+                raise ValueError(f"no boxes, which the setting `{setting}` is for")
+        for name, values in columns.items():
+            if values.shape[1:] == (4,) and self._stated_task is None:
+                raise ValueError(
+                    f'no boxes, but {name!r} of shape {values.shape}. Name that "boxes" or, if it '
+                    'is something else, set `task` to "classify"'
+                )
 
 
 class _Rows(Head):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from edgerun import DecoderError, InputError, Model, ModelError
+from edgerun import DecoderError, EdgerunError, InputError, Model, ModelError
 from edgerun.cli import main
 from tests.support.fixed_outputs import write_fixed
 
@@ -221,3 +221,40 @@ def test_nanodet_with_the_examples_decoder_gives_upstreams_boxes(data):
                         and np.allclose(box, other[2], atol=2)
                         for other in other_side
                     ), (path, class_id, score, box, other_side)
+
+
+@pytest.mark.parametrize(
+    ("decoder", "config", "cause"),
+    [
+        (changed(boxes=None, bboxes=np.zeros((5, 4))), None, "no boxes, but 'bboxes'"),
+        (changed(boxes=None), {"nms": False}, "the setting `nms`"),
+        (changed(boxes=None), {"box_format": "xywh"}, "the setting `box_format`"),
+    ],
+)
+def test_missing_boxes_make_no_classifier(network, decoder, config, cause):
+    with pytest.raises(DecoderError, match=cause):
+        predict(network, decoder, config)
+
+
+@pytest.mark.parametrize("task", [None, "detect", "pose", "classify"])
+def test_an_early_return_is_an_empty_scene(network, task):
+    result = predict(network, lambda _: {"scores": [], "class_ids": []}, {"task": task})
+    assert (result.task, len(result)) == (task or "detect", 0)
+    assert task == "classify" or result.boxes.shape == (0, 4)
+
+
+def test_outputs_serve_as_a_mapping(network):
+    def decoder(outputs):
+        assert ("table" in outputs, "tables" in outputs) == (True, False)
+        assert outputs.keys() == list(dict(outputs.items())) == ["other", "table"]
+        return decode(dict(outputs.items()) | {1: outputs[1]})
+
+    assert len(predict(network, decoder)) == 3
+
+
+def test_tiles_need_boxes(network):
+    with (
+        Model(network, decoder=changed(boxes=None)) as model,
+        pytest.raises(EdgerunError, match="'classify' has no boxes"),
+    ):
+        model.predict_tiles(IMAGE, tile=64)
