@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from edgerun.results.result import Result
 
 _REDRAW_SECONDS = 0.2
+_NOT_DECODED = (
+    "  Nothing was decoded. `edgerun inspect` says why; set `task`, or decode these yourself with "
+    "--decoder (decoder= in Python)."
+)
 _Item = TypeVar("_Item")
 
 
@@ -42,9 +46,16 @@ def print_title(text: object) -> None:
 def print_result(result: "Result") -> None:
     if not hasattr(result, "scores"):
         print_table([("output", shape_text(output.shape)) for output in result.outputs])
+        if result.task == "tensors":
+            click.echo(_NOT_DECODED)
+    elif result.task == "text":
+        print_table([(r.text, f"{r.score:.2f}") for r in result], header=("text", "score"))
+    elif result.task == "landmarks" and len(result):
+        rows = [(r.label, f"{r.score:.2f}", str(result.keypoints.shape[1])) for r in result]
+        print_table(rows, header=("label", "score", "keypoints"))
     elif len(result):
-        rows = [(r.label, f"{r.score:.2f}", *(f"{v:.0f}" for v in r.box or ())) for r in result]
-        print_table(rows, header=("label", "score", "x1", "y1", "x2", "y2")[: len(rows[0])])
+        cells = [(r.label, f"{r.score:.2f}", *(f"{v:.0f}" for v in r.box or ())) for r in result]
+        print_table(cells, header=("label", "score", "x1", "y1", "x2", "y2")[: len(cells[0])])
     else:
         click.echo("  nothing found")
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.labels import label_of
+from edgerun.results.lettering import lettering
 from edgerun.results.masks import MaskPatch
 from edgerun.results.rotated import corner_points
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _GOLDEN_RATIO = 0.618034  # steps round the hues that keep neighbouring classes far apart
 _CROWD = 40
+_MESH = 60  # more keypoints than this lie too close for large dots
 _SURE_KEYPOINT = 0.5
 _COCO_KEYPOINTS = 17
 _COCO_LIMBS = (
@@ -22,20 +24,27 @@ _COCO_LIMBS = (
 )  # fmt: skip
 
 
-def draw(picture: Array, fields: Mapping[str, Array], names: Sequence[str]) -> Array:
-    """Draws a result's fields onto `picture`, and returns it."""
+def draw(
+    picture: Array,
+    fields: Mapping[str, Array],
+    names: Sequence[str],
+    corner: tuple[int, int] = (0, 0),
+) -> Array:
+    """Draws a result's fields onto `picture`, and returns it. Text with no box goes at `corner`."""
     if "map" in fields:
         _draw_map(picture, fields["map"], names)
     if "scores" not in fields:
         return picture
     ids = fields["class_ids"].tolist()
-    tags = [
-        f"{label_of(i, names)} {score:.2f}" for i, score in zip(ids, fields["scores"], strict=True)
-    ]
+    words = fields["texts"] if "texts" in fields else [label_of(i, names) for i in ids]
+    tags = [f"{word} {score:.2f}" for word, score in zip(words, fields["scores"], strict=True)]
     if "boxes" not in fields:
-        _draw_list(picture, ids, tags)
+        for index, points in enumerate(fields.get("keypoints", ())):
+            _draw_keypoints(picture, points, index + 1)
+        _draw_list(picture, ids, tags, corner if "texts" in fields else (0, 0))
         return picture
-    if len(ids) > _CROWD:  # tags would hide the objects, so only each class's best keeps one
+    # Tags would hide a crowd of objects, so only each class's best keeps one.
+    if len(ids) > _CROWD and "texts" not in fields:
         tags = [tag if ids.index(ids[index]) == index else "" for index, tag in enumerate(tags)]
     for patch, class_id in zip(fields.get("masks", ()), ids, strict=False):
         _draw_mask(picture, patch, class_id)
@@ -69,22 +78,30 @@ def draw_tag(picture: Array, left: int, bottom: int, class_id: int, text: str) -
     if not text:
         return 0
     size, stroke = 0.25 + 0.17 * line_width(picture), max(1, line_width(picture) // 2)
-    (width, ascent), descent = cv2.getTextSize(text, _FONT, size, stroke)
+    is_plain = text.isascii() and text.isprintable()  # all that every OpenCV can draw
+    (width, ascent), descent = cv2.getTextSize(text if is_plain else "Ag", _FONT, size, stroke)
     height = ascent + descent + 2
+    ink = None if is_plain else lettering(text, height)
+    width = width if ink is None else ink.shape[1]
     left, bottom = max(0, min(left, picture.shape[1] - width - 4)), max(bottom, height)
     corners = (left, bottom - height), (left + width + 4, bottom)
     cv2.rectangle(picture, *corners, color_of(class_id), cv2.FILLED)
-    cv2.putText(
-        picture, text, (left + 2, bottom - descent), _FONT, size, (0, 0, 0), stroke, cv2.LINE_AA
-    )
+    if ink is None:
+        start = left + 2, bottom - descent
+        cv2.putText(picture, text, start, _FONT, size, (0, 0, 0), stroke, cv2.LINE_AA)
+    else:
+        part = picture[bottom - height : bottom, left + 2 : left + 2 + width]
+        part[:] = part * (1 - ink[: part.shape[0], : part.shape[1], None] / 255)
     return height
 
 
-def _draw_list(picture: Array, class_ids: Sequence[int], texts: Sequence[str]) -> None:
-    bottom = height = 0
+def _draw_list(
+    picture: Array, class_ids: Sequence[int], texts: Sequence[str], corner: tuple[int, int] = (0, 0)
+) -> None:
+    left, bottom = corner
     for class_id, text in zip(class_ids, texts, strict=True):
-        height = draw_tag(picture, 0, bottom + height, class_id, text)
-        bottom += height
+        height = draw_tag(picture, left, bottom, class_id, text)
+        bottom = max(bottom, height) + height
 
 
 def _draw_mask(picture: Array, patch: MaskPatch, class_id: int) -> None:
@@ -108,8 +125,9 @@ def _draw_keypoints(picture: Array, points: Array, color_id: int) -> None:
         for start, end in itertools.pairwise(limb):
             if start in sure and end in sure:
                 cv2.line(picture, sure[start], sure[end], color, width, cv2.LINE_AA)
+    radius = width if len(points) > _MESH else width + 2
     for point in sure.values():
-        cv2.circle(picture, point, width + 2, color, cv2.FILLED, cv2.LINE_AA)
+        cv2.circle(picture, point, radius, color, cv2.FILLED, cv2.LINE_AA)
 
 
 def _draw_map(picture: Array, values: Array, names: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from edgerun.results.masks import MaskPatch
 from edgerun.results.rotated import corner_points
 
 _TASKS = {"masks": "segment", "rotated_boxes": "obb", "keypoints": "pose", "boxes": "detect"}
+_TASKS_WITHOUT_BOXES = {"texts": "text", "keypoints": "landmarks"}
 
 
 def check_arrays(
@@ -39,8 +40,10 @@ def check_arrays(
         raise InputError(str(error)) from error
     except ValueError as error:
         raise InputError(f"from_arrays got {error}.") from error
-    has_boxes = "boxes" in rows
-    task = next((task for name, task in _TASKS.items() if name in rows and has_boxes), "classify")
+    tasks = _TASKS if "boxes" in rows else _TASKS_WITHOUT_BOXES
+    task = next((task for name, task in tasks.items() if name in rows), "classify")
+    if task == "obb" and "texts" in rows:
+        task = "text_boxes"
     return task, (height, width), rows, labels
 
 

@@ -12,8 +12,13 @@ from edgerun.results.rotated import corner_points
 
 
 def to_supervision(
-    fields: Mapping[str, Array], extras: Mapping[str, Array], names: Sequence[str], keypoints: bool
+    fields: Mapping[str, Array],
+    extras: Mapping[str, Array],
+    names: Sequence[str],
+    keypoints: bool,
+    seen: tuple[int, int, int, int],
 ) -> Any:
+    """`seen` has the corners of what the network saw."""
     try:
         import supervision
     except ImportError as error:
@@ -27,9 +32,13 @@ def to_supervision(
         raise NotInResult(f"This result has no {needed} to give to supervision.")
     ids, scores = fields["class_ids"], fields.get("scores")
     data = {**extras, "class_name": np.array([label_of(i, names) for i in ids.tolist()], str)}
-    if keypoints:
+    if "texts" in fields:
+        data["text"] = fields["texts"].astype(str)
+    if keypoints or ("keypoints" in fields and "boxes" not in fields):
         points = fields["keypoints"]
         return supervision.KeyPoints(points[..., :2], ids, points[..., 2], data=data)
+    if "boxes" not in fields and "texts" in fields:  # only `Detections` has a place for text
+        fields = {**fields, "boxes": np.tile(np.array(seen, np.float32), (len(ids), 1))}
     if "boxes" not in fields:
         return supervision.Classifications(class_id=ids, confidence=scores)
     if "rotated_boxes" in fields:

@@ -19,7 +19,7 @@ from edgerun.results.handmade import check_arrays
 from edgerun.results.row import Row, to_json_value
 
 # The columns that have a property. All others are in `data`.
-_ROW_COLUMNS = ("boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes")
+_ROW_COLUMNS = ("boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes", "texts")
 _FRAME_COLUMNS = ("embedding", "image", "map")
 
 
@@ -86,18 +86,20 @@ class Result:
         class_ids: Any,
         boxes: Any = None,
         names: Sequence[str] | Mapping[int, str] | None = None,
+        task: str | None = None,
         **columns: Any,
     ) -> Result:
         """A result made by hand, for an application's tests. The rows keep their order.
 
-        `image_size` is height and width. `columns` may be `keypoints`, `rotated_boxes`, `masks`
-        of (N, height, width) bool, and any others, which become `data`.
+        `image_size` is height and width. `columns` may be `keypoints`, `rotated_boxes`, `texts`,
+        `masks` of (N, height, width) bool, and any others, which become `data`. `task` is for one
+        that the columns do not show, such as "attributes".
 
         >>> Result.from_arrays((480, 640), scores=[0.9], class_ids=[0], boxes=[[8, 8, 90, 200]])
         """
         given = {"scores": scores, "class_ids": class_ids, "boxes": boxes, **columns}
-        task, size, rows, labels = check_arrays(image_size, given, names)
-        return cls(task, size, rows, labels, {}, None, frame_columns=())
+        shown, size, rows, labels = check_arrays(image_size, given, names)
+        return cls(task or shown, size, rows, labels, {}, None, frame_columns=())
 
     @property
     def boxes(self) -> Floats:
@@ -134,6 +136,11 @@ class Result:
     def rotated_boxes(self) -> Floats:
         """(N, 5): centre x, y, width, height, and radians clockwise. `boxes` encloses them."""
         return self._field("rotated_boxes")
+
+    @property
+    def texts(self) -> list[str]:
+        """What was read, a line for each row."""
+        return list(self._field("texts"))
 
     @property
     def embedding(self) -> Floats:
@@ -210,7 +217,7 @@ class Result:
         return state
 
     def __repr__(self) -> str:
-        rows = [f"{row.label} {row.score:.2f}" for row in self[:5]] if len(self) else []
+        rows = [f"{row.text or row.label} {row.score:.2f}" for row in self[:5]] if len(self) else []
         rows += ["..."] * (len(self) > 5)
         return f"<Result {self.task}: {', '.join(rows) or 'no rows'}>"
 
@@ -235,10 +242,11 @@ class Result:
         return values
 
     def to_supervision(self, *, keypoints: bool = False) -> Any:
-        """supervision's `Detections`; `Classifications` without boxes; `KeyPoints` if asked for."""
+        """`Detections`, `Classifications` or, for landmarks or if asked for, `KeyPoints`."""
         from edgerun.results.interop import to_supervision
 
-        return to_supervision(self._with_masks(), self._row_data(), self._names, keypoints)
+        seen = (self._window or Rect(0, 0, *self.image_size[::-1])).corners
+        return to_supervision(self._with_masks(), self._row_data(), self._names, keypoints, seen)
 
     def draw(self, img: ImageSource) -> Array:
         """A copy of the image with the result on it. All but an RGB array come back as BGR."""
@@ -256,7 +264,8 @@ class Result:
                 "rgb" if self._color == "rgb" and not isinstance(img, np.ndarray) else "bgr",
             )
         seen = self._window if "map" in self._whole else None
-        draw(picture[seen.rows, seen.columns] if seen else picture, self._known(), self._names)
+        part = picture[seen.rows, seen.columns] if seen else picture
+        draw(part, self._known(), self._names, self._window[:2] if self._window else (0, 0))
         return picture
 
     @classmethod
@@ -297,7 +306,8 @@ class Result:
         )
         class_id, score = int(own.pop("class_ids")), float(own.pop("scores"))
         extras = own.pop("keypoints", None), own.pop("masks", None), self.image_size
-        return Row(class_id, label_of(class_id, self._names), score, box, rotated, *extras, own)
+        label, text = label_of(class_id, self._names), own.pop("texts", None)
+        return Row(class_id, label, score, box, rotated, *extras, own, text)
 
     def _field(self, name: str) -> Array:
         columns = self._whole if name in _FRAME_COLUMNS else self._rows

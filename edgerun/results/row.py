@@ -24,6 +24,7 @@ class Row:
     _patch: MaskPatch | None = field(default=None, compare=False, repr=False)
     _image_size: tuple[int, int] = field(default=(0, 0), repr=False)
     data: Mapping[str, Any] = field(default_factory=dict, compare=False)  # see `Result.data`
+    text: str | None = None
 
     @property
     def mask(self) -> Array | None:
@@ -40,6 +41,8 @@ class Row:
         for name, digits in ("box", 2), ("rotated_box", 4), ("keypoints", 3):
             if (numbers := getattr(self, name)) is not None:
                 values[name] = np.asarray(numbers, float).round(digits).tolist()
+        if self.text is not None:
+            values["text"] = self.text
         if self._patch:
             values["mask_area"], values["mask_outlines"] = self._patch.area_and_outlines()
         if self.data:
