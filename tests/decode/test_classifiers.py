@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 from onnx import helper
 
-from edgerun import Model, ModelError
+from edgerun import DecoderError, Model, ModelError
 from edgerun.core.geometry import place
 from edgerun.core.options import Options
 from edgerun.loading import ModelPlan, read_source
@@ -13,6 +13,7 @@ from edgerun.loading.files import read_spec
 from edgerun.preprocess import config as recipe
 from edgerun.preprocess.filters import bicubic as resize_window
 from tests.support import builds, networks
+from tests.support.fixed_outputs import write_fixed
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 RGB = np.random.default_rng(0).integers(0, 256, (90, 133, 3), np.uint8)
@@ -205,3 +206,15 @@ def test_real_builds(data, name, classes):
         "crop", "rgb", recipe.IMAGENET, 0.875, "bicubic"
     )
     assert plan.info().inferred["scores"].startswith("a softmax is added")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_logit_fails_the_frame_and_nothing_else(tmp_path):
+    path = write_fixed(tmp_path / "m.onnx", {"logits": [[1, np.inf, -2]]})
+    with Model(path) as model, pytest.raises(DecoderError, match="NaN or infinity"):
+        model.predict(RGB)
+
+
+def test_a_table_that_is_empty_for_noise_is_no_vector(data):
+    plan = ModelPlan(*read_source(data / "exports/yolov9n_wholebody25_post_256x320.onnx"))
+    assert plan.decoder.task in ("detect", "tensors")

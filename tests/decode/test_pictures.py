@@ -7,6 +7,7 @@ from edgerun.core.geometry import place
 from edgerun.core.options import Options
 from edgerun.loading import ModelPlan, read_source
 from tests.support import builds, networks
+from tests.support.weightless import decode_planted, plan_of_hef
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BGR = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
@@ -140,3 +141,33 @@ def test_levels_from_the_range(tmp_path, params, mean, std):
     decoder = ModelPlan(*read_source(tmp_path)).decoder
     columns = decoder.decode([values], place((12, 16), (12, 16), "stretch"), Options())
     np.testing.assert_array_equal(columns["image"], BGR)
+
+
+def test_three_channels_of_logits_are_no_picture(tmp_path):
+    plan = plan_of_hef(tmp_path, (24, 72), [((24, 72, 3), 0.137, 109)])
+    ids = bands(24, 72)[1]
+    np.testing.assert_array_equal(decode_planted(plan, [np.eye(3)[ids] * 9 - 4]).map, ids)
+    assert '"image"' in plan.warnings[0]
+
+
+def test_logarithmic_depth(tmp_path):
+    config = {"task": "depth", "log_depth": (0.5, 1.0)}
+    plan = plan_of_hef(tmp_path, (8, 16), [((2, 4, 1), 0.1, 128)], config=config)
+    depths = decode_planted(plan, [[[-9, 0, 2, 9]] * 2]).map
+    expected = np.interp(range(16), [0, 5, 10, 15], np.exp([-4, 0, 2, 5]) ** 0.5 * np.e)
+    np.testing.assert_allclose(depths, [expected] * 8, rtol=0.04)  # OpenCV 4 blends in 32nds
+
+
+def test_disparity(tmp_path):
+    config = {"task": "depth", "disparity": (10, 0.01)}
+    plan = plan_of_hef(tmp_path, (2, 2), [((2, 2, 1), 0.1, 128)], config=config)
+    logits = np.array([[-5, 0], [1, 3]])
+    expected = 1 / (10 / (1 + np.exp(-logits)) + 0.01)
+    np.testing.assert_allclose(decode_planted(plan, [logits]).map, expected, rtol=1e-4)
+
+
+def test_one_class_needs_only_its_own_name(tmp_path):
+    outputs, config = [((2, 2, 1), 0.1, 128)], {"task": "semantic"}
+    plan = plan_of_hef(tmp_path, (16, 16), outputs, config=config, labels=["road"])
+    assert plan.labels == ("background", "road")
+    assert decode_planted(plan, [[[-3, 3]] * 2]).map[0].tolist() == [0] * 8 + [1] * 8

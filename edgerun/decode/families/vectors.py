@@ -1,6 +1,5 @@
-"""Networks that give one vector for a picture: classifiers and encoders."""
+"""Networks that give one vector for a picture: classifiers, attribute models and encoders."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -13,13 +12,18 @@ from edgerun.core.limits import user_path
 from edgerun.core.options import Options
 from edgerun.decode.decoder import RANKING_OPTIONS, Columns, Decoder, best_rows, finite
 from edgerun.decode.family import Candidate, Evidence, Family
+from edgerun.decode.feature_map import logistic
 from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.source_outputs import vector_widths, within_unit
 from edgerun.errors import ModelError
 from edgerun.prompts import PromptTable, read_table, softmax, unit_length
 
 _CLIP_WIDTHS = (512, 640, 768, 1024)
 _EMBEDDING_WIDTHS = (128, 192, 256, 384, *_CLIP_WIDTHS, 1152, 1280, 1536, 2048, 4096)
 _IMAGENET_CLASSES = (1000, 1001)
+# Networks known by their input's size and their vector's width.
+_CELEBA_ATTRIBUTES, _FACE_MODEL_3DDFA = ((218, 178), 80), ((120, 120), 62)
+_OTHER_TASKS = '"attributes" for independent scores, or "landmarks", "embed" or "tensors"'
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET = Config(fit="crop", crop=0.875, resample="bicubic", mean=_MEAN, std=_STD)
 _CUTOUTS = Config(fit="stretch", resample="bicubic", mean=_MEAN, std=_STD)  # faces, people
@@ -43,13 +47,39 @@ class Classifier(Decoder):
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
         values = buffers[self._index].ravel().astype(np.float32)
+        finite(values.max())  # a logit of minus infinity is a class that is ruled out
         if not self._gives_logits:
             scores = values.clip(0, 1)
         elif self.classes == 1:  # a sigmoid, which is the softmax against a logit of 0
             scores = softmax(np.append(values, np.float32(0)))[:1]
         else:
             scores = softmax(values)
-        return _best(finite(scores), options)
+        return _best(scores, options)
+
+
+class Attributes(Decoder):
+    """Scores that do not compete: each has a logit of its own, or a pair of them for no and yes."""
+
+    task = "attributes"
+    preprocess_defaults = _CUTOUTS
+    settings = ("sigmoid", "pairs")
+    options = ("conf", "classes")
+    default_options = Options(conf=0.5)  # a row says that the attribute is there
+
+    def __init__(self, index: int, width: int, *, gives_logits: bool, in_pairs: bool) -> None:
+        self._index, self._gives_logits, self._in_pairs = index, gives_logits, in_pairs
+        self.classes = width // 2 if in_pairs else width
+
+    def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
+        values = finite(buffers[self._index]).ravel().astype(np.float32)
+        if self._in_pairs:
+            values = values[1::2] - values[::2] if self._gives_logits else values[1::2]
+        scores = logistic(values) if self._gives_logits else values.clip(0, 1)
+        ids = np.argsort(-scores, kind="stable")
+        ids = ids[scores[ids] >= options.conf]
+        if options.classes is not None:
+            ids = ids[np.isin(ids, options.classes)]
+        return {"scores": scores[ids], "class_ids": ids}
 
 
 class Encoder(Decoder):
@@ -76,11 +106,7 @@ def _best(scores: Floats, options: Options) -> Columns:
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    widths = {
-        index: max(tensor.shape, default=1)
-        for index, tensor in enumerate(outputs.source_tensors)
-        if math.prod(tensor.shape) == max(tensor.shape, default=1) and _is_real(outputs, index)
-    }
+    widths = vector_widths(outputs)
     if config.prompts is not None:
         zero_shot = partial(_zero_shot, config.prompts, widths)
         yield Candidate(zero_shot, Evidence.SETTINGS, "an image encoder's", {"task": "embed"})
@@ -90,7 +116,11 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         return
     task, reason, is_guess = config.task, "", False
     if task is None:
+        if not outputs.is_bare and outputs.sample[0].size != widths[0]:
+            return  # a table whose number of rows depends on the picture is listed with one row
         task, reason, is_guess = _infer_task(outputs, widths[0], config)
+    if task == "tensors":
+        return
 
     def build(settings: Settings) -> Decoder:
         if is_guess:
@@ -99,7 +129,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             settings.inferred["task"] = reason
         return _decoder(outputs, task, widths, settings)
 
-    description = "a classifier's" if task == "classify" else "an image encoder's"
+    description = "an image encoder's" if task == "embed" else "a classifier's"
     yield Candidate(build, Evidence.SHAPES, description, {"task": task}, is_default=True)
 
 
@@ -110,14 +140,26 @@ def _decoder(
     if task == "classify":
         gives_logits = _gives_logits(outputs, index, settings)
         return Classifier(index, widths[index], gives_logits=gives_logits)
+    if task == "attributes":
+        return _attributes(outputs, index, widths[index], settings)
     height, width = outputs.input_size
     whole_scene = _CLIP if widths[index] in _CLIP_WIDTHS else _IMAGENET
     return Encoder(index, whole_scene if height == width >= 224 else _CUTOUTS, None)
 
 
-def _is_real(outputs: ModelOutputs, index: int) -> bool:
-    """An integer here is a class id or a code whose scale the file keeps to itself."""
-    return outputs.source_tensors[index].dtype.kind == "f"
+def _attributes(outputs: ModelOutputs, index: int, width: int, settings: Settings) -> Attributes:
+    config = settings.config
+    in_pairs = config.get("pairs")
+    if in_pairs is None:
+        is_celeba = (outputs.input_size, width) == _CELEBA_ATTRIBUTES
+        in_pairs = 2 * len(config.labels) == width if config.labels else is_celeba
+        if in_pairs:
+            settings.assumed["pairs"] = "no, then yes, for each attribute in turn; set `pairs`"
+    if in_pairs and width % 2:
+        raise ModelError(f"`pairs` is set, but the model gives {width} values, which is odd.")
+    gives_logits = not (within_unit(outputs, index) if config.sigmoid is None else config.sigmoid)
+    settings.inferred["scores"] = "a sigmoid is added" if gives_logits else "the model's own"
+    return Attributes(index, width, gives_logits=gives_logits, in_pairs=in_pairs)
 
 
 def _only(widths: dict[int, int]) -> int:
@@ -145,16 +187,28 @@ def _zero_shot(path: str, widths: dict[int, int], settings: Settings) -> Encoder
 
 def _infer_task(outputs: ModelOutputs, width: int, config: Config) -> tuple[str, str, bool]:
     """The task, the reason for it, and whether that is only a guess."""
-    labels = config.labels
+    labels, network = config.labels, (outputs.input_size, width)
     if labels is not None and abs(len(labels) - width) <= 1:  # with or without a background
-        return "classify", f"classify, from {width} values and {len(labels)} labels", False
+        reason = f"classify, from {width} values and {len(labels)} labels"
+        if width in _IMAGENET_CLASSES or config.sigmoid or within_unit(outputs, 0):
+            return "classify", reason, False
+        rival = 'set `task` to "classify" to confirm it, or to "attributes" for independent scores'
+        return "classify", f"{reason}, with a softmax added; {rival}", True
+    if network == _CELEBA_ATTRIBUTES and not _sums_to_one(outputs, 0):
+        return (
+            "attributes",
+            'attributes, as CelebA has 40 at this size; or set `task` "classify"',
+            True,
+        )
+    if network == _FACE_MODEL_3DDFA and labels is None and not within_unit(outputs, 0):
+        return "tensors", "", False  # the parameters of a 3D face, which need that model's basis
     if width in _IMAGENET_CLASSES:
         return "classify", f"classify, from the {width} values that ImageNet has", False
     if width in _EMBEDDING_WIDTHS and not _sums_to_one(outputs, 0):
         return "embed", f'embed, as {width} is a usual width; or set `task` "classify"', True
-    if _sums_to_one(outputs, 0) or _within_unit(outputs, 0):
+    if _sums_to_one(outputs, 0) or within_unit(outputs, 0):
         return "classify", f"classify, from one vector of {width} probabilities", False
-    reason = f'classify, as the output is one vector of {width}; or set `task` "embed" or "tensors"'
+    reason = f"classify, as the output is one vector of {width}; or set `task` to {_OTHER_TASKS}"
     return "classify", reason, True
 
 
@@ -163,7 +217,7 @@ def _gives_logits(outputs: ModelOutputs, index: int, settings: Settings) -> bool
         return not settings.config.sigmoid
     if _sums_to_one(outputs, index):
         settings.inferred["scores"] = "the model's own, which end in a softmax"
-    elif not _within_unit(outputs, index):
+    elif not within_unit(outputs, index):
         settings.inferred["scores"] = "a softmax is added, as the output reaches outside 0..1"
         return True
     elif not outputs.is_bare:  # a few logits may lie there by chance
@@ -177,14 +231,7 @@ def _sums_to_one(outputs: ModelOutputs, index: int) -> bool:
     if outputs.is_bare:
         return not outputs.tensors[index].is_quantized  # on a chip, only a softmax gives floats
     values = outputs.sample[index]
-    return bool(values.min() >= 0 and abs(values.sum() - 1) < 2e-3)
+    return bool(values.min(initial=0) >= 0 and abs(values.sum() - 1) < 2e-3)
 
 
-def _within_unit(outputs: ModelOutputs, index: int) -> bool:
-    if outputs.is_bare:
-        return outputs.tensors[index].holds_probabilities
-    values = outputs.sample[index]
-    return bool(values.min() > -0.05 and values.max() < 1.1)
-
-
-FAMILY = Family(match, tasks=("classify", "embed"))
+FAMILY = Family(match, tasks=("classify", "embed", "attributes"), settings={"pairs": bool})

@@ -1,7 +1,6 @@
 """An output that covers the picture, back in the source image's geometry."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,31 +9,15 @@ from edgerun.core.arrays import Array
 from edgerun.core.config import Config
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
-from edgerun.decode.decoder import NOT_A_NUMBER, Columns, Decoder
-from edgerun.errors import DecoderError
+from edgerun.decode.decoder import Columns, Decoder
+from edgerun.decode.feature_map import logistic
+from edgerun.decode.source_outputs import GridOutput
 from edgerun.images import check_image_size
 
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
 IMAGENET: Levels = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_LOG_DEPTH_LIMITS = (-4, 5)  # as Ultralytics' head clamps it
 _SCENES = Config(fit="stretch", mean=IMAGENET[0], std=IMAGENET[1])
-
-
-@dataclass(frozen=True)
-class GridOutput:
-    """One of the source model's outputs, seen as (height, width, channels)."""
-
-    index: int
-    grid: tuple[int, int, int]
-    channels_last: bool
-    scale: float  # its pixels for each of the input's
-
-    def read(self, buffers: Sequence[Array]) -> Array:
-        height, width, channels = self.grid
-        if np.isnan(buffers[self.index].max()):
-            raise DecoderError(NOT_A_NUMBER)
-        if self.channels_last:
-            return buffers[self.index].reshape(self.grid)
-        return buffers[self.index].reshape(channels, height, width).transpose(1, 2, 0)
 
 
 class _Dense(Decoder):
@@ -75,9 +58,22 @@ class Picture(_Dense):
 
 class DepthMap(_Dense):
     task = "depth"
+    settings = ("log_depth", "disparity")
+
+    def __init__(self, output: GridOutput, config: Config) -> None:
+        super().__init__(output)
+        self._log_depth, self._disparity = config.get("log_depth"), config.get("disparity")
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
-        depths = _at_input_size(self._output.read(buffers)[..., 0], geometry)
+        depths = self._output.read(buffers)[..., 0]
+        if self._log_depth:
+            gain, offset = self._log_depth
+            depths = np.exp(depths.clip(*_LOG_DEPTH_LIMITS) * gain + offset)
+            depths = _corner_to_corner(depths, *geometry.input_size)
+        elif self._disparity:
+            gain, offset = self._disparity
+            depths = 1 / (logistic(depths) * gain + offset)
+        depths = _at_input_size(depths, geometry)
         window = geometry.window
         return {"map": _resized(_unpadded(depths, geometry), window.height, window.width)}
 
@@ -116,6 +112,17 @@ def _resized(plane: Array, height: int, width: int, *, blend: bool = True) -> Ar
     if blend:
         return cv2.resize(np.asarray(plane, np.float32), (width, height))
     return cv2.resize(plane, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _corner_to_corner(plane: Array, height: int, width: int) -> Array:
+    """A linear resize with torch's `align_corners`, which Ultralytics trains its depth with."""
+    import cv2
+
+    down, across = (np.array(plane.shape) - 1) / (height - 1, width - 1)
+    steps = np.array([[across, 0, 0], [0, down, 0]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    plane = np.asarray(plane, np.float32)
+    return cv2.warpAffine(plane, steps, (width, height), None, flags, cv2.BORDER_REPLICATE)
 
 
 def _at_input_size(plane: Array, geometry: Geometry, *, blend: bool = True) -> Array:

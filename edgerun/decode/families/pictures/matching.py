@@ -1,7 +1,9 @@
 """Finds an output that covers the picture, and works out what its values mean."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from edgerun.core.config import Config, Settings
@@ -9,13 +11,13 @@ from edgerun.decode.decoder import Decoder, PlainTensors
 from edgerun.decode.families.pictures.decoders import (
     IMAGENET,
     DepthMap,
-    GridOutput,
     Levels,
     Picture,
     SemanticMap,
 )
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.source_outputs import GridOutput, as_grid, span
 from edgerun.errors import ModelError
 
 _LEVELS: dict[str, Levels] = {
@@ -25,6 +27,11 @@ _LEVELS: dict[str, Levels] = {
     "ImageNet's mean and std": IMAGENET,
 }
 _MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
+# A picture's levels lie within the first, or pass the second.
+_PAST_NORMALIZED, _PAST_LOGITS = 4, 64
+_ONE_CHANNEL_TASKS = '"depth", "semantic", "image" or "text_boxes"'
+_Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+_Exponent = Annotated[float, msgspec.Meta(ge=-10, le=10)]
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
@@ -32,7 +39,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if count > 1 and not config.task:
         return
     channels = {"image": (1, 3), "depth": (1,)}.get(config.task or "")
-    seen = (_as_grid(outputs, index, outputs.input_size) for index in range(count))
+    seen = (as_grid(outputs, index) for index in range(count))
     fitting = [each for each in seen if each and (not channels or each.grid[2] in channels)]
     if not fitting:
         return
@@ -69,33 +76,20 @@ def _decoder(outputs: ModelOutputs, task: str, output: GridOutput, settings: Set
     if task == "image":
         return Picture(output, _levels(outputs, output, settings), config.channels or "rgb")
     if task == "depth":
-        return DepthMap(output)
+        if config.get("log_depth") and config.get("disparity"):
+            raise ModelError("`log_depth` and `disparity` are both set, and an output is only one.")
+        return DepthMap(output, config)
     if output.grid[2] > 1 or _holds_ids(outputs, output.index):
         return SemanticMap(output)
-    low, high = _span(outputs, output.index)
+    low, high = span(outputs, output.index)
     threshold = 0.5 if low > -0.05 and high < 1.1 else 0.0
     settings.inferred["classes"] = (
         f"two, split at {threshold}, from the range {low:.3g}..{high:.3g}"
     )
-    return SemanticMap(output, threshold)
-
-
-def _as_grid(outputs: ModelOutputs, index: int, input_size: tuple[int, int]) -> GridOutput | None:
-    """The reading of an output's axes, if any, that has the input's proportions."""
-    shape = outputs.source_tensors[index].shape
-    if len(shape) not in (3, 4) or shape[0] != 1:
-        return None
-    readings = [(shape[1], shape[2], 1, True)]
-    if len(shape) == 4:
-        first, last = (shape[2], shape[3], shape[1], False), (shape[1], shape[2], shape[3], True)
-        device = outputs.tensors[index] if outputs.is_bare else None
-        is_last = device is not None and device.channels_last and not device.transposed
-        readings = [last] if is_last else [first, last]
-    for height, width, channels, channels_last in readings:
-        scale = height / input_size[0]
-        if min(height, width) > 1 and abs(width - input_size[1] * scale) <= 1:
-            return GridOutput(index, (height, width, channels), channels_last, scale)
-    return None
+    decoder = SemanticMap(output, threshold)
+    if config.labels and len(config.labels) == 1:  # a model of one class names only that
+        decoder.labels = ("background", *config.labels)
+    return decoder
 
 
 def _infer_task(
@@ -111,23 +105,18 @@ def _infer_task(
         return "semantic", f"semantic, from a map for each of {channels} labels", False
     if scale != 1 or channels > _MOST_CLASSES:
         return None
-    task = "image" if channels == 3 else "semantic"
+    task, rivals = "semantic", '"landmarks" or "tensors"'
+    if channels == 3:
+        low, high = span(outputs, output.index)
+        are_logits = low < min(-_PAST_NORMALIZED, -high / 4) and high < _PAST_LOGITS
+        task, rivals = ("semantic", '"image"') if are_logits else ("image", '"semantic"')
     if channels == 1:
-        low, high = _span(outputs, output.index)
+        low, high = span(outputs, output.index)
         if low < -0.05 * high or high < 1.1:  # as well a mask, a matte or a grey picture
-            return "tensors", 'to get it, set `task` to "depth", "semantic" or "image"', False
-        task = "depth"
-    return task, f"{task}, from {channels} channels at the input's size; set `task`", True
-
-
-def _span(outputs: ModelOutputs, index: int) -> tuple[float, float]:
-    """What an output can hold or, where the host computes it, what it gave in a trial."""
-    if outputs.is_bare:
-        return outputs.tensors[index].real_range or (
-            0.0,
-            1.0,
-        )  # on a chip, only a softmax gives floats
-    return float(outputs.sample[index].min()), float(outputs.sample[index].max())
+            return "tensors", f"to get it, set `task` to {_ONE_CHANNEL_TASKS}", False
+        task, rivals = "depth", '"semantic" or "image"'
+    reason = f"{task}, from {channels} channels at the input's size; or set `task` to {rivals}"
+    return task, reason, True
 
 
 def _holds_ids(outputs: ModelOutputs, index: int) -> bool:
@@ -138,7 +127,7 @@ def _holds_ids(outputs: ModelOutputs, index: int) -> bool:
 
 def _levels(outputs: ModelOutputs, output: GridOutput, settings: Settings) -> Levels:
     config, channels = settings.config, output.grid[2]
-    low, high = _span(outputs, output.index)
+    low, high = span(outputs, output.index)
     choices = dict(_LEVELS)
     name = "0..1"
     if config.mean is not None or config.std is not None:
@@ -160,4 +149,8 @@ def _levels(outputs: ModelOutputs, output: GridOutput, settings: Settings) -> Le
     return choices[name]
 
 
-FAMILY = Family(match, tasks=("image", "depth", "semantic"))
+FAMILY = Family(
+    match,
+    tasks=("image", "depth", "semantic"),
+    settings={"log_depth": tuple[_Exponent, _Exponent], "disparity": tuple[_Positive, _Positive]},
+)

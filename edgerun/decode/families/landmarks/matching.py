@@ -1,0 +1,161 @@
+"""Tells heat maps from semantic maps, and coordinates from other vectors."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated
+
+import msgspec
+
+from edgerun.core.config import Config, Settings
+from edgerun.decode.decoder import Decoder
+from edgerun.decode.families.landmarks.decoders import HeatMaps, Points, Units
+from edgerun.decode.family import Candidate, Evidence, Family
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.source_outputs import GridOutput, as_grid, gives_logits, span, vector_widths
+from edgerun.errors import ModelError
+
+# What the published sets of so many keypoints are of.
+_SUBJECTS = {
+    **dict.fromkeys((14, 16, 17, 26, 133, 136), "person"),
+    **dict.fromkeys((5, 68, 98, 106, 468, 478), "face"),
+    21: "hand",
+}
+_MEDIAPIPE_WIDTHS = (21 * 3, 468 * 3, 478 * 3)
+_PAST_UNIT = 16  # values that reach this are pixels or levels, and not fractions
+
+
+def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    if outputs.nms is not None:
+        return
+    if config.head != "points":
+        yield from _match_heat_maps(outputs, config)
+    if config.head != "heatmaps":
+        yield from _match_points(outputs, config)
+
+
+def _match_heat_maps(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    count, is_asked = len(outputs.source_tensors), bool(config.task or config.head)
+    grids = [each for index in range(count) if (each := as_grid(outputs, index))]
+    if not grids or (count > 1 and not is_asked):
+        return
+    output = grids[-1]  # of a stack of stages, the last is the best
+    evidence = Evidence.SHAPES if is_asked else _heat_map_evidence(outputs, output, config)
+    if evidence is None:
+        return
+
+    def build(settings: Settings) -> Decoder:
+        if len(grids) > 1:
+            text = f"the last of {len(grids)} that fit; see result.outputs"
+            settings.assume("output", text, warn=len({each.grid for each in grids}) > 1)
+        low, high = span(outputs, output.index)
+        is_logits = low < -max(high / 4, 2) if config.sigmoid is None else not config.sigmoid
+        peak = None if is_logits else 255.0 if high > _PAST_UNIT else 1.0  # MSPN's reach 255
+        scale = f"peaks of {peak:g}" if peak else "logits"
+        settings.inferred["head"] = f"{output.grid[2]} heat maps of {scale}, from their range"
+        return _named(HeatMaps(outputs, output, peak), output.grid[2], settings)
+
+    description = f"heat maps of {output.grid[2]} keypoints"
+    yield Candidate(build, evidence, description, {"task": "landmarks", "head": "heatmaps"})
+
+
+def _heat_map_evidence(
+    outputs: ModelOutputs, output: GridOutput, config: Config
+) -> Evidence | None:
+    count, (height, width), labels = output.grid[2], outputs.input_size, config.labels or ()
+    if output.scale != 1 / 4 or count not in _SUBJECTS or len(labels) not in (0, 1, count):
+        return None
+    low, high = span(outputs, output.index)
+    is_heat = low > -max(high, 1) / 4  # a semantic map's logits go well below zero
+    if is_heat and not outputs.is_bare:  # and its probabilities add up to one
+        is_heat = abs(output.read(outputs.sample).sum(2).mean() - 1) > 0.01
+    is_person = _SUBJECTS[count] == "person"
+    names_joints = any(joint in label.lower() for label in labels for joint in ("wrist", "ankle"))
+    if names_joints or (is_heat and is_person and height * 3 == width * 4):
+        return Evidence.CLASS_COUNT
+    # This ties with a semantic map of as many labels, which then wins with a warning.
+    return Evidence.SHAPES if len(labels) == count and (is_heat or is_person) else None
+
+
+def _match_points(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
+    widths = vector_widths(outputs)
+    scalars = [index for index, width in widths.items() if width == 1]
+    if is_asked := bool(config.task or config.head):
+        widths |= {
+            index: math.prod(tensor.shape)
+            for index, tensor in enumerate(outputs.source_tensors)
+            if len(tensor.shape) == 3 and tensor.shape[2] in (2, 3) and tensor.dtype.kind == "f"
+        }
+    elif len(widths) < len(outputs.source_tensors) or len(config.labels or ()) > 1:
+        return
+    widest = math.prod(config.keypoints) if config.keypoints else max(widths.values(), default=0)
+    fitting = [index for index, width in widths.items() if width == widest]
+    if not fitting or widest < 2 or (widest % 2 and widest % 3):
+        return
+    if not is_asked and (widest not in _MEDIAPIPE_WIDTHS or not (scalars or widest > 1000)):
+        return
+    # A hand's points come twice: in pixels, and in metres.
+    index = max(fitting, key=lambda each: span(outputs, each)[1])
+    if is_asked or span(outputs, index)[1] > 2 * _PAST_UNIT:
+        build = partial(_points, outputs, index, widest, scalars)
+        choice = {"task": "landmarks", "head": "points"}
+        yield Candidate(build, Evidence.CLASS_COUNT, "the coordinates of keypoints", choice)
+
+
+def _points(
+    outputs: ModelOutputs, index: int, width: int, scalars: list[int], settings: Settings
+) -> Decoder:
+    config, source = settings.config, outputs.source_tensors[index].shape
+    shape: tuple[int, int] | None = config.keypoints
+    if shape is None:
+        is_table = len(source) == 3 and source[2] in (2, 3)
+        values = source[2] if is_table else 3 if width in _MEDIAPIPE_WIDTHS or width % 2 else 2
+        shape = width // values, values
+        if width % 6 == 0 and not is_table and shape[0] not in _SUBJECTS:
+            settings.assume("keypoints", f"{shape[0]} of x and y; set `keypoints`", warn=True)
+    units, score = _units(outputs, index, settings), _score_output(scalars, settings)
+    settings.inferred["head"] = f"{shape[0]} points of {shape[1]} values, in output {index}"
+    scored = None if score is None else (score, gives_logits(outputs, score, config.sigmoid))
+    return _named(Points(outputs, index, shape, units, scored), shape[0], settings)
+
+
+def _units(outputs: ModelOutputs, index: int, settings: Settings) -> Units:
+    units: Units | None = settings.config.get("units")
+    if units:
+        return units
+    low, high = span(outputs, index)
+    if high > _PAST_UNIT:
+        settings.inferred["units"] = f"pixels, from the range {low:.3g}..{high:.3g}"
+        return "pixels"
+    units = "-1..1" if low < -high / 2 else "0..1"
+    settings.assume(
+        "units", f"{units}, from the range {low:.3g}..{high:.3g}; set `units`", warn=True
+    )
+    return units
+
+
+def _score_output(scalars: list[int], settings: Settings) -> int | None:
+    stated: int | None = settings.config.get("score_output")
+    if stated is not None and stated not in scalars:
+        raise ModelError(
+            f"{settings.origins['score_output']} sets `score_output` to {stated}, but the outputs "
+            f"that hold one number are {scalars}."
+        )
+    if stated is None and len(scalars) > 1:  # a hand's other one says whether it is a left hand
+        settings.assumed["score"] = f"output {scalars[0]}, of {scalars}; set `score_output`"
+    return stated if stated is not None else next(iter(scalars), None)
+
+
+def _named(decoder: Decoder, keypoints: int, settings: Settings) -> Decoder:
+    """One label names the row. More are the keypoints' names, which a result has no place for."""
+    labels = settings.config.labels or ()
+    decoder.labels = labels if len(labels) == 1 else (_SUBJECTS.get(keypoints, "object"),)
+    return decoder
+
+
+FAMILY = Family(
+    match,
+    tasks=("landmarks",),
+    heads=("heatmaps", "points"),
+    settings={"units": Units, "score_output": Annotated[int, msgspec.Meta(ge=0)]},
+)

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from edgerun import ModelError
+from tests.support.weightless import decode_planted, plan_of_hef
+
+LOGITS = (0.1, 128)
+LABELS = ["hat", "bag", "coat"]
+
+
+def sigmoid(values):
+    return 1 / (1 + np.exp(-np.array(values)))
+
+
+def test_scores_are_independent(tmp_path):
+    config = {"task": "attributes"}
+    plan = plan_of_hef(tmp_path, (64, 64), [((3,), *LOGITS)], labels=LABELS, config=config)
+    result = decode_planted(plan, [[2, -1, 3]])
+    assert (result.task, result.labels, plan.warnings) == ("attributes", ["coat", "hat"], [])
+    assert decode_planted(plan, [[2, -1, 3]], conf=0).scores == pytest.approx(sigmoid([3, 2, -1]))
+    assert decode_planted(plan, [[2, -1, 3]], classes="hat").labels == ["hat"]
+    assert plan.preprocessing.fit == "stretch"
+
+
+def test_pairs(tmp_path):
+    config = {"task": "attributes"}
+    plan = plan_of_hef(tmp_path, (64, 64), [((6,), *LOGITS)], labels=LABELS, config=config)
+    result = decode_planted(plan, [[5, 4, -3, -1, 0, 1]])
+    assert (result.labels, result.scores) == (["bag", "coat"], pytest.approx(sigmoid([2, 1])))
+    with pytest.raises(ModelError, match="which is odd"):
+        plan_of_hef(tmp_path, (64, 64), [((3,), *LOGITS)], config={**config, "pairs": True})
+
+
+@pytest.mark.parametrize("labels", [None, [f"has {number}" for number in range(35)]])
+def test_logits_that_could_be_attributes_say_so(tmp_path, labels):
+    plan = plan_of_hef(tmp_path, (224, 224), [((35,), *LOGITS)], labels=labels)
+    assert plan.decoder.task == "classify"
+    assert '"attributes"' in plan.warnings[0]
+
+
+def test_face_networks_are_no_classifiers(tmp_path):
+    decoder = plan_of_hef(tmp_path, (218, 178), [((80,), *LOGITS)]).decoder
+    assert (decoder.task, decoder.classes) == ("attributes", 40)
+    assert plan_of_hef(tmp_path, (120, 120), [((62,), *LOGITS)]).decoder.task == "tensors"
