@@ -102,10 +102,13 @@ def _hailo(record: Record, files: set[str]) -> tuple[list[list[str]], list[str]]
 
 def _metis(files: set[str], images: Path | None) -> tuple[list[list[str]], list[str]]:
     build = ["axcompile", "-i", DEVICE, "-o", "build"]
+    notes = ["In SDK 1.5.2, `axcompile` is called `compile`."]
     if TRANSFORM not in files:
-        return [build], ["This calibrates on random data. Axelera's Python API takes real inputs."]
+        random = "This calibrates on random data. Axelera's Python API takes real inputs."
+        return [build], [random, *notes]
     build += ["--imageset", str(images.absolute()) if images else "IMAGES"]
-    notes = [] if images else ["Replace IMAGES with a folder of typical pictures."]
+    if not images:
+        notes.insert(0, "Replace IMAGES with a folder of typical pictures.")
     return [[*build, "--transform", TRANSFORM]], notes
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from edgerun import Model, ModelError
 from edgerun.loading.files import read_spec
+from edgerun.loading.names import resolve
 from tests.support.standins.axelera import Metis, write_model_json
 from tests.vendors.axelera.test_builds import MANIFEST, build, save, zipped
 
@@ -40,6 +41,14 @@ def test_an_axm_above_a_loose_build(tmp_path, weights, changes, is_one):
     else:
         with pytest.raises(ModelError, match="holds 2 models"):
             read_spec(tmp_path)
+
+
+def test_a_download_of_the_vendor_s_examples_is_found_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder = tmp_path / ".cache/axelera/runtime2"
+    folder.mkdir(parents=True)
+    path = zipped(folder / "helmets-coco-onnx.axm", {"manifest.json": MANIFEST})
+    assert resolve("helmets", "axelera", download=False) == path
 
 
 def test_an_axscript_archive(tmp_path):
