@@ -234,7 +234,7 @@ def test_metis(root, facts, words):
     [
         (["numpy 1.26.4"], [], "4.20.0", "1.5.2", []),
         (["numpy 2.2.4"], ["numpy 1.24.2"], "5.2.0", "1.8.0", []),
-        (["numpy 2.2.4"], [], "4.23.0", None, ["warning", "4.23.0", "2.2.4", "size of 0"]),
+        (["numpy 2.2.4"], [], "4.23.0", None, []),
         (["numpy 2.2.4"], [], None, "1.5.2", ["warning", "Voyager SDK 1.5.2"]),
         (["numpy 2.2.4"], ["numpy 1.24.2", "picamera2"], None, None, ["problem", "1.24.2"]),
     ],

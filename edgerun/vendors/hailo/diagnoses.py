@@ -9,18 +9,22 @@ import msgspec
 from edgerun.errors import DeviceBusy
 from edgerun.vendors import machine
 from edgerun.vendors.diagnoses import Diagnoses, Facts, Finding, Probe, Status, numbers
-from edgerun.vendors.hailo.runtime import attached_chip, refusal
+from edgerun.vendors.hailo import setup_faults
+from edgerun.vendors.hailo.runtime import (
+    DRIVER_FAILED,
+    WRONG_DRIVER,
+    attached_chip,
+    refusal,
+    stale_firmware,
+    status_of,
+)
+from edgerun.vendors.hailo.setup_faults import INSTALL, MATCH_DRIVER
 from edgerun.vendors.hailo.spec import HefSpec
 from edgerun.vendors.hailo.zoo import read_needs
 from edgerun.vendors.machine import Card
 
 _LIBRARY = "libhailort.so."
 _LIBRARY_FOLDERS = ("usr/lib", "usr/lib/*-linux-gnu", "usr/local/lib")
-_INSTALL = (
-    "Install one release of HailoRT's driver, library and Python binding, and reboot. On Raspberry "
-    "Pi OS that is `sudo apt install hailo-all` (hailo-h10-all for a Hailo-10H)."
-)
-_MATCH_DRIVER = f"{_INSTALL} A container needs the release of its host's driver."
 _RESET = "Reboot, then check `hailortcli fw-control identify` and `sudo dmesg | grep -i hailo`."
 _SHARE = 'device_options={"multi_process_service": True}'
 # HailoRT gives the first for no device too, but the probe opens only those that a scan found.
@@ -34,6 +38,7 @@ class HailoDiagnoses(Diagnoses):
         try:
             _probe_device(probe)
         except Exception as error:
+            probe.facts.details["status"] = status_of(error) or status_of(error.__cause__ or error)
             if _BUSY.search(text := f"{type(error).__name__}: {error}"):
                 raise DeviceBusy(text) from error
             raise
@@ -45,35 +50,30 @@ class HailoDiagnoses(Diagnoses):
             yield Finding("hailo", "absent", "No Hailo device, and no hailo_platform.")
             return
         if card.is_fitted:
-            yield from machine.check_nodes("hailo", card, _INSTALL)
+            yield from machine.check_nodes("hailo", card, INSTALL)
         yield _binding(facts)
         if facts.is_imported:
             yield Finding("hailo.library", "ok", "The binding loads libhailort.")
         if card.driver:
             yield _driver(card.driver, facts)
+        if cause := setup_faults.page_size_fault():
+            yield Finding("hailo.page_size", "problem", cause, setup_faults.FORCE_PAGE_SIZE)
+        if firmware := facts.details.get("stale_firmware"):
+            cause = setup_faults.firmware_fault(firmware, str(facts.version))
+            yield Finding("hailo.firmware", "problem", cause, setup_faults.MATCH_FIRMWARE)
         if facts.is_imported:
             yield _device(card, facts)
+        if facts.is_imported and facts.release < (5,):  # a 10H serves several processes by itself
             yield _service()
 
-    def probe_file(self, probe: Probe, path: Path) -> bool:
-        """Reading it as a model would need the name of one of its network groups."""
-        probe.facts.format, probe.facts.details = "hef", msgspec.to_builtins(read_needs(path))
-        return True
+    def probe_file(self, probe: Probe, path: Path) -> None:
+        hef = read_needs(path)
+        probe.facts.format, probe.facts.details = "hef", msgspec.to_builtins(hef)
+        probe.device_options["network_group"] = hef.group  # of several, the first
 
     def check_model(self, model: Facts, device: Facts) -> Iterator[Finding]:
         if model.details:
             yield from check_hef(msgspec.convert(model.details, HefSpec), device)
-
-    def check_numpy(self, version: str, facts: Facts) -> Iterator[Finding]:
-        if numbers(version) >= (2,) and facts.release[:1] == (4,):
-            yield Finding(
-                "numpy",
-                "warning",
-                f"HailoRT {facts.version} asks for numpy 1, and this is {version}. The pair can "
-                "fail with a buffer size of 0.",
-                'Before Python 3.13, run `pip install "numpy<2" "opencv-python-headless<4.12"`. '
-                "From 3.13 there is no numpy 1: use the system's own binding and numpy together.",
-            )
 
     def versions(self, facts: Facts) -> Mapping[str, str | None]:
         return {
@@ -91,6 +91,7 @@ def _probe_device(probe: Probe) -> None:
     probe.begin("identify")
     for device in devices:
         probe.facts.chips[str(device)] = attached_chip(device)
+    probe.facts.details["stale_firmware"] = stale_firmware()
     if devices:
         probe.begin("open")
         params = runtime.VDevice.create_params()
@@ -140,19 +141,23 @@ def _binding(facts: Facts) -> Finding:
             "hailo.binding",
             "problem",
             "A Hailo is fitted, but this Python has no hailo_platform.",
-            f"{_INSTALL} A virtual environment sees the system's binding only if it was made "
+            f"{INSTALL} A virtual environment sees the system's binding only if it was made "
             "with --system-site-packages.",
         )
     if not facts.is_imported:
         cause = f"hailo_platform is installed but fails to import. {facts.error}"
         if "libhailort" in facts.error:
             cause += f" Installed libhailort: {', '.join(_libraries()) or 'none'}."
-            return Finding("hailo.library", "problem", cause, _INSTALL)
+            return Finding("hailo.library", "problem", cause, INSTALL)
         fix = "Reinstall the binding for this Python, with the numpy that it was built for."
         return Finding("hailo.binding", "problem", cause, fix)
     if facts.release < (4, 18):
         cause = f"HailoRT {facts.version} has no InferModel; edgerun needs 4.18 or later."
-        return Finding("hailo.binding", "problem", cause, _INSTALL)
+        return Finding("hailo.binding", "problem", cause, INSTALL)
+    if facts.release[:2] == (4, 18):
+        return Finding(
+            "hailo.binding", "warning", setup_faults.IDLE_CRASH, setup_faults.UPGRADE_4_18
+        )
     return Finding("hailo.binding", "ok", f"hailo_platform {facts.version}.")
 
 
@@ -163,7 +168,7 @@ def _driver(driver: str, facts: Facts) -> Finding:
     # HailoRT has the last word: a pair that opened the device works.
     status: Status = "warning" if facts.outcome == "done" and facts.chips else "problem"
     cause = f"The driver is {driver} and the library {', '.join(versions)}; they must be the same."
-    return Finding("hailo.driver", status, cause, _MATCH_DRIVER)
+    return Finding("hailo.driver", status, cause, MATCH_DRIVER)
 
 
 def _device(card: Card, facts: Facts) -> Finding:
@@ -175,9 +180,14 @@ def _device(card: Card, facts: Facts) -> Finding:
             "Stop that process. Or share the chip: run `sudo systemctl enable --now hailort`, and "
             f"pass {_SHARE} in every process.",
         )
+    if facts.details.get("status") == WRONG_DRIVER:
+        cause = f"HailoRT {facts.version} refuses the driver, which is of another release."
+        return Finding("hailo.device", "problem", cause, MATCH_DRIVER)
+    if facts.details.get("status") == DRIVER_FAILED:
+        cause = f"The device node cannot be opened (status {DRIVER_FAILED})."
+        return Finding("hailo.device", "problem", cause, setup_faults.ALLOW_ACCESS)
     if facts.outcome != "done":
-        fix = _MATCH_DRIVER if "DRIVER_VERSION" in facts.error else _RESET
-        return Finding("hailo.device", "problem", facts.error, fix)
+        return Finding("hailo.device", "problem", facts.error, _RESET)
     if facts.chips:
         found = ", ".join(f"{chip} at {device}" for device, chip in facts.chips.items())
         return Finding("hailo.device", "ok", f"Opened and released: {found}.")

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from edgerun.errors import (
     EdgerunError,
     ModelError,
 )
+from edgerun.vendors.hailo import setup_faults
 from edgerun.vendors.hailo.spec import HefSpec
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_NODES = Path("/dev")
-_DRIVER_VERSION = Path("/sys/module/hailo_pci/version")
 _PCI_VENDOR = "0x1e60"
 _LOG_PATH = "HAILORT_LOGGER_PATH"
 # Guards the environment and the open devices. Reentrant, as the garbage collector closes models.
@@ -38,7 +38,9 @@ _ALSO_RUNS = {
 }
 
 _TIMEOUT, _INVALID_HEF, _NO_DRIVER, _IN_USE, _NONE_FREE = 4, 26, 64, 73, 74
-_WRONG_DRIVER, _NO_SERVICE, _CORRUPT_HEF, _UNKNOWN_HEF, _WRONG_CHIP = 76, 77, 91, 92, 93
+_NO_SERVICE, _CORRUPT_HEF, _UNKNOWN_HEF, _WRONG_CHIP = 77, 91, 92, 93
+INVALID_OPERATION, _INTERNAL_FAILURE, _WRONG_FIRMWARE = 6, 8, 16
+DRIVER_FAILED, WRONG_DRIVER = 36, 76
 
 
 def is_fitted() -> bool:
@@ -91,20 +93,44 @@ def find_device(device_id: str | None) -> str:
             "`lsmod` that its driver is loaded; a container needs /dev/hailo0 passed in. To run "
             'with no chip, pass emulate="float.onnx".'
         )
-    for index, name in enumerate(known):
-        if device_id is None or device_id.lower() in (str(index), name, name.removeprefix("0000:")):
-            return name
+    if device_id is None:
+        return known[0]
+    # An address may leave out its PCI domain, which on a Raspberry Pi is often not 0000.
+    matches = [
+        name
+        for index, name in enumerate(known)
+        if device_id.lower() in (str(index), name, name.partition(":")[2])
+    ]
+    if len(matches) == 1:
+        return matches[0]
     choices = ", ".join(f"{index} ({name})" for index, name in enumerate(known))
-    raise DeviceNotFound(f"There is no Hailo {device_id!r}. Choose one of: {choices}.")
+    fault = "There are several of" if matches else "There is no"
+    raise DeviceNotFound(f"{fault} Hailo {device_id!r}. Choose one of: {choices}.")
 
 
 def attached_chip(device_id: str | None = None) -> str:
     """The chip, named as in `HefSpec.chip`. The board's name will not do: an 8L's says Hailo-8."""
     name = find_device(device_id)
-    # Unlike a VDevice, a Device does not claim the chip, so whoever holds it is no obstacle.
-    with vendor_errors(f"identify {name}"), import_runtime().Device(name) as device:
-        architecture = device.control.identify().device_architecture
+    with vendor_errors(f"identify {name}"):
+        architecture = _identify(name).device_architecture
     return str(architecture.name).lower().partition("_")[0]
+
+
+def stale_firmware() -> str | None:
+    """The version of a Hailo-8's firmware that is not of the library's release, if there is one."""
+    release = runtime_version()
+    for name in scan() if release < (5,) else ():
+        with suppress(Exception), _no_log_file():  # a chip that does not answer has other faults
+            firmware = _identify(name).firmware_version
+            if (firmware.major, firmware.minor) != release[:2]:
+                return dotted((firmware.major, firmware.minor, firmware.revision))
+    return None
+
+
+def _identify(name: str) -> Any:
+    # Unlike a VDevice, a Device does not claim the chip, so whoever holds it is no obstacle.
+    with import_runtime().Device(name) as device:
+        return device.control.identify()
 
 
 def refusal(
@@ -161,8 +187,10 @@ def vendor_errors(action: str) -> Iterator[None]:
 
 
 def translate(error: BaseException, action: str) -> EdgerunError:
-    failed = f"HailoRT could not {action}: {str(error).rstrip('.')}."
-    status = status_of(error)
+    status, text = status_of(error), str(error).rstrip(".")
+    failed = f"HailoRT could not {action}: {f'status {text}' if text.isdecimal() else text}."
+    if cause := _setup_fault(error):
+        return DeviceError(f"{failed} {cause}")
     if status == _NO_DRIVER or (status == _NONE_FREE and not scan()):
         return DeviceNotFound(
             f"{failed} It sees no device. Check that the chip is fitted and its driver loaded."
@@ -172,12 +200,6 @@ def translate(error: BaseException, action: str) -> EdgerunError:
             f"{failed} The device is there but busy: another process holds it (`sudo fuser -v "
             "/dev/hailo0` names it). Stop that one, or start the hailort service and pass "
             'device_options={"multi_process_service": True} in every process.'
-        )
-    if status == _WRONG_DRIVER:
-        return DeviceError(
-            f"{failed} The library is {dotted(runtime_version())} and the driver is "
-            f"{_read_sysfs(_DRIVER_VERSION) or 'another version'}. Install the same version of "
-            "both and reboot; a container's library must match the host's driver."
         )
     if status == _NO_SERVICE:
         return DeviceError(
@@ -198,10 +220,28 @@ def translate(error: BaseException, action: str) -> EdgerunError:
     return kind(f"{failed} Run `edgerun doctor`, or set {_LOG_PATH} to a folder for HailoRT's log.")
 
 
+def _setup_fault(error: BaseException) -> str | None:
+    """The cause and its cure, if the error comes from how this machine is set up."""
+    status, library = status_of(error), dotted(runtime_version())
+    if status == WRONG_DRIVER:
+        driver = setup_faults.driver_parameter("version") or "another version"
+        return f"The library is {library} and the driver is {driver}. {setup_faults.MATCH_DRIVER}"
+    if status == _WRONG_FIRMWARE:
+        cause = setup_faults.firmware_fault(stale_firmware() or "another version", library)
+        return f"{cause} {setup_faults.MATCH_FIRMWARE}"
+    # Any call into the driver can fail so, but only opening the node gives the bare number.
+    if str(error) == str(DRIVER_FAILED):
+        return f"The device node cannot be opened. {setup_faults.ALLOW_ACCESS}"
+    if status == _INTERNAL_FAILURE and (pages := setup_faults.page_size_fault()):
+        return f"{pages} {setup_faults.FORCE_PAGE_SIZE}"
+    return None
+
+
 def status_of(error: BaseException) -> int | None:
     """HailoRT's status number, which its exceptions hold only in their cause or their text."""
-    if error.__cause__ is not None and str(error.__cause__).isdecimal():
-        return int(str(error.__cause__))
+    for text in str(error.__cause__), str(error):  # `Device` raises the bare number
+        if text.isdecimal():
+            return int(text)
     found = re.search(r"failed with error: (\d+)", str(error))
     return int(found[1]) if found else None
 
