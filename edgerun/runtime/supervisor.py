@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from edgerun.core.arrays import Array
 from edgerun.errors import CLOSED, DeviceError, EdgerunError, ModelError
 from edgerun.vendors.backend import Backend
+from edgerun.vendors.vendor import FrameError
 
 # Seconds before each attempt. A frame that succeeds starts the list anew, so a fault a day never
 # uses it up.
@@ -83,7 +84,7 @@ class Supervisor:
                 raise DeviceError(
                     "The frame was on the device when that had to be reopened."
                 ) from error
-            if self.is_chip:
+            if self.is_chip and not isinstance(error, FrameError):
                 # Without its traceback, which would keep the frame's buffers.
                 self.fault = self.fault or type(error)(str(error))
             raise

@@ -12,11 +12,16 @@ from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.decode.family import Family
 from edgerun.emulation.opening import emulate_build
+from edgerun.errors import DeviceError
 from edgerun.vendors.backend import Backend, DeviceOptions, parse_device_options
 from edgerun.vendors.diagnoses import Diagnoses
 from edgerun.vendors.repository import ModelRepository
 
 NmsEmulator = Callable[[Sequence[Array]], Array]  # the hidden heads' buffers to the NMS output's
+
+
+class FrameError(DeviceError):
+    """A frame failed for what is in it. The device is sound, so it is not reopened."""
 
 
 @dataclass(frozen=True)

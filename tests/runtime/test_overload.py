@@ -33,9 +33,9 @@ def test_24_threads_and_three_streams_lose_nothing(tmp_path, device):
 
 
 def test_a_device_queue_longer_than_the_timeout_loses_nothing(tmp_path):
-    with running(tmp_path, "hailo", timeout=0.4, service_time=0.025, queue_size=27) as (model, _):
-        results = list(model.stream(list(map(frame, range(60)))))
-    assert list(map(number_of, results)) == list(range(60))
+    with running(tmp_path, "hailo", timeout=0.4, service_time=0.075, queue_size=27) as (model, _):
+        results = list(model.stream(list(map(frame, range(20)))))
+    assert list(map(number_of, results)) == list(range(20))
     assert max(result.timing["inference"] for result in results) > 400
     assert model.stats.reopens == 0
 

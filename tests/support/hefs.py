@@ -50,6 +50,7 @@ class Layer:
     planes: bool = False  # a YUV input that is stored plane by plane
     mux: bool = False  # shares one edge with the other outputs that say so
     logits: str = ""  # "softmax" or "argmax": a host op, named `<name>_<logits>`, hides the layer
+    softmax_type: str = "FLOAT32"  # of that op's output pad
     parts: int = 1  # that an on-chip NMS is split into
 
     @property
@@ -178,7 +179,7 @@ def write_hef(
     protobuf += b"".join(_field(5, _field(1, number)) for number in extensions)
     path.write_bytes(wrap(protobuf, header_version, weights))
 
-    runtime = _runtime(groups, chip, per_channel)
+    runtime = runtime_record(groups, chip, per_channel)
     expected = json.dumps({"file": path.name, "runtime": runtime}, indent=1)
     path.with_suffix(".expected.json").write_text(expected, encoding="utf-8")
     return runtime
@@ -300,6 +301,8 @@ def _group(group, has_ops, is_nested, per_channel):
             shown = _logits_stream(layer)
             numbers = {"NHWC": 1, "NHW": 5, "NC": 6, "UINT8": 1, "UINT16": 2, "FLOAT32": 3}
             output = {1: 2001 + index, 2: shown["name"], 3: numbers[shown["format_order"]]}
+            if layer.logits == "softmax" and layer.softmax_type != "FLOAT32":
+                output[5] = _field(2, np.float32(1 / 255))
             output = _message(output | {8: numbers[shown["format_type"]]})
             kind = _field(1, layer.logits == "softmax")
             ops.append(_message({1: layer.logits, 2: pads([index]), 3: output, 6: kind}))
@@ -350,10 +353,11 @@ def _layer_stream(layer, per_channel=False):
 
 def _logits_stream(layer):
     name, is_vector = f"{layer.name}_{layer.logits}", layer.order == "NC"
-    if layer.logits == "softmax":
-        return _stream(name, layer.shape, "float32", "NC" if is_vector else "NHWC")
+    if layer.logits == "softmax":  # either op reports the quantization of its input
+        order = "NC" if is_vector else "NHWC"
+        return _stream(name, layer.shape, layer.softmax_type.lower(), order, layer.quant_info)
     shape, order = ((1,), "NC") if is_vector else (layer.shape[:2], "NHW")
-    return _stream(name, shape, layer.dtype, order)
+    return _stream(name, shape, layer.dtype, order, layer.quant_info)
 
 
 def _nms_stream(name, classes, boxes, masks=0):
@@ -395,7 +399,7 @@ def _outputs(group, per_channel):
     return outputs
 
 
-def _runtime(groups, chip, per_channel):
+def runtime_record(groups, chip, per_channel):
     def info(stream, network, extra):
         shared = {key: stream[key] for key in ("name", "shape", "format_type", "format_order")}
         return shared | {"network_name": network, "quant_info": stream["quant_infos"][0]} | extra

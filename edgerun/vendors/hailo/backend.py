@@ -11,8 +11,10 @@ from edgerun.core.arrays import Array
 from edgerun.core.buffers import BufferPool
 from edgerun.errors import DeviceBusy, DeviceError, EdgerunError, InputError, ModelError
 from edgerun.vendors.backend import parse_device_options
+from edgerun.vendors.hailo import byte_masks
 from edgerun.vendors.hailo.chip import Chip, HailoOptions
 from edgerun.vendors.hailo.runtime import attached_chip, dotted, refusal, runtime_version, scan
+from edgerun.vendors.hailo.setup_faults import IDLE_CRASH, UPGRADE_4_18
 from edgerun.vendors.hailo.spec import HefModelSpec
 
 _FIRST_WITH_BY_SCORE = (4, 21)
@@ -44,6 +46,12 @@ class HailoBackend:
             Chip, spec, options=self._options, timeout=timeout, thresholds=thresholds
         )
         _check_runnable(spec, _chip_if_known(device_id))
+        release = runtime_version()
+        self._masks_with_offsets = None  # the index of that output
+        if spec.nms and spec.nms.layout == "byte_mask" and release >= byte_masks.FIRST_WITH_OFFSETS:
+            self._masks_with_offsets = spec.nms.output
+        if release[:2] == (4, 18):
+            logging.getLogger("edgerun").warning("%s %s", IDLE_CRASH, UPGRADE_4_18)
         self._chips = [self._open(device_id)]
 
     @property
@@ -52,11 +60,11 @@ class HailoBackend:
 
     @property
     def capacity(self) -> int:
-        return sum(chip.queue.size for chip in self._chips)
+        return sum(chip.capacity for chip in self._chips)
 
     @property
     def parallel(self) -> int:
-        return len(self._chips) * (self._options.batch_size or 1)
+        return sum(chip.batch_size for chip in self._chips)
 
     @property
     def hung(self) -> int:
@@ -76,6 +84,8 @@ class HailoBackend:
         chips = self._chips
         chip = chips[0] if len(chips) == 1 else min(chips, key=lambda chip: chip.queue.load)
         chip.queue.run(inputs, outputs)
+        if self._masks_with_offsets is not None:
+            byte_masks.drop_offsets(outputs[self._masks_with_offsets][0])
         return outputs
 
     def acquire_free_devices(self) -> None:
@@ -136,7 +146,14 @@ def _check_runnable(spec: HefModelSpec, chip: str | None) -> None:
         raise ModelError(f"{spec.path} cannot run here. {cause}")
     if doubt := refusal(spec.hef, chip, version):
         logging.getLogger("edgerun").warning("%s may fail to load. %s", spec.path, doubt)
-    if spec.nms is not None and spec.nms.layout == "by_score" and version < _FIRST_WITH_BY_SCORE:
+    layout = spec.nms and spec.nms.layout
+    if layout == "byte_mask" and version < byte_masks.FIRST_RELEASE:
+        raise ModelError(
+            f"{spec.path} has an NMS with masks, which needs HailoRT "
+            f"{dotted(byte_masks.FIRST_RELEASE)} or later, not {dotted(version)}. Upgrade, or pass "
+            'tail="kernel" to have edgerun make the masks.'
+        )
+    if layout == "by_score" and version < _FIRST_WITH_BY_SCORE:
         raise DeviceError(
             f"nms_by_score needs HailoRT {dotted(_FIRST_WITH_BY_SCORE)} or later, not "
             f"{dotted(version)}. Leave the option out: the detections are the same."

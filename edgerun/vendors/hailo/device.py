@@ -1,11 +1,18 @@
 """A chip has one owner, so all models in a process share one counted `VDevice` for it."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from edgerun.errors import DeviceBusy
-from edgerun.vendors.hailo.runtime import find_device, import_runtime, runtime_lock, vendor_errors
+from edgerun.vendors.hailo.runtime import (
+    find_device,
+    import_runtime,
+    runtime_lock,
+    runtime_version,
+    vendor_errors,
+)
 
 _COMMON_GROUP = "SHARED"  # hailo-apps' name too, so that its models can share the chip with ours
 
@@ -18,6 +25,8 @@ class SharedDevice:
     through_service: bool
     users: int = 1
     pid: int = field(default_factory=os.getpid)
+    # The distinct files and batch sizes loaded so far. HailoRT frees none until the release.
+    programs: set[Hashable] = field(default_factory=set)
 
     def release(self) -> None:
         with runtime_lock:
@@ -35,6 +44,8 @@ def acquire_device(device_id: str | None, *, through_service: bool) -> SharedDev
     """With no id, the device that this process already has, or else the first free one."""
     with runtime_lock:
         name = find_device(device_id)
+        # A 10H serves several processes by itself, and 5.x's service is for a chip's own host.
+        through_service = through_service and runtime_version() < (5,)
         for device in tuple(_open):
             if device_id is None or device.id == name:
                 _check_shareable(device, through_service)

@@ -7,9 +7,10 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Shape
 from edgerun.core.config import Config, Settings
-from edgerun.core.spec import ModelSpec, TensorSpec
+from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
 from edgerun.preprocess.config import Normalization, stated_normalization
+from edgerun.vendors.hailo.spec import HefModelSpec
 
 _FROM_YUV = {
     "nv12": cv2.COLOR_YUV2RGB_NV12,
@@ -22,9 +23,14 @@ _FROM_YUV = {
 @dataclass(frozen=True)
 class InputStage:
     tensor: TensorSpec
-    shape: Shape  # of the values that the network gets: channels last, with no batch axis
+    shape: Shape  # of the picture, before any resize: channels last, with no batch axis
     normalization: Normalization | None
     swap: bool
+    resized_to: tuple[int, int] | None = None  # height and width
+
+    @property
+    def network_shape(self) -> Shape:
+        return resized(self.shape, self.resized_to)
 
     def values(self, buffer: Array) -> Array:
         codes = buffer[0]
@@ -32,6 +38,8 @@ class InputStage:
             rows = (-1, self.shape[1], 2) if yuv == "yuyv" else (-1, self.shape[1])
             codes = cv2.cvtColor(codes.reshape(rows), _FROM_YUV[yuv])
         values: Array = self.tensor.dequantize(codes[..., : self.shape[-1]])
+        if self.resized_to:
+            values = cv2.resize(values, self.resized_to[::-1]).reshape(self.network_shape)
         if self.swap:
             values = values[..., ::-1]
         if self.normalization:
@@ -49,15 +57,21 @@ def possible_shapes(tensor: TensorSpec) -> list[Shape]:
     return [shape, (*shape[:2], 3)] if shape[2:] == (4,) else [shape]
 
 
+def resized(shape: Shape, size: tuple[int, int] | None) -> Shape:
+    return (*size, shape[2]) if size else shape
+
+
 def infer_input_stage(
-    spec: ModelSpec,
+    spec: HefModelSpec,
     tensor: TensorSpec,
     shape: Shape,
     settings: Settings,
     defaults: Config,
 ) -> InputStage:
+    if spec.resized_to:
+        settings.assumed["emulated resize"] = "the chip's is bilinear, between pixel centres"
     if not spec.folds_normalization:
-        return InputStage(tensor, shape, None, swap=False)
+        return InputStage(tensor, shape, None, False, spec.resized_to)
     config, channels = settings.config, shape[-1]
     normalization = stated_normalization(config, channels)
     source = "`mean` and `std` say"
@@ -76,4 +90,4 @@ def infer_input_stage(
         settings.assumed["emulated channels"] = (
             "the chip swaps RGB to BGR, as the model zoo's files do; set `channels` if it does not"
         )
-    return InputStage(tensor, shape, normalization, swap)
+    return InputStage(tensor, shape, normalization, swap, spec.resized_to)

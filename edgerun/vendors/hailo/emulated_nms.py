@@ -11,8 +11,10 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.spec import ModelSpec
 from edgerun.emulation.backend import junk
-from edgerun.errors import DeviceError, ModelError
+from edgerun.errors import ModelError
+from edgerun.vendors.hailo.byte_masks import MORE_ROOM
 from edgerun.vendors.hailo.emulated_boxes import Proposals, decode_boxes, sigmoid
+from edgerun.vendors.vendor import FrameError
 
 _COUNT = struct.Struct("<H")
 _RECORD = struct.Struct("<5fH")  # box, score, class
@@ -101,9 +103,9 @@ class NmsOp:
     def _fill(self, content: bytes) -> Array:
         buffer = self._junk.copy()
         if len(content) > buffer.nbytes:
-            raise DeviceError(
+            raise FrameError(
                 f"This frame's detections and masks take {len(content):,} bytes, and the NMS "
-                f"output has {buffer.nbytes:,}, so HailoRT would fail it. Raise the model's `conf`."
+                f"output has {buffer.nbytes:,}, so HailoRT would fail it. {MORE_ROOM}"
             )
         buffer.reshape(-1).view(np.uint8)[: len(content)] = np.frombuffer(content, np.uint8)
         return buffer

@@ -17,7 +17,7 @@ from edgerun.errors import ModelError
 from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.protos import declared_shape
 from edgerun.onnx_graph.session import Graph
-from edgerun.vendors.hailo.emulated_input import infer_input_stage, possible_shapes
+from edgerun.vendors.hailo.emulated_input import infer_input_stage, possible_shapes, resized
 from edgerun.vendors.hailo.emulated_nms import NmsOp
 from edgerun.vendors.hailo.spec import HefModelSpec
 from edgerun.vendors.vendor import OpenRequest
@@ -28,7 +28,9 @@ class HefEmulator:
     capacity = parallel = 1
     hung = 0
 
-    def __init__(self, spec: HefModelSpec, network: Path, request: OpenRequest, threads: int) -> None:
+    def __init__(
+        self, spec: HefModelSpec, network: Path, request: OpenRequest, threads: int
+    ) -> None:
         settings, preprocess_defaults = request.settings, request.preprocess_defaults
         self._spec = spec
         self._nms = NmsOp(spec, request.thresholds) if spec.nms else None
@@ -38,9 +40,10 @@ class HefEmulator:
             infer_input_stage(spec, tensor, shape, settings, preprocess_defaults)
             for tensor, shape in zip(spec.inputs, shapes, strict=True)
         ]
-        inputs = tuple(_float_input(feed.tensor, feed.shape) for feed in self._feeds)
-        chip = replace(spec, inputs=inputs, outputs=emulated_outputs(spec))
-        if spec.nms or spec.removed_nms:  # the op fixes which heads have a sigmoid, so the setting must not
+        inputs = tuple(_float_input(feed.tensor, feed.network_shape) for feed in self._feeds)
+        op = spec.nms or spec.removed_nms
+        chip = replace(spec, inputs=inputs, outputs=emulated_outputs(spec), nms=op)
+        if op:  # the op fixes which heads have a sigmoid, so the setting must not
             settings = replace(
                 settings, config=msgspec.structs.replace(settings.config, sigmoid=None)
             )
@@ -61,24 +64,25 @@ class HefEmulator:
 
 
 def _order_inputs(
-    model: ModelProto, spec: ModelSpec, path: Path, settings: Settings
+    model: ModelProto, spec: HefModelSpec, path: Path, settings: Settings
 ) -> list[Shape]:
     """Put the model's inputs in the HEF's order, and give the channels-last shape of each."""
     declared = [declared_shape(value) for value in model.graph.input]
     order: list[int] = []
-    shapes = []
+    shapes, size = [], spec.resized_to
     for tensor in spec.inputs:
         fitting = [
             (index, shape)
             for index, own in enumerate(declared)
             for shape in possible_shapes(tensor)
-            if index not in order and settle_shape(own, _float_input(tensor, shape).source_shape)
+            if index not in order
+            and settle_shape(own, _float_input(tensor, resized(shape, size)).source_shape)
         ]
         if not fitting or len(declared) != len(spec.inputs):
             raise ModelError(
                 f"{path} takes {declared}, but {spec.path} takes "
-                f"{[possible_shapes(tensor)[0] for tensor in spec.inputs]}, channels last. Give "
-                "the ONNX file that was compiled, or export one at the HEF's size."
+                f"{[resized(possible_shapes(each)[0], size) for each in spec.inputs]}, channels "
+                "last. Give the ONNX file that was compiled, or export one at the HEF's size."
             )
         if len({index for index, _ in fitting}) > 1:
             settings.assumed["emulated inputs"] = "those of equal shape are in the same order"

@@ -23,7 +23,7 @@ _CHIPS = {
     103: "hailo10h",
 }
 _EARLY_HAILO8 = 0
-_HAS_OPS, _PER_CHANNEL, _CURRENT, _LAST_EXTENSION = 13, 25, 26, 34
+_HAS_OPS, _PER_CHANNEL, _LAST_EXTENSION = 13, 25, 34
 
 
 @dataclass(frozen=True)
@@ -106,12 +106,6 @@ def _check_runnable(file: HefFile) -> None:
                 f"It requires the unknown extension {extension.id} ({extension.description!r}) of "
                 f"compiler {file.compiler}. Upgrade edgerun, or use an earlier compiler."
             )
-    if _CURRENT not in file.extensions:
-        raise ModelError(
-            f"It is too old: compiler {file.compiler} made it, without the extension {_CURRENT} "
-            "that HailoRT needs from 4.21 on. Compile it with 3.25 or later, or take a newer file "
-            "from the model zoo."
-        )
 
 
 def _describe(path: Path, file: HefFile, name: str | None, by_score: bool) -> HefModelSpec:
@@ -144,6 +138,9 @@ def _describe(path: Path, file: HefFile, name: str | None, by_score: bool) -> He
         outputs=tuple(tensor for tensor, _ in outputs),
         config_folders=(path.parent,),
         hef=hef,
+        computed_outputs=tuple(
+            op.outputs[0].name for op in group.message.ops if op.HasField("logits")
+        ),
         nms=nms[0] if nms else None,
     )
 

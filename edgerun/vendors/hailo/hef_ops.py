@@ -9,8 +9,10 @@ import numpy as np
 from edgerun.core.limits import MAX_IMAGE_SIDE
 from edgerun.core.spec import NmsLevel, NmsSpec, TensorSpec
 from edgerun.errors import ModelError
+from edgerun.vendors.hailo.byte_masks import COUNT_BYTES, RECORD_BYTES
 from edgerun.vendors.hailo.hef_layers import CHIP_NMS, PLANE, VECTOR, Layer, shape_in_format, stream
 from edgerun.vendors.hailo.hef_schema import Message, inconsistent
+from edgerun.vendors.hailo.spec import HefModelSpec
 
 Output = tuple[TensorSpec, NmsSpec | None]  # `NmsSpec.output` is set once the order is known
 
@@ -19,7 +21,7 @@ _ARGMAX, _SOFTMAX = 0, 1
 _PAD_DTYPES = {1: np.uint8, 2: np.uint16, 3: np.float32}
 _PAD_FORMATS = {5: PLANE, 6: VECTOR}
 _BOX_FLOATS = 5
-_SCORED_BOX_BYTES, _MASKED_BOX_BYTES, _COUNT_BYTES = 22, 38, 2
+_SCORED_BOX_BYTES = 22
 
 
 def layer_output(layer: Layer) -> Output:
@@ -28,6 +30,15 @@ def layer_output(layer: Layer) -> Output:
     classes, _, max_per_class = layer.grid
     nms = NmsSpec(0, "on_chip", "by_class", classes, max_per_class)
     return _nms_buffer(layer.name, nms), nms
+
+
+def with_mask_areas(spec: HefModelSpec, areas: int) -> HefModelSpec:
+    """`spec` with room for masks that cover the picture so many times, if its NMS makes any."""
+    if not (spec.nms and spec.nms.layout == "byte_mask"):
+        return spec
+    outputs, index = list(spec.outputs), spec.nms.output
+    outputs[index] = _nms_buffer(outputs[index].name, spec.nms, areas)
+    return replace(spec, outputs=tuple(outputs))
 
 
 def op_output(op: Message, sources: Sequence[Layer], *, by_score: bool) -> Output:
@@ -45,11 +56,8 @@ def _logits_output(kind: int, pad: Message, source: Layer) -> TensorSpec:
     """A pad that leaves its order or type open gets the runtime's default."""
     format = _PAD_FORMATS.get(pad.order, 0) if pad.order else source.format
     if kind == _SOFTMAX:
-        shape, dtype = shape_in_format(source.grid, format), _PAD_DTYPES.get(pad.type, np.float32)
-        if dtype is np.float32:
-            return stream(pad.name, shape, dtype)
-        numbers = pad.quantization
-        return stream(pad.name, shape, dtype, scale=numbers.scale, zero_point=numbers.zero_point)
+        # Even where the pad has an integer type: the backend asks for floats.
+        return stream(pad.name, shape_in_format(source.grid, format), np.float32)
     if not pad.order and format != VECTOR:
         format = PLANE
     shape = shape_in_format((*source.grid[:2], 1), format)
@@ -127,7 +135,7 @@ def _read_levels(kind: str, levels: Message, sources: Sequence[Layer]) -> tuple[
     return tuple(map(read, levels))
 
 
-def _nms_buffer(name: str, nms: NmsSpec) -> TensorSpec:
+def _nms_buffer(name: str, nms: NmsSpec, mask_areas: int = 2) -> TensorSpec:
     """The flat array that the runtime fills."""
     if nms.classes < 1 or (nms.max_per_class < 1 and nms.layout != "boxes_only"):
         raise inconsistent(f"{name} has {nms.classes} classes of {nms.max_per_class} boxes")
@@ -135,11 +143,11 @@ def _nms_buffer(name: str, nms: NmsSpec) -> TensorSpec:
     if nms.layout == "by_class":
         return stream(name, (nms.classes + _BOX_FLOATS * boxes,), np.float32)
     if nms.layout == "by_score":
-        return stream(name, (_COUNT_BYTES + _SCORED_BOX_BYTES * boxes,), np.uint8)
+        return stream(name, (COUNT_BYTES + _SCORED_BOX_BYTES * boxes,), np.uint8)
     if nms.layout == "byte_mask":
         assert nms.image_size is not None
-        masks = 2 * nms.image_size[0] * nms.image_size[1]
-        return stream(name, (_COUNT_BYTES + _MASKED_BOX_BYTES * boxes + masks,), np.uint8)
+        masks = mask_areas * nms.image_size[0] * nms.image_size[1]
+        return stream(name, (COUNT_BYTES + RECORD_BYTES * boxes + masks,), np.uint8)
     rows = 0
     for level in nms.levels:
         height, width, _ = nms.heads[level.boxes].shape

@@ -38,8 +38,7 @@ _SCHEMA = {
     "Quantization": "1 zero_point float, 2 scale float, 5 zero_points *double, 6 scales *double",
     "Link": "1 source uint32, 2 destination uint32",
     "Op": "1 name string, 2 inputs *Pad, 3 outputs *Pad, 4 core Group, 5 nms Nms, 6 logits Logits",
-    "Pad": "1 index uint32, 2 name string, 3 order uint32, 5 quantization Quantization,"
-    "8 type uint32",
+    "Pad": "1 index uint32, 2 name string, 3 order uint32, 8 type uint32",
     "Logits": "1 kind uint32",
     "Nms": "1 score double, 2 iou double, 3 max_per_class uint32, 4 classes uint32,"
     "5 removes_background bool, 6 background uint32, 13 boxes_only bool, 7 yolov5 V5, 8 yolox X,"

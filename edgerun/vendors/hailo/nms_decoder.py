@@ -25,6 +25,7 @@ from edgerun.decode.head import (
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.tables import scan_rows
 from edgerun.errors import DeviceError
+from edgerun.vendors.hailo.spec import HefModelSpec
 
 _MASK_RECORD = struct.Struct("<5fHQ8x")
 _FAMILIES = {"yolov5": "yolov5", "yolov5_seg": "yolov5", "yolov8": "yolov8", "yolox": "yolox"}
@@ -35,8 +36,8 @@ class NmsRecords(Head):
 
     suppression = "done by the runtime"
 
-    def __init__(self, nms: NmsSpec, input_size: tuple[int, int]) -> None:
-        self._nms, self._units = nms, _units(nms, input_size)
+    def __init__(self, nms: NmsSpec, units: Floats) -> None:
+        self._nms, self._units = nms, units
         self.family = _FAMILIES.get(nms.kind, "nms")
         self.classes, self.rows = nms.classes, min(nms.classes * nms.max_per_class, 1024)
         self.task = "segment" if nms.layout == "byte_mask" else "detect"
@@ -100,8 +101,8 @@ class NmsRecords(Head):
 class DecodedFractions(Head):
     """Box decoding only: every row, as (1, rows, 4 + classes) or with objectness."""
 
-    def __init__(self, nms: NmsSpec, tensor: TensorSpec, input_size: tuple[int, int]) -> None:
-        self._plane, self._units = rows_map(nms.output, tensor), _units(nms, input_size)
+    def __init__(self, nms: NmsSpec, tensor: TensorSpec, units: Floats) -> None:
+        self._plane, self._units = rows_map(nms.output, tensor), units
         self.family = _FAMILIES.get(nms.kind, "nms")
         self._has_objectness = self.family != "yolov8"
         self.rows, self.classes = self._plane.size, self._plane.channels - 4 - self._has_objectness
@@ -129,18 +130,23 @@ class DecodedFractions(Head):
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if not (nms := outputs.nms):
         return
-    size = outputs.input_size
+    assert isinstance(outputs.spec, HefModelSpec)
+    resized = outputs.spec.resized_to
+    size = resized or outputs.input_size
+    units = _units(nms, size, outputs.input_size)
     head: Head
     if nms.layout == "boxes_only":
-        head = DecodedFractions(nms, outputs.tensors[nms.output], size)
+        head = DecodedFractions(nms, outputs.tensors[nms.output], units)
     else:
-        head = NmsRecords(nms, size)
+        head = NmsRecords(nms, units)
     if nms.kind == "yolox":
         head.preprocess_defaults = yolox.PREPROCESSING
 
     def build(settings: Settings) -> Detector:
         if nms.layout != "boxes_only" and nms.score_threshold is None:
             settings.assumed["conf"] = "the chip's own threshold applies first, and is unknown"
+        if resized:
+            settings.inferred["resize"] = f"on the chip, to {resized}, from the NMS's grids"
         if nms.image_size not in (None, size):
             settings.inferred["nms size"] = f"configured as {nms.image_size}; boxes are corrected"
         return build_detector(head, f"from the HEF's {nms.kind} NMS ({nms.layout})", settings)
@@ -148,12 +154,13 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     yield Candidate(build, Evidence.METADATA, str(head), {"task": head.task, "head": head.family})
 
 
-def _units(nms: NmsSpec, input_size: tuple[int, int]) -> Floats:
+def _units(nms: NmsSpec, network_size: tuple[int, int], input_size: tuple[int, int]) -> Floats:
     """HailoRT divides some coordinates by the size in the op's own config, which can be wrong."""
-    real, configured = input_size[::-1], (nms.image_size or input_size)[::-1]
+    real, configured = network_size[::-1], (nms.image_size or network_size)[::-1]
     centre = configured if nms.kind == "yolov8" else real
     size = configured if nms.kind in ("yolov5", "yolov5_seg", "yolov8") else real
-    return np.array([*centre, *size], np.float32)
+    stretch = np.divide(input_size, network_size)[::-1]  # undoes a resize on the chip
+    return np.array(np.multiply([centre, size], stretch).ravel(), np.float32)
 
 
 def _in_family_layout(family: str, corners: Array, scores: Array) -> Floats:

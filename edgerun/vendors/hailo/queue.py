@@ -12,9 +12,17 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import DeviceError, DeviceTimeout, EdgerunError
-from edgerun.vendors.hailo.runtime import dotted, runtime_version, status_of, translate
+from edgerun.vendors.hailo.byte_masks import MORE_ROOM
+from edgerun.vendors.hailo.runtime import (
+    INVALID_OPERATION,
+    dotted,
+    runtime_version,
+    status_of,
+    translate,
+)
+from edgerun.vendors.vendor import FrameError
 
-_INVALID_OPERATION = 6
+_INSUFFICIENT_BUFFER = 5
 _GRACE_SECONDS = 0.5
 _CLOSED = "The model was closed. Open a new Model to run more frames."
 
@@ -65,13 +73,13 @@ class _Request:
 
 
 class FrameQueue:
-    """Lets as many threads submit as the device's queue has room for.
+    """Lets up to `most` threads submit, or as many as the device's queue has room for.
 
     A frame may wait for any time while others complete. It times out when the device has
     completed nothing for `timeout`.
     """
 
-    def __init__(self, configured: Any, spec: ModelSpec, timeout: float) -> None:
+    def __init__(self, configured: Any, spec: ModelSpec, timeout: float, most: int) -> None:
         self._configured = configured
         self._input_names = [tensor.name for tensor in spec.inputs]
         self._output_names = [tensor.name for tensor in spec.outputs]
@@ -81,7 +89,7 @@ class FrameQueue:
         self._pending = self._traffic.pending
         self._awaited: set[_Request] = set()  # by a caller: queued, running or waiting for room
         self._stopped: str | None = None  # why no more frames are taken
-        self.size: int = configured.get_async_queue_size()
+        self.size: int = min(configured.get_async_queue_size(), most)
 
     @property
     def load(self) -> int:
@@ -119,6 +127,9 @@ class FrameQueue:
         if frame.error is not None:
             if self._stopped:
                 raise DeviceError(self._stopped) from frame.error
+            if status_of(frame.error) == _INSUFFICIENT_BUFFER:
+                message = f"This frame's masks do not fit HailoRT's NMS output. {MORE_ROOM}"
+                raise FrameError(message) from frame.error
             raise translate(frame.error, "run a frame") from frame.error
 
     def stop(self) -> bool:
@@ -179,7 +190,7 @@ class FrameQueue:
 
 def _explain_rejection(error: Exception) -> str:
     version = runtime_version()
-    if status_of(error) == _INVALID_OPERATION and version < (5, 1) and np.__version__ >= "2":
+    if status_of(error) == INVALID_OPERATION and version < (5, 1) and np.__version__ >= "2":
         return (
             f"HailoRT {dotted(version)} rejected buffers of the right size, as a binding built for "
             f"numpy 1 does under numpy {np.__version__}, where it reads their size as 0. "

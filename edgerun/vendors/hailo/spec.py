@@ -29,6 +29,7 @@ class HefSpec:
 @dataclass(frozen=True, kw_only=True)
 class HefModelSpec(ModelSpec):
     hef: HefSpec
+    computed_outputs: tuple[str, ...] = ()  # by HailoRT's softmax and argmax ops
     removed_nms: NmsSpec | None = None  # the op that the file has, and that HailoRT is not shown
 
     @property

@@ -7,16 +7,19 @@ from typing import Any
 from edgerun.core.extras import needing_tools
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import ModelError
-from edgerun.vendors.backend import Backend
+from edgerun.vendors.backend import Backend, parse_device_options
 from edgerun.vendors.diagnoses import Diagnoses
 from edgerun.vendors.hailo.backend import HailoBackend
+from edgerun.vendors.hailo.byte_masks import MASK_AREAS
 from edgerun.vendors.hailo.chip import HailoOptions
 from edgerun.vendors.hailo.diagnoses import HailoDiagnoses
 from edgerun.vendors.hailo.heads import expose_heads
 from edgerun.vendors.hailo.hef import read_hef
 from edgerun.vendors.hailo.hef_names import node_names
+from edgerun.vendors.hailo.hef_ops import with_mask_areas
 from edgerun.vendors.hailo.nms_decoder import FAMILY
 from edgerun.vendors.hailo.spec import HefModelSpec
+from edgerun.vendors.hailo.ultralytics import with_export_metadata
 from edgerun.vendors.hailo.zoo import REPOSITORY
 from edgerun.vendors.vendor import NmsEmulator, OpenRequest, Vendor
 
@@ -33,7 +36,9 @@ class Hailo(Vendor):
         self, path: Path, options: Mapping[str, Any], size: tuple[int, int] | None
     ) -> ModelSpec:
         by_score = options.get("nms_by_score") is True
-        return read_hef(path, options.get("network_group"), nms_by_score=by_score)
+        spec = read_hef(path, options.get("network_group"), nms_by_score=by_score)
+        areas = parse_device_options({"mask_areas": options.get("mask_areas")}, HailoOptions)
+        return with_export_metadata(with_mask_areas(spec, areas.mask_areas or MASK_AREAS))
 
     def with_tail(self, spec: ModelSpec, tail: str) -> ModelSpec:
         assert isinstance(spec, HefModelSpec)
@@ -47,6 +52,8 @@ class Hailo(Vendor):
         super().check_options(spec, options)
         if options.get("nms_by_score") and not (spec.nms and spec.nms.layout == "by_score"):
             raise ModelError(f"nms_by_score cannot apply: {spec.path} has no NMS output by class.")
+        if options.get("mask_areas") and not (spec.nms and spec.nms.layout == "byte_mask"):
+            raise ModelError(f"mask_areas cannot apply: {spec.path} has no NMS output with masks.")
 
     def open(self, spec: ModelSpec, request: OpenRequest) -> Backend:
         assert isinstance(spec, HefModelSpec)

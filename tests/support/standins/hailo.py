@@ -3,9 +3,9 @@
     with Hailo(compute=lambda inputs: heads, version="4.23.0").installed() as hailo:
         ...  # `import hailo_platform` now gives the stand-in
 
-It reads no HEF: a file's streams come from `<stem>.expected.json` beside it. Misuse fails as in
-HailoRT, and is raised again when the block ends, so that code under test cannot swallow it.
-It says nothing of a chip's speed.
+A file's streams come from `<stem>.expected.json` beside it; only a HEF given as bytes is read.
+Misuse fails as in HailoRT, and is raised again when the block ends, so that code under test cannot
+swallow it. It says nothing of a chip's speed.
 """
 
 import json
@@ -16,6 +16,7 @@ import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support.standins import hailo_bytes
 from tests.support.standins import hailo_model as model
 from tests.support.standins import hailo_types as vendor
 from tests.support.standins.common import Record, standing_in
@@ -35,11 +36,16 @@ class Hailo:
     version: str = "4.23.0"
     chip: str | None = None  # by default "hailo8" on 4.x and "hailo10h" on 5.x
     service_time: object = 0.0  # seconds for each frame, or a function that gives them
-    queue_size: int = 4
+    queue_size: int = 4  # or twice the batch, if that is more
+    largest_batch: int = 63
     devices: int = 1  # 0: absent
     busy: bool | set = False  # another process holds the chips, or those with these indices
     service: bool = False  # the multi-process service runs; with `busy`, it is the holder
     driver_mismatch: bool = False
+    unreadable: bool = False  # this user may not open the device node
+    firmware: str | None = None  # its version, where that is not the library's
+    large_descriptors: bool = False  # the driver follows the kernel's 16 kB pages, as on a Pi 5
+    domain: int = 0  # of the PCI addresses
     numpy2_bug: bool = False  # every buffer's size reads as 0
     hang: int = 0  # this many coming frames block until `resume` is set or the model is closed
     fail: int = 0  # this many coming frames fail, which only their callback hears of
@@ -58,6 +64,7 @@ class Hailo:
         self.log_paths = set()  # HAILORT_LOGGER_PATH at each call that could start the logger
         # What the model that was configured last had set; None where nothing was.
         self.score_threshold = self.iou_threshold = self.format_order = None
+        self.format_type = self.mask_bytes = None
         self.batch_size = self.priority = None
         self.runs = self.running = self.most_queued = 0
         self.seconds_in_run = 0.0  # in the calls for each frame and in the worker, less callbacks
@@ -66,7 +73,11 @@ class Hailo:
 
     @property
     def ids(self):
-        return [f"0000:{index + 1:02}:00.0" for index in range(self.devices)]
+        return [f"{self.domain:04}:{index + 1:02}:00.0" for index in range(self.devices)]
+
+    @property
+    def firmware_release(self):
+        return tuple(map(int, (self.firmware or self.version).split(".")))
 
     def chip_of(self, device_id):
         return self.other_chips.get(self.ids.index(device_id) if device_id else 0, self.chip)
@@ -138,7 +149,8 @@ class Device:
         hailo.start_logger()
         hailo.enter("Device")
         hailo.check(hailo.ids and device_id in (None, *hailo.ids), 74)
-        hailo.check(not hailo.driver_mismatch, 76)
+        if hailo.unreadable or hailo.driver_mismatch:
+            raise vendor.HailoRTStatusException("36" if hailo.unreadable else "76")
         self._chip = hailo.chip_of(device_id)
 
     def __enter__(self):
@@ -153,7 +165,11 @@ class Device:
     @property
     def control(self):
         chip = vendor.DeviceArchitectureTypes[self._chip.upper()]
-        board = types.SimpleNamespace(device_architecture=chip, board_name="Hailo-8")
+        major, minor, revision = self._hailo.firmware_release
+        firmware = types.SimpleNamespace(major=major, minor=minor, revision=revision)
+        board = types.SimpleNamespace(
+            device_architecture=chip, board_name="Hailo-8", firmware_version=firmware
+        )
         return types.SimpleNamespace(identify=lambda: board)
 
 
@@ -165,11 +181,13 @@ class VDevice:
         hailo.require(device_ids is None, "device_ids= discards the params")
         self._params = params = params or self.create_params()
         self._pid, self._models = os.getpid(), weakref.WeakSet()
+        self._programs = set()  # each distinct file and batch size stays until the release
         self._scheduled = params.scheduling_algorithm is vendor.HailoSchedulingAlgorithm.ROUND_ROBIN
         if params.multi_process_service:
             hailo.require(self._scheduled, "the service needs the scheduler")
-            hailo.check(hailo.service, 77)
+            hailo.check(hailo.service and hailo.release < (5,), 77)  # 5.x looks for a local chip
         hailo.check(hailo.ids, 74)
+        hailo.check(not hailo.unreadable, 36)
         hailo.check(not hailo.driver_mismatch, 76)
         self._id = self._choose(params)
         hailo.vdevices.append(self)
@@ -209,13 +227,19 @@ class VDevice:
         hailo.enter("create_infer_model")
         hailo.require(self in hailo.vdevices, "device used after release")
         hailo.require(self._pid == os.getpid(), "device used after a fork")
-        hailo.require(isinstance(hef_source, str), "hef_source must be a str")
-        path = Path(hef_source)
-        hailo.check(path.is_file(), 13)
-        hailo.loaded.append((path, name))
-        expected = json.loads(path.with_suffix(".expected.json").read_text(encoding="utf-8"))
+        hailo.require(isinstance(hef_source, str | bytes), "hef_source must be str or bytes")
+        if isinstance(hef_source, bytes):
+            hailo.loaded.append((bytes, name))
+            expected = hailo_bytes.load(hef_source, hailo.require)
+        else:
+            path = Path(hef_source)
+            hailo.check(path.is_file(), 13)
+            hailo.loaded.append((path, name))
+            expected = json.loads(path.with_suffix(".expected.json").read_text(encoding="utf-8"))
+            if "error" in expected["runtime"]:  # it lacks extension 26, which 4.21 began to need
+                hailo.check(hailo.release < (4, 21), 92)
+                expected = hailo_bytes.load(path.read_bytes(), hailo.require)
         runtime = expected["runtime"]
-        hailo.check("error" not in runtime, 92)
         family = "hailo8" if runtime["hailort"] < "5" else "hailo10h"
         hailo.require(family == "hailo8" or hailo.release >= (5,), "4.x can crash on a 10H file")
         groups = {group["name"]: group for group in runtime["network_groups"]}
@@ -227,6 +251,7 @@ class VDevice:
         native = types.SimpleNamespace(
             hailo=hailo,
             device=weakref.ref(self),
+            source=hef_source,
             streams=runtime.get("infer_models", {}).get(name, runtime["infer_model"]),
             group=groups[name or next(iter(groups))],
             is_ambiguous=not name and len(groups) > 1,

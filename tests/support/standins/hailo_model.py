@@ -3,6 +3,7 @@
 import _thread
 import functools
 import math
+import sys
 import threading
 import time
 from collections import deque
@@ -50,17 +51,29 @@ class InferModel:
             if self._order == "HAILO_NMS_BY_SCORE":
                 limits = self._nms_shape
                 return [2 + 22 * limits["number_of_classes"] * limits["max_bboxes_per_class"]]
+            if self._order == "HAILO_NMS_WITH_BYTE_MASK":
+                limits, release = self._nms_shape, self._hailo.release
+                boxes = limits["number_of_classes"] * limits["max_bboxes_per_class"]
+                masks = self._set.get("mask_bytes", limits["max_accumulated_mask_size"])
+                size = 2 + (46 if release >= (5, 2) else 38) * boxes + masks
+                return [size if release >= (4, 21) else size // 4]
             return list(self._record["shape"])
 
         @property
         def format(self):
             orders = self._hailo.FormatOrder.__members__
             order = orders.get(self._order) or orders["HAILO_NMS"]
-            return SimpleNamespace(type=FormatType[self._record["format_type"]], order=order)
+            return SimpleNamespace(type=FormatType[self._type], order=order)
 
         @property
         def quant_infos(self):
             return [SimpleNamespace(**info) for info in self._record["quant_infos"]]
+
+        def set_format_type(self, type):
+            self._set["format_type"] = type.name
+
+        def set_nms_max_accumulated_mask_size(self, max_accumulated_mask_size):
+            self._set["mask_bytes"] = max_accumulated_mask_size
 
         def set_format_order(self, order):
             self._set["format_order"] = order.name
@@ -70,6 +83,10 @@ class InferModel:
 
         def set_nms_iou_threshold(self, threshold):
             self._set["iou_threshold"] = threshold
+
+        @property
+        def _type(self):
+            return self._set.get("format_type", self._record["format_type"])
 
         @property
         def _order(self):
@@ -82,7 +99,7 @@ class InferModel:
         @functools.cached_property
         def _layout(self):
             """The shape, dtype and byte count, frozen by `configure`."""
-            dtype = np.dtype("uint8" if self._is_packed else self._record["format_type"].lower())
+            dtype = np.dtype("uint8" if self._is_packed else self._type.lower())
             return self.shape, dtype, math.prod(self.shape) * dtype.itemsize
 
     def __init__(self, infer_model, hef_path):
@@ -117,11 +134,21 @@ class InferModel:
         hailo.require(native.device() in hailo.vdevices, "configured after the device's release")
         hailo.require(not native.is_ambiguous, "several network groups need a name")
         hailo.check(native.fits_chip, 93)
-        hailo.check((self._batch_size or 0) <= hailo.queue_size, 6)
+        hailo.check(hailo.firmware_release[:2] == hailo.release[:2], 16)
+        hailo.check(not hailo.large_descriptors, 8)
+        hailo.check((self._batch_size or 1) <= hailo.largest_batch, 6)
+        programs = native.device()._programs
+        program = (hash(native.source), native.group["name"], self._batch_size or 1)
+        hailo.check(len(programs | {program}) <= 32, 6)
+        programs.add(program)
+        hailo.format_type = hailo.mask_bytes = None
         hailo.score_threshold = hailo.iou_threshold = hailo.format_order = hailo.priority = None
         hailo.batch_size = self._batch_size
         for stream in self.inputs + self.outputs:
-            hailo.require(stream.is_nms or not stream._set, "NMS settings on a plain stream")
+            is_plain = set(stream._set) <= {"format_type"}
+            hailo.require(stream.is_nms or is_plain, "NMS settings on a plain stream")
+            is_softmax = stream.name.endswith("_softmax")  # as `write_hef` names that op
+            hailo.check(stream._type == "FLOAT32" or not is_softmax, 6)
             by_score = stream._order == "HAILO_NMS_BY_SCORE"
             hailo.require(not by_score or hailo.release >= (4, 21), "by score needs 4.21", 2)
             vars(hailo).update(stream._set)
@@ -159,6 +186,7 @@ class ConfiguredInferModel:
         self._hailo, self._scheduled = infer_model._hailo, configured_infer_model
         self._inputs, self._outputs = infer_model.inputs, infer_model.outputs
         self._streams = infer_model._inputs | infer_model._outputs
+        self._native, self._batch_size = infer_model._native, infer_model._batch_size or 1
         self._jobs, self._queued = deque(), 0
         self._free_at = 0.0  # when the chip ends the frames that it has begun
         self._changed = threading.Condition()
@@ -185,7 +213,7 @@ class ConfiguredInferModel:
         self._dead = True
 
     def get_async_queue_size(self):
-        return self._hailo.queue_size
+        return max(self._hailo.queue_size, 2 * self._batch_size * (self._batch_size > 1))
 
     def set_scheduler_priority(self, priority):
         self._hailo.require(0 <= priority <= 31, "priority is 0 to 31", 2)
@@ -208,7 +236,7 @@ class ConfiguredInferModel:
     def wait_for_async_ready(self, timeout_ms=1000, frames_count=1):
         self._enter("wait_for_async_ready")
         self._hailo.require(isinstance(timeout_ms, int) and timeout_ms >= 0, "timeout_ms is uint")
-        most = self._hailo.queue_size - frames_count
+        most = self.get_async_queue_size() - frames_count
         with self._changed:
             ready = self._changed.wait_for(lambda: self._queued <= most, timeout_ms / 1e3)
         self._hailo.check(ready, 4)
@@ -225,7 +253,8 @@ class ConfiguredInferModel:
             self._enter("run_async")
             hailo.require(self._scheduled, "not activated, and the scheduler is off")
             hailo.require(isinstance(bindings, list), "bindings come in a list")
-            hailo.require(self._queued + len(bindings) <= hailo.queue_size, "queue is full", 82)
+            room = self.get_async_queue_size() - self._queued
+            hailo.require(len(bindings) <= room, "queue is full", 82)
             for frame in bindings:
                 self._validate(frame)
             self._dead = False
@@ -246,6 +275,8 @@ class ConfiguredInferModel:
         hailo = self._hailo
         hailo.require(not frame._used or hailo.release >= (4, 19), "bindings reused on 4.18")
         frame._used = True
+        if isinstance(self._native.source, bytes):  # ours, and the argument's, are two references
+            hailo.require(sys.getrefcount(self._native.source) > 2, "the HEF's bytes were freed")
         hailo.check(not hailo.numpy2_bug, 6)
         for name, stream in self._streams.items():
             hailo.require(name in frame._buffers, f"no buffer for {name}", 61)
@@ -295,7 +326,10 @@ class ConfiguredInferModel:
         for buffers in frames:
             results = [None] * len(self._outputs) if status else self._compute(buffers)
             for stream, result in zip(self._outputs, results, strict=True):
-                self._write(stream, result, buffers[stream.name].reshape(-1).view(np.uint8))
+                target = buffers[stream.name].reshape(-1).view(np.uint8)
+                if isinstance(result, bytes) and len(result) > target.size:  # too many masks
+                    result, status = None, 5
+                self._write(stream, result, target)
         sleep_until(self._free_at)
         with hailo.lock:
             hailo.runs, hailo.running = hailo.runs + len(frames), hailo.running - 1

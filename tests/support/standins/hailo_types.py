@@ -30,7 +30,11 @@ CLASSES = {
     93: ("HailoRTHEFNotCompatibleWithDevice", f"HEF file is not compatible with device. {_LOG}"),
 }
 NAMES = {
+    3: "OUT_OF_HOST_MEMORY",
+    5: "INSUFFICIENT_BUFFER",
+    8: "INTERNAL_FAILURE",
     13: "OPEN_FILE_FAILURE",
+    16: "UNSUPPORTED_FW_VERSION",
     36: "PCIE_DRIVER_FAIL",
     64: "DRIVER_NOT_INSTALLED",
     73: "DEVICE_IN_USE",
@@ -49,7 +53,7 @@ class HailoRTException(Exception):
 
 
 class HailoRTStatusException(Exception):
-    """What the native module raises. It becomes the cause."""
+    """What the native module raises. It becomes the cause, but `Device` lets it through."""
 
 
 def format_orders(release):

@@ -95,6 +95,37 @@ def test_threads_fill_the_queue_and_never_overfill_it(machine):
         assert [outputs[0].max() for outputs in results] == list(range(1, 101))
 
 
+@pytest.mark.parametrize(("batch", "queued", "capacity"), [(None, 4, 4), (8, 16, 8)])
+def test_a_long_queue_is_filled_only_as_far_as_helps(spec, batch, queued, capacity):
+    hailo = Hailo(echo, hang=1, queue_size=27)
+    with hailo.installed(), start(spec, batch_size=batch) as b, ThreadPoolExecutor(27) as pool:
+        results = pool.map(lambda value: b.run(frame(value)), range(80))
+        wait_until(lambda: hailo.most_queued >= queued)
+        assert (hailo.most_queued, b.capacity) == (queued, capacity)
+        hailo.resume.set()
+        assert [outputs[0].max() for outputs in results] == list(range(1, 81))
+        assert hailo.most_queued <= queued + 1  # a frame counts until its callback has returned
+
+
+@pytest.mark.parametrize(
+    ("extensions", "options", "largest", "expected"),
+    [
+        ([4, 26], {}, 63, 8),
+        ([4, 26], {}, 4, None),
+        ([4, 26], {"batch_size": 1}, 63, 1),
+        ([26], {}, 63, None),
+    ],
+)
+def test_several_contexts_run_in_batches_of_8_if_they_can(
+    tmp_path, extensions, options, largest, expected
+):
+    spec = read_hef(write(tmp_path, chip="hailo8l", extensions=extensions))
+    hailo = Hailo(echo, chip="hailo8l", largest_batch=largest)
+    with hailo.installed(), start(spec, **options) as backend:
+        assert backend.run(frame(1))[0].max() == 2
+        assert (hailo.batch_size, backend.parallel) == (expected, expected or 1)
+
+
 def test_a_failed_frame_raises_and_the_next_is_its_own(machine):
     hailo, spec = machine
     with start(spec) as backend:
@@ -296,7 +327,7 @@ def test_the_service_shares_a_chip_that_is_otherwise_busy(spec):
         ({"failures": {"create_infer_model": 26}}, {}, ModelError, "compiler does not suit"),
         ({"failures": {"configure": 93}}, {}, ModelError, "another chip"),
         ({"version": "4.18.0", "failures": {"configure": 93}}, {}, ModelError, "another chip"),
-        ({}, {"batch_size": 5}, DeviceError, "batch_size=5"),
+        ({"largest_batch": 4}, {"batch_size": 5}, DeviceError, "batch_size=5"),
         ({}, {"priority": 32}, DeviceError, "priority"),
         ({}, {"cores": 2}, DeviceError, "takes batch_size"),
     ],
@@ -457,7 +488,8 @@ def test_the_stand_in_offers_nothing_that_the_real_binding_lacks(data, version):
     defaults = {name: getattr(params, name) for name in params.__slots__}
     defaults["scheduling_algorithm"] = params.scheduling_algorithm.value
     assert defaults == real["default_vdevice_params"]
-    for status in {*standin.vendor.CLASSES, *standin.vendor.NAMES}:
+    unrecorded = {3, 5, 8, 16}  # whose names come from hailort.h
+    for status in {*standin.vendor.CLASSES, *standin.vendor.NAMES} - unrecorded:
         error, recorded = hailo.error(status), real["status_to_exception"][str(status)]
         assert (type(error).__name__, str(error)) == (recorded["type"], recorded["message"])
         assert type(error).__base__.__name__ == real["exception_bases"][recorded["type"]]

@@ -10,6 +10,7 @@ from edgerun.loading.files import read_spec
 from edgerun.vendors.hailo import hef_container
 from edgerun.vendors.hailo.hef import open_hef
 from edgerun.vendors.hailo.hef_container import verify_hef
+from edgerun.vendors.hailo.runtime import refusal
 from edgerun.vendors.hailo.spec import HefSpec
 from tests.support.hefs import Group, Layer, Level, Nms, wrap, write_hef
 
@@ -64,7 +65,9 @@ def assert_shows(spec, infer_model):
             assert tensor.source_shape == tensor.frame.shape == (1, *stream["shape"])
             assert tensor.yuv == YUV.get(stream["format_order"])
             (numbers,) = stream["quant_infos"]
-            if numbers["qp_scale"]:
+            if tensor.name.endswith(("_softmax", "_argmax")):  # HailoRT shows its input's numbers
+                assert (tensor.scale, tensor.zero_point) == (1, 0)
+            elif numbers["qp_scale"]:
                 assert (tensor.scale, tensor.zero_point) == (numbers["qp_scale"], numbers["qp_zp"])
             else:
                 assert tensor.is_per_channel
@@ -133,11 +136,17 @@ def test_real_spec(data, name):
         ]
 
 
-def test_real_old_file_is_intact_but_refused(data):
+def test_real_old_file_is_intact_but_refused_from_4_21(data):
     path, _ = real(data, TOO_OLD)
     verify_hef(path)
-    with pytest.raises(ModelError, match=r"too old: compiler 3\.22\.1"):
-        read_spec(path)
+    hef = read_spec(path).hef
+    assert refusal(hef, "hailo8", (4, 20, 0)) is None
+    assert "3.22.1, is too old" in refusal(hef, "hailo8", (4, 21, 0))
+
+
+def test_a_file_without_extension_26_is_too_old_for_4_21(path):
+    write_hef(path, IMAGE, PLAIN, extensions=[0], compiler="3.20.0")
+    assert "3.20.0, is too old" in refusal(read_spec(path).hef, None, (4, 21, 0))
 
 
 WRITTEN = {
@@ -175,7 +184,7 @@ def write_case(path, case, **options):
 @pytest.mark.parametrize("case", WRITTEN)
 def test_written_files_round_trip(path, case, chip):
     runtime = write_case(path, case, chip=chip)
-    spec = read_spec(path)
+    spec = read_spec(path, {"mask_areas": 2})  # as in HailoRT, until it is told otherwise
     assert_shows(spec, runtime["infer_model"])
     assert spec.hef.chip == chip
     assert json.loads(path.with_suffix(".expected.json").read_text())["runtime"] == runtime
@@ -194,7 +203,7 @@ def test_header_versions(tmp_path, version):
     ("case", "layout", "shape", "dtype"),
     [
         ("v8", "by_score", (2 + 22 * 14,), "uint8"),
-        ("v5 seg", "byte_mask", (2 + 38 * 200 + 2 * 64 * 96,), "uint8"),
+        ("v5 seg", "byte_mask", (2 + 38 * 200 + 8 * 64 * 96,), "uint8"),
         ("v5 boxes", "boxes_only", (1, 378, 7), "float32"),
         ("v8 boxes", "boxes_only", (1, 126, 6), "float32"),
         ("on chip", "by_class", (606,), "float32"),
@@ -283,7 +292,6 @@ def test_broken_files(path, read, spoil, cause):
         ({"chip": 0}, "early revision"),
         ({"chip": 104}, "unknown architecture 104"),
         ({"extensions": [26, 99]}, "unknown extension 99"),
-        ({"extensions": [0], "compiler": "3.20.0"}, "too old: compiler 3.20.0"),
         ({"inputs": []}, "0 inputs"),
         ({"outputs": [Layer("x", (3,), "uint32")]}, "4 bytes a value"),
         ({"outputs": [Layer("x", (3,), scale=0.0)]}, "not a quantization"),
