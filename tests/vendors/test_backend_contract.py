@@ -13,7 +13,7 @@ import pytest
 from edgerun import EdgerunError, InputError, Model
 from edgerun.tools.scenes import draw_scene
 from tests.support import builds, networks
-from tests.support.hefs import Layer, write_hef
+from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.standins.axelera import Metis
 from tests.support.standins.hailo import Hailo
 
@@ -55,6 +55,20 @@ def hailo(version, chip, compiler, header, folder):
         assert not machine.vdevices
 
 
+def hailo_detector(nms, tail, folder):
+    """What a board's owner will name: a HEF whose `raw` is not its own tensors."""
+    heads = [Layer(f"net/conv{g}", (g, g, 21), scale=1 / 255) for g in (8, 4, 2)]
+    write_hef(folder / "net.hef", [Layer("net/in", (64, 64, 3))], heads, nms=nms)
+
+    def compute(inputs):
+        if nms and tail == "auto":  # one box of the first class, and none of the second
+            return [np.float32([1, 0, 0, *digest(3)(inputs)[0] / 256 + 0.5, 0])]
+        return [digest(head.shape)(inputs)[0] for head in heads]
+
+    with Hailo(compute, service_time=0.001).installed():
+        yield partial(Model, folder / "net.hef", tail=tail, config={"head": "yolov5"})
+
+
 def hardware(_):
     source = os.environ.get("EDGERUN_HARDWARE_MODEL")
     if not source:
@@ -76,6 +90,9 @@ def hardware(_):
         pytest.param(partial(hailo, "4.18.0", "hailo8l", "3.28.0", 1), id="hailo-4.18"),
         pytest.param(partial(hailo, "4.23.0", "hailo8", "3.33.0", 2), id="hailo-4.23"),
         pytest.param(partial(hailo, "5.2.0", "hailo10h", "5.2.0", 3), id="hailo-5.2"),
+        pytest.param(partial(hailo_detector, None, "auto"), id="hailo-heads"),
+        pytest.param(partial(hailo_detector, Nms("yolov5", 2), "auto"), id="hailo-nms"),
+        pytest.param(partial(hailo_detector, Nms("yolov5", 2), "kernel"), id="hailo-nms-removed"),
         pytest.param(hardware, marks=pytest.mark.hardware),
     ]
 )
@@ -107,12 +124,18 @@ def same(first, second):
 
 
 def test_run_and_predict_give_the_declared_tensors(model):
-    for outputs in model.run(*tensors(model, 0)), raw(model.predict(PICTURES[0])):
-        for output, port in zip(outputs, model.info.source_outputs, strict=True):
-            sizes = zip(port.shape, output.shape, strict=True)
-            assert all(declared in (None, size) for declared, size in sizes)
-            assert output.dtype == np.float32
-            assert np.isfinite(output).all()
+    info, ran = model.info, model.run(*tensors(model, 0))
+    predicted = raw(model.predict(PICTURES[0]))
+    # A HEF declares the chip's tensors, while a detector's `raw` is its source model's table.
+    is_decoded = info.hef and info.head
+    for outputs in [ran] if is_decoded else [ran, predicted]:
+        for output, port in zip(outputs, info.source_outputs, strict=True):
+            assert port.accepts(output.shape)
+    if is_decoded:
+        assert len(predicted[0]) == 1  # the batch
+    for output in *ran, *predicted:
+        assert output.dtype == np.float32
+        assert np.isfinite(output).all()
 
 
 def test_each_input_gives_its_own_output_every_time(model):
