@@ -14,6 +14,7 @@ from edgerun.loading.info import ModelInfo
 from edgerun.model import Model
 from edgerun.results.result import Result
 from edgerun.results.row import Row
+from edgerun.runtime.recording.reader import RecordedFrame, Recording
 from edgerun.runtime.stats import Stats
 from edgerun.streaming.stream import Stream
 
@@ -30,6 +31,8 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "RecordedFrame",
+    "Recording",
     "Result",
     "Row",
     "Stats",

@@ -25,15 +25,19 @@ from edgerun.images import ImageSource, load_image
 from edgerun.loading import Labels, ModelPlan, ModelSource, open_backend, read_source
 from edgerun.loading.plan import TailMode
 from edgerun.loading.tails import tail_network
-from edgerun.preprocess.preprocessors import check_tensors
 from edgerun.results.result import Result
 from edgerun.runtime.pipeline import Pipeline, Request
+from edgerun.runtime.recording.answers import RecordedAnswers
+from edgerun.runtime.recording.opening import RECORD_MB, how_to_find, open_folder, start_recording
+from edgerun.runtime.recording.reader import RecordedFrame, Recording
+from edgerun.runtime.recording.replay import ReplayBackend, ReplayPipeline
+from edgerun.runtime.regions import Align, lay_regions
 from edgerun.runtime.stats import Stats
 from edgerun.runtime.supervisor import PAUSES, Supervisor
 from edgerun.streaming.sources import open_sources
 from edgerun.streaming.steps import Steps, TiledFrames, WholeFrames
 from edgerun.streaming.stream import OnError, Stream
-from edgerun.streaming.tiles import OVERLAP, check_task, lay_tiles, merge
+from edgerun.streaming.tiles import OVERLAP, Corners, check_task, lay_tiles, merge
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -60,6 +64,9 @@ class Model:
             The path of the float ONNX file takes the tail, anchors included, from that network.
         timeout: Seconds for which the accelerator may finish no frame. Queueing has no limit.
         device_options: The backend's own settings.
+        record: A folder in which to keep the most recent frames, with the device's answers.
+        record_mb: The megabytes that this folder may take.
+        replay: A recording to answer from, in place of the device or the emulator.
         **options: Defaults for `predict`, such as conf, iou and classes.
     """
 
@@ -75,25 +82,35 @@ class Model:
         tail: TailMode | ModelSource = "auto",
         timeout: float = 10.0,
         device_options: Mapping[str, Any] | None = None,
+        record: str | os.PathLike[str] | None = None,
+        record_mb: float = RECORD_MB,
+        replay: str | os.PathLike[str] | None = None,
         **options: Unpack[OptionValues],
     ) -> None:
         if not (isinstance(timeout, int | float) and 0 < timeout <= _MAX_TIMEOUT):
             raise ModelError(f"timeout= is in seconds, above 0 and up to a day, not {timeout!r}.")
+        if record is not None and replay is not None:
+            raise ModelError("A replay has no device to record. Give record= or replay=, not both.")
         emulate = None if emulate is False else emulate
+        emulated = emulate is not None
+        recording = None if replay is None else Recording(replay)
+        if recording:
+            device, emulated = how_to_find(recording, device)
         files: dict[str, Any] = {
             "device": device,
             "config": config,
             "labels": labels,
             "device_options": device_options,
         }
-        spec, settings = read_source(
-            source, emulated=emulate is not None, tail=tail, network=emulate, **files
-        )
+        spec, settings = read_source(source, emulated=emulated, tail=tail, network=emulate, **files)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
             mode = "auto" if tail_network(tail) else cast("TailMode", tail)
-            plan = ModelPlan(spec, settings, mode, emulated=emulate is not None, decoder=decoder)
-            chosen = plan.default_options.updated(options, plan.labels)
+            plan = ModelPlan(spec, settings, mode, emulated=emulated, decoder=decoder)
+            answers = RecordedAnswers(recording, plan) if recording else None
+            defaults = answers.default_options() if answers else plan.default_options
+            chosen = defaults.updated(options, plan.labels)
+            folder = None if record is None else open_folder(record, record_mb)
             plan.check_options(chosen, chosen)
             opener = partial(
                 open_backend,
@@ -106,10 +123,17 @@ class Model:
                 preprocess_defaults=plan.decoder.preprocess_defaults,
                 thresholds=(chosen.conf, chosen.iou),
             )
-            is_chip = emulate is None and spec.runs_on_chip
-            supervisor = Supervisor(opener, is_chip=is_chip)
+            is_chip = spec.runs_on_chip and not emulated
+            supervisor = Supervisor(ReplayBackend if answers else opener, is_chip=is_chip)
             cleanup.callback(supervisor.close)
-            self._pipeline = Pipeline(plan, chosen, supervisor)
+            self._pipeline: Pipeline
+            if answers:
+                self._pipeline = ReplayPipeline(plan, chosen, supervisor, answers)
+            elif folder:
+                opened = {"tail": tail, "device_options": dict(device_options or {})}
+                self._pipeline = start_recording(plan, chosen, supervisor, folder, timeout, opened)
+            else:
+                self._pipeline = Pipeline(plan, chosen, supervisor)
             cleanup.callback(self._pipeline.close)
             self.info = plan.info()
             # Also runs when the model is dropped, and at exit.
@@ -127,19 +151,20 @@ class Model:
             "decoder": decoder,
             "tail": _portable(tail) if tail_network(tail) else tail,
             "timeout": timeout,
+            **({"record": folder.path, "record_mb": record_mb} if folder else {}),
+            **({"replay": recording.path} if recording else {}),
             **msgspec.structs.asdict(chosen),
         }
 
     @property
     def device(self) -> str:
-        """Where it runs, such as "cpu", "emulator", or a vendor's name and the card's id."""
+        """Where it runs: "cpu", "emulator", "replay", or a vendor's name and the card's id."""
         return self._pipeline.device.backend.device
 
     @property
     def stats(self) -> Stats:
         """Counts since the model opened, and percentiles of its recent frames' stages."""
-        pipeline = self._pipeline
-        return pipeline.stats.stats(pipeline.device.reopens, pipeline.device.hung)
+        return self._pipeline.statistics()
 
     def predict(
         self,
@@ -225,16 +250,29 @@ class Model:
     def predict_regions(
         self,
         img: ImageSource,
-        regions: Iterable[Region],
+        regions: Iterable[Region] | Result,
         *,
+        margin: float = 0,
+        align: Align | None = None,
         keep_raw: bool = False,
         **options: Unpack[OptionValues],
     ) -> list[Result]:
-        """A result for each region, such as each box of a detector, with the device kept busy."""
+        """A result for each region, such as each box of a detector, with the device kept busy.
+
+        `regions` are x1, y1, x2, y2, or a `Result`, whose rotated boxes are cut out upright.
+        `margin` adds that share of a region's width and height on each side. `align="face"` warps
+        each row's five keypoints to the ArcFace template. What is found is in the image's pixels.
+
+        >>> vectors = embedder.predict_regions(img, faces.predict(img), align="face")
+        """
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
-        if not isinstance(regions, Iterable):
-            raise InputError(f"Expected regions of x1, y1, x2, y2 in a list, got {regions!r}.")
-        works = pipeline.region_work(load_image(img, chosen.color), regions, chosen, keep_raw)
+        frame, size = load_image(img, chosen.color), pipeline.feed.size
+        reads_text = self.info.task == "text"
+        parts = lay_regions(
+            regions, frame.size, size, margin=margin, align=align, reads_text=reads_text
+        )
+        tickets = pipeline.tickets(frame, parts, chosen, "regions")
+        works = pipeline.region_work(frame, parts, chosen, keep_raw, tickets)
         return pipeline.dispatcher.call_all(works, counted=True)
 
     def predict_tiles(
@@ -258,12 +296,29 @@ class Model:
         works = pipeline.region_work(frame, regions, chosen)
         return merge(pipeline.dispatcher.call_all(works, counted=True), regions, chosen)
 
+    def predict_recorded(
+        self, frame: RecordedFrame, *, keep_raw: bool = True, **options: Unpack[OptionValues]
+    ) -> list[Result]:
+        """Repeat a recorded call, with its own picture, regions and options but for those given.
+
+        There is one result, or one for each region. Any model can do so, replaying or not.
+        """
+        if not isinstance(frame, RecordedFrame):
+            raise InputError(f"Expected one frame of an edgerun.Recording, got {frame!r}.")
+        pipeline, image = self._pipeline, frame.image
+        chosen = pipeline.choose({**frame.options, **options})
+        picture = load_image(image, chosen.color)
+        tickets = pipeline.tickets_again(picture, frame, chosen)
+        works = pipeline.region_work(picture, frame.regions, chosen, keep_raw, tickets)
+        if frame.call != "tiles":
+            return pipeline.dispatcher.call_all(works, counted=True)
+        check_task(self.info.task)
+        tiles = cast("list[Corners]", frame.regions)
+        return [merge(pipeline.dispatcher.call_all(works, counted=True), tiles, chosen)]
+
     def run(self, *tensors: Array) -> list[Array]:
         """The source model's own contract, for any network: float tensors in, float tensors out."""
-        pipeline, plan = self._pipeline, self._pipeline.plan
-        pipeline.check()
-        outputs, _, _ = pipeline.infer(plan.feed(check_tensors(tensors, plan.feed.ports)))
-        return plan.tail.run(outputs)
+        return self._pipeline.run(tensors)
 
     def close(self, wait: bool = False) -> None:
         """Release the device. Results stay valid.

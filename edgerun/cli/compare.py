@@ -16,7 +16,14 @@ from edgerun.cli.display import (
     progress,
     shape_text,
 )
-from edgerun.cli.flags import json_flag, key_values, model_flags, open_model, option_flags
+from edgerun.cli.flags import (
+    json_flag,
+    key_values,
+    model_flags,
+    open_model,
+    option_flags,
+    replay_flag,
+)
 from edgerun.core.extras import needing_tools
 from edgerun.images import list_images
 
@@ -42,7 +49,7 @@ _VERDICTS = {
 @click.argument(
     "network", metavar="FLOAT.onnx", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
-@click.argument("images", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("images", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
     "--save",
     metavar="DIR",
@@ -57,6 +64,7 @@ _VERDICTS = {
     help="A setting of the float network, such as channels=bgr. --config is the build's.",
 )
 @json_flag
+@replay_flag
 @model_flags
 @option_flags
 def compare(
@@ -68,10 +76,15 @@ def compare(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Find out why BUILD is worse than the network it was made from, on IMAGES."""
+    """Find out why BUILD is worse than the network it was made from, on IMAGES.
+
+    With --replay, a recording stands in for the board, and has its own IMAGES.
+    """
+    if not images and flags["replay"] is None:
+        raise click.UsageError("Missing argument 'IMAGES...'.")
     with needing_tools("Comparing a build with its float network"):
         from edgerun.tools import compare as tool
-    paths = progress(list_images(list(images)), "Comparing")
+    paths = progress(list_images(list(images)), "Comparing") if images else None
     with open_model(source, flags) as model:
         if model.info.format == "split" and not any(t.is_quantized for t in model.info.outputs):
             raise click.ClickException(

@@ -4,12 +4,15 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 import msgspec
 
+from edgerun.loading.plan import TailMode
+from edgerun.loading.tails import tail_network
 from edgerun.model import Model
+from edgerun.runtime.recording.opening import RECORD_MB
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -58,6 +61,12 @@ def _together(*flags: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     return decorate
 
 
+def _tail(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
+    if text not in (None, *get_args(TailMode)) and not tail_network(text):
+        raise click.BadParameter(f"{text!r} is not auto, onnx, kernel or an ONNX file.")
+    return text
+
+
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 setting_flags = _together(
@@ -100,11 +109,26 @@ model_flags = _together(
     decoder_flag,
     click.option(
         "--tail",
-        type=click.Choice(["auto", "onnx", "kernel"]),
-        help="onnx forces the graph, and kernel our own decoding, even of a HEF with NMS.",
+        metavar="[auto|onnx|kernel|FLOAT.onnx]",
+        callback=_tail,
+        help="onnx forces the graph, and kernel our own decoding, even of a HEF with NMS. "
+        "A file lends the tail of the float network.",
     ),
     click.option("--timeout", type=float, help="Seconds to wait for the device.  [default: 10]"),
     device_option_flag,
+)
+
+replay_flag = click.option(
+    "--replay", metavar="RECORDING", help="Answer from a recording, with no device."
+)
+
+record_flags = _together(
+    click.option("--record", metavar="DIR", help="Keep the latest frames and answers here."),
+    click.option(
+        "--record-mb",
+        type=click.FloatRange(0, min_open=True),
+        help=f"The most that the recording may take.  [default: {RECORD_MB}]",
+    ),
 )
 
 option_flags = _together(

@@ -15,6 +15,7 @@ _COMMANDS = (
     "bench",
     "eval",
     "compare",
+    "recording",
     "pack",
     "prompts",
     "check",

@@ -1,26 +1,36 @@
 """One frame's way through preprocessing, the device and decoding, for each way of asking."""
 
+from __future__ import annotations
+
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from edgerun.core.arrays import Array
-from edgerun.core.geometry import Geometry, Region, region_rect
+from edgerun.core.cutouts import Cutout
+from edgerun.core.geometry import Geometry, Region
 from edgerun.core.options import Options
 from edgerun.errors import CLOSED, InputError, ModelError
 from edgerun.images import Frame, ImageSource, load_image
 from edgerun.loading import ModelPlan
-from edgerun.preprocess.preprocessors import ImagePreprocessor
+from edgerun.preprocess.cutting import cut
+from edgerun.preprocess.preprocessors import ImagePreprocessor, check_tensors
 from edgerun.results.result import Result
+from edgerun.results.uncutting import move_to_image
 from edgerun.runtime.dispatcher import Dispatcher
 from edgerun.runtime.job import Work
-from edgerun.runtime.stats import StatsCollector
+from edgerun.runtime.regions import Part, region_preprocessing
+from edgerun.runtime.stats import Stats, StatsCollector
 from edgerun.runtime.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from edgerun.runtime.recording.format import Call
+    from edgerun.runtime.recording.reader import RecordedFrame
 
 _MOST_PARALLEL = 1024
 
@@ -37,13 +47,20 @@ class Request(NamedTuple):
 
 
 class Pipeline:
-    """Joins a model's plan to its device. Every frame goes through the one dispatcher."""
+    """Joins a model's plan to its device. Every frame goes through the one dispatcher.
+
+    Recording and replay are subclasses, so that a frame's usual way never has to ask about them.
+    """
 
     def __init__(self, plan: ModelPlan, options: Options, device: Supervisor) -> None:
         self.plan, self.options, self.device = plan, options, device
         self.stats = StatsCollector()
         self.dispatcher = Dispatcher(lambda: device.depth, self.stats)
-        self._feed = plan.compile_kernels()
+        self._feed = self._region_feed = plan.compile_kernels()
+        self.region_preprocessing = region_preprocessing(plan)
+        if self.region_preprocessing not in (None, plan.preprocessing):
+            assert self.region_preprocessing is not None
+            self._region_feed = ImagePreprocessor(plan.feed, self.region_preprocessing)
         # The threads of a batch wait for each other, so none of them may be one that Ctrl-C stops.
         self._is_unbatched = not device.is_chip or plan.spec.inputs[0].batch == 1
         self._completions = deque([0.0], _MOST_PARALLEL)  # when the latest frames left the device
@@ -53,6 +70,9 @@ class Pipeline:
         if self._feed is None:
             raise ModelError(self.plan.why_no_pictures)
         return self._feed
+
+    def statistics(self) -> Stats:
+        return self.stats.stats(self.device.reopens, self.device.hung)
 
     def check(self) -> None:
         """Raise if the model takes no more frames."""
@@ -88,6 +108,12 @@ class Pipeline:
             if token in stats.pending:  # Ctrl-C
                 stats.end(token, "drops")
 
+    def run(self, tensors: Sequence[Array]) -> list[Array]:
+        """The source model's inputs to its outputs."""
+        self.check()
+        inputs = self._prepare_tensors(check_tensors(tensors, self.plan.feed.ports))
+        return self.plan.tail.run(self.infer(inputs)[0])
+
     def infer(self, inputs: Sequence[Array]) -> Inferred:
         """Run device buffers in their turn, and wait for them."""
         work = partial(self._infer, inputs, False)
@@ -119,12 +145,30 @@ class Pipeline:
         return self.dispatcher.submit(partial(self.process, img, request), block=False)
 
     def region_work(
-        self, frame: Frame, regions: Iterable[Region], options: Options, keep_raw: bool = False
+        self,
+        frame: Frame,
+        parts: Sequence[Part | None],
+        options: Options,
+        keep_raw: bool = False,
+        tickets: Sequence[Any] | None = None,
     ) -> list[Work[Result]]:
-        """The dispatcher's work for each region. A bad region raises before any has run."""
+        """The dispatcher's work for each part of a picture. With no `tickets`, they are tiles."""
         options = msgspec.structs.replace(options, color=frame.color)
-        corners = [region_rect(region, frame.size, least=1).corners for region in regions]
-        return [partial(self.process, frame.pixels, Request(options, c, keep_raw)) for c in corners]
+        if tickets is None:
+            tickets = self.tickets(frame, parts, options, "tiles")
+        return [
+            partial(self._process_part, frame, Request(options, part, keep_raw), ticket)
+            for part, ticket in zip(parts, tickets, strict=True)
+        ]
+
+    def tickets(
+        self, frame: Frame, parts: Sequence[Part | None], options: Options, call: Call
+    ) -> list[Any]:
+        """For each part of one call, its place in a recording. `_prepare` is handed it."""
+        return [None] * len(parts)
+
+    def tickets_again(self, frame: Frame, recorded: RecordedFrame, options: Options) -> list[Any]:
+        return self.tickets(frame, recorded.regions, options, recorded.call)
 
     def process(self, img: ImageSource, request: Request, waited: float) -> Result:
         """A whole frame, on one of the pool's threads."""
@@ -134,15 +178,34 @@ class Pipeline:
     def close(self) -> None:
         self.dispatcher.close(self.device.close)
 
+    def _process_part(self, frame: Frame, request: Request, ticket: Any, waited: float) -> Result:
+        self.device.acquire_free_devices()
+        prepared = self._prepare(frame.pixels, request.options, request.region, ticket)
+        result = self._finish(prepared, request, waited)
+        if isinstance(request.region, Cutout):
+            move_to_image(result, request.region, frame.size)
+        return result
+
     def _finish(self, prepared: Prepared, request: Request, waited: float) -> Result:
         inferred = self._infer(prepared[0], True, waited)
         return self._decode(prepared, inferred, request.options, request.keep_raw)
 
-    def _prepare(self, img: ImageSource, options: Options, region: Region | None) -> Prepared:
+    def _prepare(
+        self, img: ImageSource, options: Options, region: Region | None, ticket: Any = None
+    ) -> Prepared:
         """After this, the image is no longer needed."""
         started = perf_counter()
-        inputs, geometry = self.feed(load_image(img, options.color), region)
+        frame = load_image(img, options.color)
+        if region is None:
+            inputs, geometry = self.feed(frame)
+        elif isinstance(region, Cutout):
+            inputs, geometry = (self._region_feed or self.feed)(cut(frame, region))
+        else:
+            inputs, geometry = (self._region_feed or self.feed)(frame, region)
         return inputs, geometry, perf_counter() - started
+
+    def _prepare_tensors(self, tensors: Sequence[Array]) -> Sequence[Array]:
+        return self.plan.feed(tensors)
 
     def _infer(self, inputs: Sequence[Array], wait_for_batch: bool, waited: float) -> Inferred:
         completions = self._completions

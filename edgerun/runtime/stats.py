@@ -43,6 +43,8 @@ class Stats(Counts):
     timing: Mapping[str, Mapping[str, float]] = field(
         default_factory=dict
     )  # stage -> p50 ... -> ms
+    recorded: int = 0  # with `record=`: the calls that have reached the disk
+    unrecorded: int = 0  # and those lost to a slow or full one
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

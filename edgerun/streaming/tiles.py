@@ -60,6 +60,8 @@ def _tile_size(tile: int | tuple[int, int]) -> list[int]:
 
 def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options) -> Result:
     """A whole box beats the pieces that tiles cut from it. Pieces with no whole are joined."""
+    if not all(hasattr(result, "boxes") for result in results):  # a user's decoder may give none
+        raise InputError("Tiles are merged by their boxes, and this model's decoder gave none.")
     merged = Result._joined(results)
     boxes, scores = merged.boxes, merged.scores
     origins = np.repeat(np.arange(len(results)), list(map(len, results)))

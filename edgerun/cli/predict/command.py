@@ -4,14 +4,23 @@ import mimetypes
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from edgerun.cli.flags import json_flag, model_flags, open_model, option_flags
+from edgerun.cli.display import printable
+from edgerun.cli.flags import (
+    json_flag,
+    model_flags,
+    open_model,
+    option_flags,
+    record_flags,
+    replay_flag,
+)
 from edgerun.cli.predict.output import Copies, Reporter, json_lines, json_list
+from edgerun.cli.predict.recorded import RecordedCalls, wait_for_disk
 from edgerun.cli.predict.sources import (
     Pictures,
     copy_paths,
@@ -23,12 +32,19 @@ from edgerun.cli.predict.sources import (
 )
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
+from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
 from edgerun.streaming.stream import Stream
+
+_NOT_DECODED = (
+    "Nothing is decoded: this model's task is `tensors`, so only its outputs are given. `edgerun "
+    "inspect` shows how it was read. To decode them yourself, pass --decoder module:function "
+    "(decoder= in Python)."
+)
 
 
 @click.command()
 @click.argument("source", metavar="MODEL")
-@click.argument("arguments", metavar="SOURCES...", nargs=-1, required=True)
+@click.argument("arguments", metavar="SOURCES...", nargs=-1)
 @click.option(
     "--save",
     metavar="DIR",
@@ -39,6 +55,8 @@ from edgerun.streaming.stream import Stream
 @click.option("--jsonl", metavar="FILE", help="Write a line of JSON a frame; - is standard output.")
 @click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
 @click.option("--tiles", is_flag=True, help="Also look in tiles, for small objects.")
+@record_flags
+@replay_flag
 @model_flags
 @option_flags
 def predict(
@@ -53,8 +71,15 @@ def predict(
 ) -> None:
     """Run MODEL on SOURCES: pictures, folders, videos, camera numbers or RTSP addresses.
 
-    NAME=SOURCE names one. Ctrl-C ends the run and finishes its files.
+    NAME=SOURCE names one. Ctrl-C ends the run and finishes its files. With --replay and no SOURCES,
+    every recorded frame is run again.
     """
+    if not arguments and flags["replay"] is None:
+        raise click.UsageError("Missing argument 'SOURCES...'.")
+    if tiles and not arguments:
+        raise click.UsageError("Recorded frames have their own tiles. Leave out --tiles.")
+    if flags["record_mb"] and flags["record"] is None:
+        raise click.UsageError("--record-mb needs --record DIR.")
     sources = parse_sources(arguments)
     if as_json and jsonl == "-":
         raise click.UsageError("--json and --jsonl - both need standard output. Choose one.")
@@ -65,16 +90,23 @@ def predict(
     if jsonl and jsonl != "-":
         _check_target(Path(jsonl), keep)
     as_text = not as_json and jsonl != "-"
-    total = min(filter(None, (count_frames(sources), frames)), default=None)
 
     with open_model(source, flags) as model, ExitStack() as outputs:
+        if model.info.task == "tensors":
+            click.echo(_NOT_DECODED, err=True)
+        stream: Stream | RecordedCalls
+        if sources:
+            stream = model.stream(
+                {n: s.paths if isinstance(s, Pictures) else s.address for n, s in sources.items()},
+                on_error=lambda error: report(error),
+                keep_raw=as_text and not tiles,  # a task with no scores lists its outputs
+                tiles=tiles,
+            )
+        else:
+            stream = RecordedCalls(model, flags, lambda error: report(error))
+            sources = stream.sources
+        total = min(filter(None, (count_frames(sources), frames)), default=None)
         copies = Copies(sources, save, copy_paths(sources, save, keep)) if save else None
-        stream = model.stream(
-            {n: s.paths if isinstance(s, Pictures) else s.address for n, s in sources.items()},
-            on_error=lambda error: report(error),
-            keep_raw=as_text and not tiles,  # the table of a task with no scores lists its outputs
-            tiles=tiles,
-        )
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
         sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
         sinks += [outputs.enter_context(json_list())] if as_json else []
@@ -91,8 +123,15 @@ def predict(
             if reporter.total.results + reporter.total.failures == frames:
                 stream.close()
 
-        for result in outputs.enter_context(stream):
+        can_wait = not has_camera(sources)
+        for result in outputs.enter_context(closing(stream)):
             report(_saved(result, copies) if copies else result)
+            if can_wait:
+                wait_for_disk(model)
+
+    if flags["record"] is not None:
+        kept, lost = model.stats.recorded, model.stats.unrecorded
+        click.echo(printable(f"Recorded {kept} in {flags['record']}, lost {lost}"), err=True)
 
     is_cut_short = interrupted.is_set() and not has_camera(sources)
     if reporter.total.failures or not reporter.total.results or is_cut_short:
@@ -102,12 +141,12 @@ def predict(
 def _check_target(path: Path, inputs: Iterable[Path]) -> None:
     """`--jsonl *.jpg`, with its FILE forgotten, must not cost the first picture."""
     is_media = (mimetypes.guess_type(path.name)[0] or "").startswith(("image/", "video/"))
-    if is_media or identity(path) in map(identity, inputs):
+    if is_media or path.suffix == FRAME_SUFFIX or identity(path) in map(identity, inputs):
         raise InputError(f"--jsonl would overwrite {path}. Give it a name such as out.jsonl.")
 
 
 @contextmanager
-def _stopped_by_signals(stream: Stream) -> Iterator[threading.Event]:
+def _stopped_by_signals(stream: Stream | RecordedCalls) -> Iterator[threading.Event]:
     """The first signal ends the loop in good order. A second one acts as it usually does."""
     interrupted = threading.Event()
 

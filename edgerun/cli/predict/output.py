@@ -22,6 +22,7 @@ from edgerun.results.result import Result
 from edgerun.runtime.stats import STAGES
 
 Sink = Callable[[dict[str, Any]], None]
+_HOLDS = 0.5  # the score from which a video's line names an attribute
 
 
 @contextmanager
@@ -178,6 +179,12 @@ def _in_view(result: Result) -> str:
         return f"tensors {', '.join(shape_text(output.shape) for output in result.outputs)}"
     if not hasattr(result, "scores"):
         return result.task
+    if result.task == "text":
+        return " ".join(f'"{text}"' for text in result.texts if text) or "no text"
+    if result.task == "landmarks":
+        return f"{result.keypoints.shape[1]} keypoints" if len(result) else "nothing found"
+    if result.task == "attributes":  # each holds by itself, so the best is not the whole answer
+        return ", ".join(sorted(result[result.scores >= _HOLDS].labels)) or "no attribute"
     if not hasattr(result, "boxes"):
         return result.labels[0] if len(result) else "nothing found"
     counts = sorted(Counter(result.labels).items())

@@ -12,6 +12,7 @@ import click
 from edgerun.core.limits import user_path
 from edgerun.errors import redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
+from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
 from edgerun.streaming.sources import is_live
 from edgerun.streaming.video import check_address
 
@@ -86,7 +87,7 @@ def copy_paths(sources: Sources, folder: Path, keep: Iterable[Path]) -> dict[Pat
         if isinstance(source, Video):
             wanted[name] = f"{source.stem}.mp4"
         else:
-            wanted |= {path: f"{path.stem}{path.suffix or '.png'}" for path in source.paths}
+            wanted |= {path: _copy_name(path) for path in source.paths}
     taken, copies = set(map(identity, keep)), {}
     for key, file_name in wanted.items():
         copy, number = folder / file_name, 1
@@ -96,6 +97,11 @@ def copy_paths(sources: Sources, folder: Path, keep: Iterable[Path]) -> dict[Pat
         taken.add(identity(copy))
         copies[key] = copy
     return copies
+
+
+def _copy_name(path: Path) -> str:
+    is_picture = path.suffix and not path.suffix.startswith(FRAME_SUFFIX)
+    return path.name if is_picture else f"{path.name}.png"
 
 
 def identity(path: Path) -> object:

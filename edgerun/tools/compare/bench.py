@@ -10,10 +10,9 @@ import msgspec
 from edgerun.core.arrays import Array
 from edgerun.core.geometry import Geometry
 from edgerun.core.limits import MAX_DETECTIONS
-from edgerun.images import load_bgr
-from edgerun.model import Model
 from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.preprocessors import ImagePreprocessor
+from edgerun.tools.compare.recorded import Sample
 from edgerun.tools.compare.sides import Answer, Build, FloatNetwork, decode
 from edgerun.tools.compare.simulation import simulate_build
 
@@ -29,8 +28,8 @@ class ComparedImage:
 
 
 class Bench:
-    def __init__(self, model: Model, network: Path, float_config: Mapping[str, Any]) -> None:
-        self.build = build = Build(model)
+    def __init__(self, build: Build, network: Path, float_config: Mapping[str, Any]) -> None:
+        self.build = build
         self.plan, self.options = build.plan, build.options
         if self.plan.decoder.task == "classify":  # whole distributions are compared
             self.options = msgspec.structs.replace(
@@ -39,12 +38,12 @@ class Bench:
         self.network = FloatNetwork(network, build, float_config)
         self.simulated = simulate_build(self.plan, self.options, self.network)
         # An input range that fits no normalization stops `predict`, but is worth a diagnosis.
-        self.preprocessing = self.plan.preprocessing or self.network.preprocessing
+        self.preprocessing = build.preprocessing or self.network.preprocessing
         self._feed = ImagePreprocessor(self.plan.feed, self.preprocessing)
 
-    def frame(self, path: Path) -> ComparedImage:
-        bgr = load_bgr(path)
-        buffers, geometry = self.build.run(self._feed, bgr)
+    def frame(self, sample: Sample) -> ComparedImage:
+        path, bgr, _ = sample
+        buffers, geometry = self.build.run(self._feed, sample)
         actual = decode(self.plan, buffers, geometry, self.options)
         tensor, _ = self.network.prepare(bgr)
         expected = self.in_float(self.network.graph.run([tensor]), geometry)

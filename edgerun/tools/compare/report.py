@@ -10,14 +10,17 @@ import numpy as np
 
 from edgerun.core.config import BOX_TASKS
 from edgerun.errors import InputError, ModelError
-from edgerun.images import save_image
+from edgerun.images import load_bgr, save_image
 from edgerun.model import Model
+from edgerun.runtime.recording.replay import ReplayPipeline
 from edgerun.tools.compare.anchors import wrong_anchors
 from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.calibration import poor_calibration
 from edgerun.tools.compare.feeding import feeding_faults
 from edgerun.tools.compare.measures import Agreement, decibels, energy
 from edgerun.tools.compare.pictures import side_by_side
+from edgerun.tools.compare.recorded import Sample, has_only_regions, recorded_samples
+from edgerun.tools.compare.sides import Build
 from edgerun.tools.compare.sigmoids import device_sigmoid_faults, host_sigmoid_fault
 from edgerun.tools.compare.simulation import clipped_share
 from edgerun.tools.compare.trial import Cause, Trial
@@ -53,13 +56,18 @@ class Report:
 def compare(
     model: Model,
     network: Path,
-    images: Iterable[Path],
+    images: Iterable[Path] | None = None,
     *,
     float_config: Mapping[str, Any] | None = None,
     save: Path | None = None,
 ) -> Report:
-    bench = Bench(model, network, float_config or {})
-    outputs, total, worst = _measure(bench, images)
+    """With no `images`, a replaying model is compared on all that it has recorded."""
+    pipeline, of_regions = model._pipeline, False
+    samples: Iterable[Sample] = (Sample(path, load_bgr(path)) for path in images or ())
+    if images is None and isinstance(pipeline, ReplayPipeline):
+        samples, of_regions = recorded_samples(pipeline), has_only_regions(pipeline)
+    bench = Bench(Build(model, of_regions=of_regions), network, float_config or {})
+    outputs, total, worst = _measure(bench, samples)
     trial = Trial(bench, worst)
     cause = _find_cause(trial, disagrees=total.distance > 1)
     return Report(
@@ -77,14 +85,14 @@ def compare(
 
 
 def _measure(
-    bench: Bench, images: Iterable[Path]
+    bench: Bench, samples: Iterable[Sample]
 ) -> tuple[list[Output], Agreement, list[ComparedImage]]:
     tensors = bench.simulated.tensors[: bench.simulated.visible] if bench.simulated else ()
     sums = np.zeros((len(tensors), 3))  # signal, noise and clipped share
     total = Agreement(bench.plan.decoder.task, bench.options.conf)
     worst: list[tuple[float, ComparedImage]] = []
-    for path in images:
-        frame = bench.frame(path)
+    for sample in samples:
+        path, frame = sample.path, bench.frame(sample)
         if frame.expected.error:
             raise ModelError(f"The float network itself fails on {path}: {frame.expected.error}")
         sides = zip(sums, tensors, frame.expected.tensors, frame.actual.tensors, strict=True)
@@ -132,7 +140,7 @@ def _save(bench: Bench, frames: Sequence[ComparedImage], folder: Path) -> list[s
 
 def _notes(bench: Bench, worst: Sequence[ComparedImage]) -> list[str]:
     notes = []
-    if bench.build.device == "emulator":
+    if bench.build.answered_by == "emulator":
         notes.append(
             "The emulator shows only the effect of the build's scales and host graphs. Compare on "
             "the chip to see the compiled weights and their arithmetic."

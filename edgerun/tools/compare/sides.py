@@ -12,7 +12,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.config import Settings
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
-from edgerun.errors import ModelError
+from edgerun.errors import InputError, ModelError
 from edgerun.images import load_image
 from edgerun.loading import ModelPlan, read_source
 from edgerun.model import Model
@@ -20,6 +20,8 @@ from edgerun.onnx_graph.session import Graph
 from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.results.result import Result
+from edgerun.runtime.recording.replay import ReplayPipeline
+from edgerun.tools.compare.recorded import Sample
 
 _ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts", "nms", "box_format")  # of both sides
 _ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # in a shared edgerun.toml, the build's
@@ -47,13 +49,20 @@ def decode(
 
 
 class Build:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, of_regions: bool = False) -> None:
+        """With `of_regions`, its pictures are regions, and are fitted as such."""
         self.plan, self.options, self.device = (
             model._pipeline.plan,
             model._pipeline.options,
             model.device,
         )
-        self._backend = model._pipeline.device
+        self._pipeline = model._pipeline
+        self.answered_by = self.device
+        if isinstance(self._pipeline, ReplayPipeline):
+            self.answered_by = self._pipeline.answers.newest.device
+        self.preprocessing = (
+            self._pipeline.region_preprocessing if of_regions else self.plan.preprocessing
+        )
         if self.plan.spec.format == "onnx":
             raise ModelError(
                 f"{self.plan.spec.path} is a float network. Give the compiled model first (a "
@@ -65,9 +74,16 @@ class Build:
             )
         self.size = self.plan.feed.picture.grid[:2]
 
-    def run(self, feed: ImagePreprocessor, bgr: Array) -> tuple[Sequence[Array], Geometry]:
+    def run(self, feed: ImagePreprocessor, sample: Sample) -> tuple[Sequence[Array], Geometry]:
+        pipeline, (path, bgr, buffers) = self._pipeline, sample
         inputs, geometry = feed(load_image(bgr))
-        return self._backend.run(inputs), geometry
+        if not isinstance(pipeline, ReplayPipeline):
+            return pipeline.device.run(inputs), geometry
+        try:
+            find = pipeline.answers.for_picture
+            return buffers or find(bgr, None, self.options, self.preprocessing), geometry
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
 
 
 class FloatNetwork:
@@ -97,7 +113,7 @@ class FloatNetwork:
             )
         if "labels" in build.plan.settings.origins:
             plan.labels = build.plan.labels
-        own, framing = plan.preprocessing, build.plan.preprocessing or plan.preprocessing
+        own, framing = plan.preprocessing, build.preprocessing or plan.preprocessing
         self.preprocessing = replace(
             framing, channels=own.channels, normalization=own.normalization
         )

@@ -1,0 +1,64 @@
+"""`edgerun recording`"""
+
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from edgerun.cli.display import print_json, print_table, print_title, shape_text
+from edgerun.cli.flags import json_flag
+from edgerun.core.cutouts import Cutout
+from edgerun.images import save_image
+from edgerun.runtime.recording.reader import RecordedFrame, Recording
+
+
+@click.command()
+@click.argument("path", metavar="RECORDING")
+@click.option(
+    "--save",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write each picture into this folder as a PNG file, which --replay will know.",
+)
+@json_flag
+def recording(path: str, save: Path | None, as_json: bool) -> None:
+    """List the frames that --record has kept, and get their pictures back."""
+    frames = Recording(path)
+    entries = [_entry(frame, save) for frame in frames]
+    if as_json:
+        print_json({"frames": entries, "damaged": list(map(str, frames.damaged))})
+        return
+    print_title(f"{frames.path}: {len(frames)} frame{'s' * (len(frames) != 1)}")
+    print_table(map(_row, entries), header=("file", "time", "model", "device", "call", "input"))
+
+
+def _entry(frame: RecordedFrame, folder: Path | None) -> dict[str, Any]:
+    entry = {
+        "file": str(frame.path),
+        "time": frame.time,
+        "call": frame.call,
+        "inputs": [array.shape for array in frame.inputs],
+        "regions": [r._asdict() if isinstance(r, Cutout) else r for r in frame.regions],
+        "options": frame.options,
+        "preprocessing": frame.preprocessing,
+        "session": msgspec.to_builtins(frame.session),
+    }
+    if folder and frame.call != "run":
+        picture = folder / f"{frame.path.name}.png"
+        save_image(picture, frame.bgr())
+        entry["image"] = str(picture)
+    return entry
+
+
+def _row(entry: dict[str, Any]) -> tuple[str, ...]:
+    count, session = len(entry["regions"]), entry["session"]
+    return (
+        Path(entry["file"]).name,
+        f"{datetime.fromtimestamp(entry['time'], timezone.utc):%Y-%m-%d %H:%M:%S} UTC",
+        session["model"],
+        session["device"],
+        f"{count} {entry['call']}" if entry["call"] in ("regions", "tiles") else entry["call"],
+        " ".join(map(shape_text, entry["inputs"])),
+    )

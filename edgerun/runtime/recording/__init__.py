@@ -1,0 +1,1 @@
+"""Keeps what a device answered, and answers from that with no device."""

@@ -1,0 +1,50 @@
+"""Chooses a model's pipeline: plain, recording or replaying."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from edgerun.core.options import Options
+from edgerun.errors import ModelError
+from edgerun.loading import ModelPlan
+from edgerun.loading.devices import parse_device
+from edgerun.runtime.recording.folder import FrameFolder
+from edgerun.runtime.recording.reader import Recording, recording_path
+from edgerun.runtime.recording.recorder import RecordingPipeline
+from edgerun.runtime.recording.session import describe_session
+from edgerun.runtime.recording.writer import FrameWriter
+from edgerun.runtime.supervisor import Supervisor
+
+RECORD_MB = 500
+
+
+def open_folder(path: object, megabytes: float) -> FrameFolder:
+    if not (isinstance(megabytes, Real) and 0 < megabytes < math.inf):
+        raise ModelError(f"record_mb= is a recording's size in megabytes, not {megabytes!r}.")
+    return FrameFolder(recording_path(path), int(megabytes * 1e6))
+
+
+def start_recording(
+    plan: ModelPlan,
+    options: Options,
+    device: Supervisor,
+    folder: FrameFolder,
+    timeout: float,
+    arguments: Mapping[str, Any],
+) -> RecordingPipeline:
+    session = describe_session(plan.spec, options, device.backend.device, arguments)
+    return RecordingPipeline(plan, options, device, session, lambda: FrameWriter(folder, timeout))
+
+
+def how_to_find(recording: Recording, device: str) -> tuple[str, bool]:
+    """`read_source`'s `device` and `emulated`, so that a name means the file that was recorded.
+
+    At a desk it would otherwise mean the ONNX file of that name, or ask for a device.
+    """
+    kind, _ = parse_device(device)
+    sessions = [header.session for header in recording._headers.values()]
+    if kind == "cpu" or all(session.format == "onnx" for session in sessions):
+        return "cpu", False
+    chips = {session.device.partition(":")[0] for session in sessions} - {"cpu", "emulator"}
+    return (chips.pop() if kind == "auto" and len(chips) == 1 else kind), True

@@ -1,0 +1,47 @@
+"""A recording in place of a board."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from edgerun.core.arrays import Array
+from edgerun.core.cutouts import Cutout
+from edgerun.core.geometry import region_rect
+from edgerun.images import load_bgr, load_image
+from edgerun.preprocess.cutting import cut
+from edgerun.runtime.recording.reader import load_frame
+from edgerun.runtime.recording.replay import ReplayPipeline
+
+
+class Sample(NamedTuple):
+    """A picture to compare on, and the device's answer if that is known already."""
+
+    path: Path
+    bgr: Array
+    buffers: list[Array] | None = None
+
+
+def has_only_regions(pipeline: ReplayPipeline) -> bool:
+    return all(part is not None for _, part in pipeline.answers.pictures())
+
+
+def recorded_samples(pipeline: ReplayPipeline) -> Iterator[Sample]:
+    """Each picture or region, as the device saw it.
+
+    One comparison has one `fit`. Where regions have another than whole pictures, those come first.
+    """
+    answers, plan, of_regions = pipeline.answers, pipeline.plan, pipeline.region_preprocessing
+    takes_regions = of_regions == plan.preprocessing or has_only_regions(pipeline)
+    for place, part in answers.pictures():
+        if part is not None and not takes_regions:
+            continue
+        bgr = load_frame(place.path).bgr()
+        preprocessing = plan.preprocessing if part is None else of_regions
+        buffers = answers.for_picture(bgr, part, pipeline.options, preprocessing, place)
+        if isinstance(part, Cutout):
+            bgr = cut(load_image(bgr), part).pixels
+        elif part is not None:
+            rect = region_rect(part, (bgr.shape[0], bgr.shape[1]))
+            bgr = load_bgr(bgr[rect.rows, rect.columns])
+        path = place.path if part is None else Path(f"{place.path}#{place.number}")
+        yield Sample(path, bgr, buffers)
