@@ -143,12 +143,19 @@ class CustomDecoder(Decoder):
         for setting in self.settings:
             if self._config.get(setting) is not None:
                 raise ValueError(f"no boxes, which the setting `{setting}` is for")
+        if self._stated_task == "classify":
+            return
         for name, values in columns.items():
-            if values.shape[1:] == (4,) and self._stated_task is None:
+            if values.shape[1:] == (4,):
                 raise ValueError(
                     f'no boxes, but {name!r} of shape {values.shape}. Name that "boxes" or, if it '
                     'is something else, set `task` to "classify"'
                 )
+        if len(np.unique(columns["class_ids"])) < len(columns["class_ids"]):
+            raise ValueError(
+                'no boxes, but several rows of one class. Add "boxes" or, if the rows are only to '
+                'be ranked, set `task` to "classify"'
+            )
 
 
 class _Rows(Head):

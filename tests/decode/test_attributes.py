@@ -1,7 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 
-from edgerun import ModelError
+from edgerun import Model, ModelError
+from edgerun.core.geometry import place
+from edgerun.loading import ModelPlan, read_source
+from tests.support import builds
+from tests.support.fixed_outputs import write_fixed
 from tests.support.weightless import decode_planted, plan_of_hef
 
 LOGITS = (0.1, 128)
@@ -20,6 +26,26 @@ def test_scores_are_independent(tmp_path):
     assert decode_planted(plan, [[2, -1, 3]], conf=0).scores == pytest.approx(sigmoid([3, 2, -1]))
     assert decode_planted(plan, [[2, -1, 3]], classes="hat").labels == ["hat"]
     assert plan.preprocessing.fit == "stretch"
+
+
+def test_an_onnx_file(tmp_path):
+    path, image = (
+        write_fixed(tmp_path / "m.onnx", {"logits": [[2, -1, 3]]}),
+        np.zeros((90, 90, 3), np.uint8),
+    )
+    with Model(path, labels=LABELS, config={"task": "attributes"}) as model:
+        result = model.predict(image)
+    assert result.to_supervision().confidence == pytest.approx(sigmoid([3, 2]))
+    assert '"label": "coat"' in json.dumps(result.to_dict())
+    assert result.draw(image).any()
+
+
+def test_an_axelera_build(tmp_path):
+    manifest = builds.write_build(tmp_path, (64, 64), [(1, 3, 1, 1)], [0.1, 0])
+    plan = ModelPlan(*read_source(tmp_path, labels=LABELS, config={"task": "attributes"}))
+    buffers = builds.write_outputs(manifest, [np.reshape([2.0, -1, 3], (1, 3, 1, 1))])
+    result = plan.decode(buffers, place((64, 64), (64, 64), "stretch"), plan.default_options, True)
+    assert (result.labels, result.scores) == (["coat", "hat"], pytest.approx(sigmoid([3, 2])))
 
 
 def test_pairs(tmp_path):

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from edgerun import Model
+from edgerun.core.geometry import place
 from edgerun.decode.heat_maps import local_peaks
+from edgerun.loading import ModelPlan, read_source
+from tests.support import builds
 from tests.support.fixed_outputs import write_fixed
 from tests.support.weightless import decode_planted, plan_of_hef
 
@@ -33,6 +36,18 @@ def test_codes_in_any_order(tmp_path, order):
     assert decode_planted(plan, values, classes=[1]).class_ids.tolist() == [1]
     assert not len(decode_planted(plan, values, conf=1))
     assert not plan.warnings
+
+
+def test_an_axelera_build(tmp_path):
+    heat, sizes, offsets = (each.transpose(2, 0, 1)[None] for each in maps())
+    values, params = [heat, sizes, offsets], [[0.004, -128], [0.25, -124], [1 / 128, -108]]
+    shapes = [each.shape for each in values]
+    manifest = builds.write_build(tmp_path, (64, 96), shapes, None, dequantize_params=params)
+    plan = ModelPlan(*read_source(tmp_path))
+    buffers, geometry = builds.write_outputs(manifest, values), place((64, 96), (64, 96), "stretch")
+    result = plan.decode(buffers, geometry, plan.default_options, True)
+    check(result)
+    assert result.to_supervision().class_id.tolist() == [3, 1]
 
 
 def test_float_logits(tmp_path):

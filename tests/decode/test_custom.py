@@ -37,6 +37,10 @@ def decode(outputs):
     }
 
 
+def classify(outputs):
+    return {"scores": outputs["table"][1:4, 4], "class_ids": range(3)}
+
+
 def changed(**columns):
     return lambda outputs: {k: v for k, v in (decode(outputs) | columns).items() if v is not None}
 
@@ -95,14 +99,15 @@ def test_box_formats(network, box_format, box):
 
 
 def test_without_boxes_it_is_a_ranking(network):
-    result = predict(network, changed(boxes=None), top_k=2)
+    result = predict(network, changed(boxes=None), {"task": "classify"}, top_k=2)
     assert (result.task, result.labels, result.data["depth"].tolist()) == (
         "classify",
         ["cat", "dog"],
         [2.5, 3.5],
     )
     with pytest.raises(InputError, match="iou does not apply"):
-        predict(network, changed(boxes=None), iou=0.1)
+        predict(network, classify, iou=0.1)
+    assert predict(network, classify).task == "classify"
 
 
 def test_without_labels_any_class_goes_by_its_number(network):
@@ -147,7 +152,7 @@ def test_regions_tiles_streams_and_pickling(network):
         (changed(scores=["a"] * 5), "scores that make no array"),
         (changed(scores=[7.0] * 5), "score of 7; expected 0 to 1"),
         (changed(class_ids=[0, 1, 3, 0, 0]), "class id 3.*3 labels"),
-        (changed(class_ids=[0, -1, 0, 0, 0]), "class id -1"),
+        (changed(class_ids=[0, -1, 0, 0, 0]), "class id -1; expected a whole number from 0 to 2"),
         (changed(class_ids=[0, 0.5, 0, 0, 0]), "class id 0.5"),
         (changed(boxes=[[30, 30, 10, 10]] * 5), "Set `box_format`"),
     ],
@@ -227,6 +232,7 @@ def test_nanodet_with_the_examples_decoder_gives_upstreams_boxes(data):
     ("decoder", "config", "cause"),
     [
         (changed(boxes=None, bboxes=np.zeros((5, 4))), None, "no boxes, but 'bboxes'"),
+        (changed(boxes=None), None, "no boxes, but several rows of one class"),
         (changed(boxes=None), {"nms": False}, "the setting `nms`"),
         (changed(boxes=None), {"box_format": "xywh"}, "the setting `box_format`"),
     ],
@@ -254,7 +260,7 @@ def test_outputs_serve_as_a_mapping(network):
 
 def test_tiles_need_boxes(network):
     with (
-        Model(network, decoder=changed(boxes=None)) as model,
+        Model(network, decoder=classify) as model,
         pytest.raises(EdgerunError, match="'classify' has no boxes"),
     ):
         model.predict_tiles(IMAGE, tile=64)

@@ -91,3 +91,8 @@ def test_a_model_of_tensors_always_gives_them(tmp_path):
         ]
     for result in *results, pickle.loads(pickle.dumps(results[0])):
         assert (result.task, result.raw.tolist()) == ("tensors", [[1, 2], [3, 4]])
+
+
+def test_a_name_needs_names():
+    with pytest.raises(InputError, match=r"names= for Result\.from_arrays"):
+        made(names=None).only("person")
