@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 
 from edgerun import Model, ModelError
-from edgerun.core.geometry import place
-from edgerun.loading import ModelPlan, read_source
-from tests.support import builds
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_planted, plan_of_hef
+from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
 
 LOGITS = (0.1, 128)
 LABELS = ["hat", "bag", "coat"]
@@ -41,10 +38,8 @@ def test_an_onnx_file(tmp_path):
 
 
 def test_an_axelera_build(tmp_path):
-    manifest = builds.write_build(tmp_path, (64, 64), [(1, 3, 1, 1)], [0.1, 0])
-    plan = ModelPlan(*read_source(tmp_path, labels=LABELS, config={"task": "attributes"}))
-    buffers = builds.write_outputs(manifest, [np.reshape([2.0, -1, 3], (1, 3, 1, 1))])
-    result = plan.decode(buffers, place((64, 64), (64, 64), "stretch"), plan.default_options, True)
+    logits, config = np.reshape([2.0, -1, 3], (1, 3, 1, 1)), {"task": "attributes"}
+    result = decode_on_metis(tmp_path, (64, 64), [logits], [[0.1, 0]], labels=LABELS, config=config)
     assert (result.labels, result.scores) == (["coat", "hat"], pytest.approx(sigmoid([3, 2])))
 
 

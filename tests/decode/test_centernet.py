@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 from edgerun import Model
-from edgerun.core.geometry import place
 from edgerun.decode.heat_maps import local_peaks
-from edgerun.loading import ModelPlan, read_source
-from tests.support import builds
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_planted, plan_of_hef
+from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
 
 BOXES = [[21, 10, 61, 34], [-4, -4, 4, 4]]
 
@@ -39,13 +36,9 @@ def test_codes_in_any_order(tmp_path, order):
 
 
 def test_an_axelera_build(tmp_path):
-    heat, sizes, offsets = (each.transpose(2, 0, 1)[None] for each in maps())
-    values, params = [heat, sizes, offsets], [[0.004, -128], [0.25, -124], [1 / 128, -108]]
-    shapes = [each.shape for each in values]
-    manifest = builds.write_build(tmp_path, (64, 96), shapes, None, dequantize_params=params)
-    plan = ModelPlan(*read_source(tmp_path))
-    buffers, geometry = builds.write_outputs(manifest, values), place((64, 96), (64, 96), "stretch")
-    result = plan.decode(buffers, geometry, plan.default_options, True)
+    values = [each.transpose(2, 0, 1)[None] for each in maps()]
+    params = [[0.004, -128], [0.25, -124], [1 / 128, -108]]
+    result = decode_on_metis(tmp_path, (64, 96), values, params)
     check(result)
     assert result.to_supervision().class_id.tolist() == [3, 1]
 

@@ -3,9 +3,10 @@ import pytest
 
 from edgerun import Model, ModelError, Result
 from edgerun.loading import ModelPlan, read_source
-from tests.support.families import CLEAR, PIXELS, SCORE, TARGETS, load_answers, open_int8
+from edgerun.tools.split import split
+from tests.support.families import CLEAR, PIXELS, SCORE, load_answers
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_planted, plan_of_hef
+from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
 
 NAMES = [f"part {number}" for number in range(17)]
 UNIT, PIXEL_RANGE = (1 / 250, 0), (1.0, 20)
@@ -70,6 +71,19 @@ def test_units_of_points(tmp_path, shape, gain, shift):
     np.testing.assert_allclose(result.keypoints[0, :, :2], fractions * (200, 50), atol=1e-3)
 
 
+def test_axelera_builds(tmp_path):
+    random = np.random.default_rng(0)
+    (x, y), maps = random.integers(0, 48, (2, 17)), np.zeros((1, 17, 64, 48))
+    maps[0, range(17), y, x] = 0.8
+    result = decode_on_metis(tmp_path / "pose", (256, 192), [maps], [[0.004, -120]])
+    np.testing.assert_allclose(result.keypoints[0].T, [x * 4, y * 4, [0.8] * 17], atol=1e-3)
+    points = random.integers(0, 192, (468, 3))
+    values = [points.reshape(1, -1, 1, 1), np.zeros((1, 1, 1, 1))]
+    result = decode_on_metis(tmp_path / "face", (192, 192), values, [[1.0, -108], [0.1, 0]])
+    assert (result.labels, result.scores.tolist()) == (["face"], [0.5])
+    np.testing.assert_array_equal(result.keypoints[0, :, :2], points[:, :2])
+
+
 def test_landmarks_go_everywhere():
     result = Result.from_arrays((90, 90), scores=[1], class_ids=[0], keypoints=[[[70, 60]]])
     assert result.task == "landmarks"
@@ -97,13 +111,20 @@ def test_real_models(data, name):
                 np.testing.assert_allclose(result.keypoints[0, :, 2], expected[:, 2], atol=SCORE)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", ["simplepose_nano", "face_landmark"])
-def test_int8(data, tmp_path, name, target):
+@pytest.mark.parametrize(
+    ("name", "target", "end"),
+    [
+        ("simplepose_nano", "hailo8", []),
+        ("simplepose_nano", "metis", ["hybridsequential0_relu0_fwd"]),  # before a ConvTranspose
+        ("face_landmark", "hailo8", []),  # the Metis lacks its Pad
+    ],
+)
+def test_int8(data, tmp_path, name, target, end):
     """A keypoint is kept if it stays within a twentieth of the crop, as PCK counts it."""
     answers, kept = load_answers(data, name), []
     crops = {path: entry for path, entry in answers.images.items() if "keypoints" in entry}
-    with open_int8(answers.network, target, answers.images, tmp_path) as model:
+    split(answers.network, target, tmp_path / "parts", end=end, calibration=list(answers.images))
+    with Model(tmp_path / "parts", emulate=True) as model:
         for path, entry in crops.items():
             result, expected = model.predict(path), np.array(entry["keypoints"])
             errors = np.hypot(*(result.keypoints[0] - expected)[:, :2].T) / max(result.image_size)

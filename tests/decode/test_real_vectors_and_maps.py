@@ -27,7 +27,7 @@ def test_embeddings(data, tmp_path, name, target):
     assert cosines.diagonal().min() >= (0.9 if target else 0.99)
 
 
-@PATHS
+@pytest.mark.parametrize("target", [None, "hailo8"])  # the Metis lacks its Resize
 def test_semantic_map(data, tmp_path, target):
     answers = load_answers(data, "deeplabv3_257")
     with opened(answers, target, tmp_path, {"mean": 0.5, "std": 0.5}) as model:

@@ -11,9 +11,9 @@ from click.testing import CliRunner
 from edgerun import InputError, Model, ModelError, Result
 from edgerun.cli import main
 from edgerun.core.geometry import place
-from tests.support.families import PIXELS, SCORE, TARGETS, load_answers, open_int8, share_kept
+from tests.support.families import PIXELS, SCORE, load_answers, open_int8, share_kept
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_planted, plan_of_hef
+from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
 
 LINE = np.zeros((16, 64, 3), np.uint8)
 DETECTOR = {"task": "text_boxes"}
@@ -119,6 +119,18 @@ def test_a_core_grows_into_its_box(tmp_path, degrees, as_logits):
     assert decode_planted(plan, [np.full_like(values, values.min())]).boxes.shape == (0, 4)
 
 
+def test_axelera_builds(tmp_path):
+    steps = spelt([0, 1, 1, 0, 1, 4, 3, 2], 5).transpose(0, 2, 1)[:, :, None]
+    line = decode_on_metis(tmp_path / "ctc", (16, 64), [steps], [[0.004, -128]], labels=list("abc"))
+    assert (line.texts, line.scores) == (["aa cb"], pytest.approx([0.9]))
+    core = np.zeros((1, 1, 64, 96))
+    core[..., 20:30, 30:70] = 0.9
+    result = decode_on_metis(tmp_path / "db", (64, 96), [core], [[0.004, -128]], config=DETECTOR)
+    growth = 1.6 * (40 * 10) / (2 * (40 + 10))
+    expected = [30 - growth, 20 - growth, 70 + growth, 30 + growth]
+    np.testing.assert_allclose(result.boxes, [expected], atol=1e-3)
+
+
 def test_texts_go_everywhere():
     boxes = [[60, 30, 80, 20, 0.1], [60, 70, 80, 20, 0]]
     texts = ["京A\x00 1", "Größe"]
@@ -190,20 +202,19 @@ def test_real_plate_reader(data):
             assert model.predict(path).texts == [entry["ground_truth"]]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_int8_detector(data, tmp_path, target):
+def test_int8_detector(data, tmp_path):
+    """`split` refuses all three real networks for the Metis; docs/text.md says why."""
     answers = load_answers(data, "ppocrv4_det").some("text_page.png")
     answers.settings["conf"] = 0.5
     config = {**DETECTOR, "size": (384, 480)}
-    with open_int8(answers.network, target, answers.images, tmp_path, config=config) as model:
+    with open_int8(answers.network, "hailo8", answers.images, tmp_path, config=config) as model:
         assert share_kept(model, answers) >= 0.9
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ["ppocrv4_rec", "lprnet"])
-def test_int8_readers(data, tmp_path, name, target):
+def test_int8_readers(data, tmp_path, name):
     answers = load_answers(data, name)
     lines = {path: entry["text"] for path, entry in answers.images.items() if entry["width"] <= 320}
     labels = answers.network.with_suffix(".chars.txt") if name == "lprnet" else None
-    with open_int8(answers.network, target, lines, tmp_path, labels=labels) as model:
+    with open_int8(answers.network, "hailo8", lines, tmp_path, labels=labels) as model:
         assert np.mean([model.predict(path).texts == [text] for path, text in lines.items()]) >= 0.9

@@ -1,9 +1,10 @@
-"""HEFs with no weights, whose outputs a test chooses."""
+"""HEFs and Axelera builds with no weights, whose outputs a test chooses."""
 
 import numpy as np
 
 from edgerun.core.geometry import place
 from edgerun.loading import ModelPlan, read_source
+from tests.support import builds
 from tests.support.hefs import Layer, write_hef
 
 
@@ -26,3 +27,12 @@ def decode_planted(plan, values, image_size=None, **options):
     ]
     geometry = place(image_size or size, size, "stretch")
     return plan.decode(buffers, geometry, plan.default_options.updated(options, plan.labels), True)
+
+
+def decode_on_metis(folder, size, values, params, **arguments):
+    """The result if a build with no tail gave these NCHW values; a scale and zero point each."""
+    shapes = [np.shape(each) for each in values]
+    manifest = builds.write_build(folder, size, shapes, None, dequantize_params=params)
+    plan = ModelPlan(*read_source(folder, **arguments))
+    buffers = builds.write_outputs(manifest, values)
+    return plan.decode(buffers, place(size, size, "stretch"), plan.default_options, True)
