@@ -66,7 +66,8 @@ class ModelPlan:
         decoder: DecodeFunction | None = None,
     ) -> None:
         if mode not in ("auto", "onnx", "kernel"):
-            raise ModelError(f'tail= is "auto", "onnx" or "kernel", not {mode!r}.')
+            choices = '"auto", "onnx", "kernel" or the path of a float .onnx file'
+            raise ModelError(f"tail= is {choices}, not {mode!r}.")
         self.spec, self.settings = spec, settings
         self.feed, self.decode_function = TensorPreprocessor(spec), decoder
         picture = self.feed.picture

@@ -22,7 +22,7 @@ TASKS = {
 _ULTRALYTICS = {
     "classify": {"mean": 0.0, "std": 1.0, "fit": "crop", "crop": 1.0},
     "semantic": {"mean": 0.0, "std": 1.0, "fit": "letterbox"},
-    "depth": {"mean": 0.0, "std": 1.0, "fit": "letterbox", "labels": None},
+    "depth": {"mean": 0.0, "std": 1.0, "fit": "stretch", "labels": None},
 }
 
 

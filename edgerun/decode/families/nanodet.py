@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from edgerun.core.arrays import Floats
 from edgerun.core.config import Config, Role
 from edgerun.core.labels import COCO

@@ -21,6 +21,7 @@ FOLDER_SUFFIX = "_hailo_model"
 
 class _Export(msgspec.Struct):
     hailo_arch: str | None = None  # only the Hailo export writes it
+    end2end: bool = True  # false for YOLO26's other head, which needs NMS
     cal_a: float = 1.0  # depth = exp(cal_a * output + cal_b)
     cal_b: float = 0.0
 
@@ -60,10 +61,19 @@ def _read_metadata(file: Path, spec: HefModelSpec) -> Config:
     if config.task == "depth":
         values["log_depth"] = (export.cal_a, export.cal_b)
     elif config.task in BOX_TASKS and export.hailo_arch and not spec.nms:
-        # A detector gets HailoRT's NMS unless it needs none. YOLO26's boxes have no bins.
-        has_bins = any(tensor.shape[-1] == 64 for tensor in spec.outputs)
-        values["head"] = "yolov8" if has_bins and config.task != "detect" else "yolo26"
+        is_yolo26 = config.task == "detect"  # any other detector gets HailoRT's NMS
+        values["head"] = "yolo26" if is_yolo26 and export.end2end else "yolov8"
+        values["roles"] = _roles(config.task, [tensor.shape[-1] for tensor in spec.outputs])
     return parse_config(values, str(file), config_schema())
+
+
+def _roles(task: str | None, channels: list[int]) -> list[str] | None:
+    """The export's order of outputs, where neither shapes nor ranges tell them apart."""
+    if task == "detect" and set(channels) == {4}:
+        return ["boxes"] * (len(channels) // 2) + ["scores"] * (len(channels) // 2)
+    if task == "obb" and channels == [64, 1, 1] * (len(channels) // 3):
+        return ["boxes", "scores", "angle"] * (len(channels) // 3)
+    return None
 
 
 def _could_have(classes: int, spec: HefModelSpec) -> bool:

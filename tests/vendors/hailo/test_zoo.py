@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 import threading
@@ -116,6 +117,30 @@ def test_one_download_at_the_runtime_s_release(fit, zoo, caplog, chip, version, 
     release, _, file = address.split("/")
     assert (zoo.asked, cached()) == ([f"/{address}"], [f"cache/hailo/{chip}/{release}/{file}"])
     assert caplog.text.count("AGPL-3.0") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [
+        ("scrfd_2.5g", "scrfd_2.5g"),
+        ("SCRFD-2_5G", "scrfd_2.5g"),
+        ("damoyolo_tinynasl20_t", "damoyolo_tinynasL20_T"),
+        ("yolo26n", "yolo26n"),
+        ("a_later_network", "a_later_network"),
+    ],
+)
+def test_a_name_is_asked_for_as_the_zoo_spells_it(fit, zoo, name, spelling):
+    fit()
+    assert resolve(name) == resolve(name)
+    assert zoo.asked == [f"/v2.18.0/hailo8/{spelling}.hef"]
+
+
+def test_every_published_name_has_its_address(fit, data):
+    fit()
+    repository = hailo.REPOSITORY.attach(None)
+    networks = json.loads((data / "zoo/networks.json").read_text())
+    for name in (name for name, facts in networks.items() if facts["published_for_hailo8"]):
+        assert repository.download_of(name.lower()).url.endswith(f"/hailo8/{name}.hef")
 
 
 def test_the_cache_survives_an_upgrade_but_not_a_downgrade(fit, zoo):
