@@ -9,11 +9,13 @@ from edgerun.core.arrays import Shape
 from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, Port, TensorSpec
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.inner_size import inner_shape
 from edgerun.onnx_graph.session import Graph
 from edgerun.vendors.cpu.hub import read_hub_files
 from edgerun.vendors.metadata import parse_export
 
 DEFAULT_SIZE = (640, 640)
+_TEXT_LINE = (48, 320)
 _IMAGE_CHANNELS = (1, 3, 4)
 
 
@@ -26,7 +28,7 @@ def read_onnx(path: Path, size: tuple[int, int] | None) -> ModelSpec:
     # Where a file describes itself, the folder's files may be another model's.
     if metadata == Config() and (sidecars := read_hub_files(path.parent)):
         metadata, origin = Settings.merge(sidecars).config, " and ".join(dict(sidecars))
-    chosen = size or metadata.size
+    chosen = size or metadata.size or _inner_size(path, graph.inputs[0])
     inputs = tuple(_input(port, chosen or DEFAULT_SIZE) for port in graph.inputs)
     assumed = {}
     if not chosen and any(map(_has_open_size, graph.inputs)):
@@ -52,12 +54,22 @@ def read_onnx(path: Path, size: tuple[int, int] | None) -> ModelSpec:
 def _read_metadata(graph: Graph, origin: str) -> Config:
     """Exporters store `str(value)`, so the names and the size are Python literals."""
     values = graph.metadata
+    if characters := values.get("character"):  # a PaddleOCR reader's, one on each line
+        return Config(labels=tuple(filter(None, characters.split("\n"))), size=_TEXT_LINE)
     for key in values.keys() & {"names", "imgsz", "kpt_shape"}:
         try:
             values[key] = ast.literal_eval(values[key].strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             del values[key]  # another tool's use of the same key
     return parse_export(values, origin)
+
+
+def _inner_size(path: Path, port: Port) -> tuple[int, int] | None:
+    """A network that resizes its own input gives its boxes in the pixels of that size."""
+    shape = inner_shape(path, port.name) if _has_open_size(port) else None
+    if not shape or not port.accepts(shape):
+        return None
+    return (shape[1], shape[2]) if _is_nhwc(port) else (shape[2], shape[3])
 
 
 def _is_nhwc(port: Port) -> bool:
