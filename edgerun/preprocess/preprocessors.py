@@ -7,7 +7,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.buffers import BufferPool
-from edgerun.core.geometry import Geometry, Region, place, region_rect
+from edgerun.core.geometry import Geometry, Region, place, region_rect, unrounded
 from edgerun.core.spec import ModelSpec, Port, TensorSpec
 from edgerun.errors import InputError, ModelError
 from edgerun.images import Frame
@@ -46,7 +46,7 @@ class TensorPreprocessor:
     @property
     def picture(self) -> TensorSpec | None:
         """The tensor that an image is written to, if the network takes just one image."""
-        if len(self.ports) != 1:
+        if len(self.ports) != 1 and (self.graph or not takes_size(self.tensors)):
             return None
         tensor = self.tensors[0]
         if self.graph is not None:
@@ -104,6 +104,8 @@ class ImagePreprocessor:
         painted = geometry = place(
             size, self.size, self._preprocessing.fit, self._preprocessing.crop
         )
+        if self._preprocessing.resample == "warp":
+            painted = geometry = unrounded(geometry, self._preprocessing.fit)
         if rect:
             geometry = painted.inside(frame.size, rect)
             if frame.color in ("bgr", "rgb"):  # a view, so that no filter reaches past its edge
@@ -112,11 +114,18 @@ class ImagePreprocessor:
                 painted = geometry
         buffers = self._pool.borrow()
         self._painter.paint(frame, painted, buffers[0])
+        if len(buffers) > 1:  # given the input's own size, the model gives boxes in its pixels
+            buffers[1][:] = self.size[::-1]
         if self._yuv:
             encoded = self._feed.pool.borrow()
             yuv.encode(buffers[0][0], self._yuv, encoded[0])
             return encoded, geometry
         return (self._feed(buffers) if self._feed.graph else buffers), geometry
+
+
+def takes_size(inputs: Sequence[TensorSpec]) -> bool:
+    """Whether the second input is the width and height to scale boxes to, as in DETR exports."""
+    return [(t.name, t.shape) for t in inputs[1:]] == [("orig_target_sizes", (1, 2))]
 
 
 def source_ports(spec: ModelSpec) -> tuple[Port, ...]:
