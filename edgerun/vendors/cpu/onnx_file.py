@@ -9,7 +9,7 @@ from edgerun.core.arrays import Shape
 from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, Port, TensorSpec
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.inner_size import inner_shape
+from edgerun.onnx_graph.constants import inner_shape
 from edgerun.onnx_graph.session import Graph
 from edgerun.vendors.cpu.hub import read_hub_files
 from edgerun.vendors.metadata import parse_export
