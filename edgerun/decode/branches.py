@@ -10,10 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
+from edgerun.core.config import Settings
 from edgerun.core.spec import TensorSpec
 from edgerun.decode.feature_map import FeatureMap
-from edgerun.decode.grids import group_by_stride
+from edgerun.decode.grids import group_by_stride, sigmoid_is_applied
 from edgerun.decode.head import Head
+from edgerun.decode.outputs import ModelOutputs
 
 _MAX_BRANCHES = 3
 _MAX_LAYOUTS = 2000  # three branches of one width on four grids make 1,296
@@ -69,6 +71,25 @@ def ranges_fit(
     """If the device applies any sigmoid, it does so to the scores, and to these roles at most."""
     squashed = {role for role, t in zip(roles, tensors, strict=True) if t.holds_probabilities}
     return not squashed or ("scores" in squashed and squashed <= {"scores", *may_be_squashed})
+
+
+def is_score_sum(layout: HeadLayout, outputs: ModelOutputs) -> bool:
+    """Whether a float model's third branch is its scores' sum, which Rockchip's exports add."""
+    if layout.channels[2:] != (1,) or not outputs.spec.runs_in_float:
+        return False
+    pairs = [
+        (outputs.sample[level[1]], outputs.sample[level[2]]) for level in layout.levels.values()
+    ]
+    return all(
+        total.any() and np.allclose(scores.sum(-3, keepdims=True).clip(0, 1), total, 1e-3, 1e-7)
+        for scores, total in pairs
+    )
+
+
+def needs_sigmoid(outputs: ModelOutputs, settings: Settings, tensor: TensorSpec) -> bool:
+    """Whether one of the raw heads holds logits."""
+    seen = outputs.holds_probabilities(outputs.tensors.index(tensor))
+    return not sigmoid_is_applied(tensor, settings, seen=seen)
 
 
 def channels_of(tensor: TensorSpec) -> int:

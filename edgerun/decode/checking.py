@@ -7,9 +7,10 @@ from itertools import islice
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.options import Options
 from edgerun.decode.detector import build_detector
 from edgerun.decode.family import Candidate, Evidence
-from edgerun.decode.head import Head
+from edgerun.decode.head import CANDIDATE, Head, corners_of
 from edgerun.decode.outputs import ModelOutputs, random_codes
 
 _MAX_GUESSES = 1000
@@ -23,6 +24,30 @@ def check_against_graph(guesses: Iterable[Head], outputs: ModelOutputs) -> list[
             choice = {"task": head.task, "head": head.family}
             return [Candidate(build, Evidence.GRAPH, str(head), choice)]
     return []
+
+
+def on_the_codes(head: Head, guesses: Iterable[Head], outputs: ModelOutputs) -> Head:
+    """For a graph that only rearranges raw heads, which `head` reads after it.
+
+    The first of `guesses` that finds the same in the device's bytes, or else `head` itself.
+    """
+    if not outputs.may_replace_graph:
+        return head
+    random = np.random.default_rng(0)
+    noise = [random_codes(tensor, random) for tensor in outputs.tensors]
+    theirs = _everything_found(head, outputs.run(noise))
+    for guess in islice(guesses, _MAX_GUESSES):
+        ours = _everything_found(guess, noise)
+        if ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-4, atol=1e-3):
+            return guess
+    return head
+
+
+def _everything_found(head: Head, buffers: list[Array]) -> Array:
+    found = np.empty(head.rows, CANDIDATE)
+    found = found[: head.find(buffers, Options(conf=0.0), found)]
+    extras = head.extras(buffers, found["row"])
+    return np.column_stack([corners_of(found), found["score"], found["class_id"], extras])
 
 
 def _reproduces(head: Head, outputs: ModelOutputs) -> bool:

@@ -3,12 +3,16 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from edgerun.core.arrays import Array
 from edgerun.core.config import Settings
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
 
 RAW_HEAD_SETTINGS = ("anchors", "roles", "sigmoid")  # one edgerun.toml may serve several models
 STRIDES = (4, 8, 16, 32, 64, 128)
+COARSE_STEP = 0.1  # between two probabilities that a tensor can hold; the usual step is 0.004
 
 
 def grid_at(stride: int, input_size: tuple[int, int]) -> tuple[int, int]:
@@ -27,6 +31,12 @@ def stride_runs(input_size: tuple[int, int]) -> dict[int, tuple[int, ...]]:
         STRIDES[start:stop] for start in range(3) for stop in range(start + 2, len(STRIDES) + 1)
     ]
     return {sum(math.prod(grid_at(stride, input_size)) for stride in run): run for run in runs}
+
+
+def cell_centres(strides: Sequence[int], input_size: tuple[int, int]) -> list[Array]:
+    """For each level, the x and y of its cells in input pixels, row by row."""
+    grids = [np.indices(grid_at(stride, input_size))[::-1].reshape(2, -1).T for stride in strides]
+    return [(cells + 0.5) * stride for cells, stride in zip(grids, strides, strict=True)]
 
 
 def group_by_stride(
@@ -52,13 +62,21 @@ def group_by_stride(
     return groups, None
 
 
-def sigmoid_is_applied(tensor: TensorSpec, settings: Settings) -> bool:
-    """Whether a raw score tensor holds probabilities rather than logits."""
+def sigmoid_is_applied(tensor: TensorSpec, settings: Settings, *, seen: bool = False) -> bool:
+    """Whether a raw score tensor holds probabilities rather than logits.
+
+    `seen` is `ModelOutputs.holds_probabilities`, since a float tensor has no range to tell by.
+    """
+    step = float(np.min(tensor.scale)) if tensor.is_quantized else 0
+    # A sigmoid's steepest slope is a quarter.
+    if step > (COARSE_STEP if settings.config.sigmoid else 16 * COARSE_STEP):
+        warn_of_coarse_scores(tensor.name, step, settings)
     if settings.config.sigmoid is not None:
         return settings.config.sigmoid
     if tensor.real_range is None:
-        settings.assumed["sigmoid"] = "float heads hold logits; set `sigmoid` if they do not"
-        return False
+        kind = "probabilities" if seen else "logits"
+        settings.assumed["sigmoid"] = f"the float heads hold {kind}; set `sigmoid` if they do not"
+        return seen
     low, high = tensor.real_range
     if not tensor.holds_probabilities and low > -1:
         raise ModelError(
@@ -67,3 +85,18 @@ def sigmoid_is_applied(tensor: TensorSpec, settings: Settings) -> bool:
         )
     settings.inferred["sigmoid"] = "from each score tensor's quantization range"
     return tensor.holds_probabilities
+
+
+def may_hold_scores(tensor: TensorSpec) -> bool:
+    """Whether `sigmoid_is_applied` can tell."""
+    return tensor.real_range is None or tensor.holds_probabilities or tensor.real_range[0] <= -1
+
+
+def warn_of_coarse_scores(name: str, step: float, settings: Settings) -> None:
+    settings.assume(
+        "scores",
+        f"usable, but {name} is quantized in steps of {step:.3g}, too coarse to hold a "
+        "probability, so little or nothing will be found. Scores must not share a scale with "
+        "boxes: quantize the float model again, cut before its last Concat as `edgerun split` does",
+        warn=True,
+    )

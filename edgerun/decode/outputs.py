@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array
@@ -9,6 +10,7 @@ from edgerun.core.config import Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.decode.host_graph import HostGraph
 from edgerun.onnx_graph.session import Graph
+from edgerun.preprocess.preprocessors import takes_size
 
 
 class ModelOutputs(HostGraph):
@@ -53,7 +55,15 @@ class ModelOutputs(HostGraph):
         if not self.spec.runs_in_float:
             return self.run([random_codes(tensor, random) for tensor in self.tensors])
         noise = [random_codes(tensor, random) for tensor in self.spec.inputs]
+        if takes_size(self.spec.inputs):
+            noise[1][:] = self.input_size[::-1]
         return self.run(Graph(self.spec.program, threads=0).run(noise))
+
+    def holds_probabilities(self, index: int) -> bool:
+        """Of a raw head: by its quantization range or, in floats, by its values for noise."""
+        if not self.spec.runs_in_float:
+            return self.tensors[index].holds_probabilities
+        return bool(((self.sample[index] >= 0) & (self.sample[index] <= 1)).all())
 
     def is_stated(self, settings: Settings, name: str) -> bool:
         """Whether the user gave a setting. A file's own metadata may be stale or irrelevant."""
@@ -63,6 +73,11 @@ class ModelOutputs(HostGraph):
         """Free the graph's memory. It is opened again if `run` needs it."""
         self.__dict__.pop("graph", None)
         self.__dict__.pop("sample", None)
+
+
+def pass_on(settings: Settings, **values: object) -> None:
+    """Keep what only a float model's values reveal, so that `split` writes it down for a build."""
+    settings.config = msgspec.structs.replace(settings.config, **values)
 
 
 def random_codes(tensor: TensorSpec, random: np.random.Generator) -> Array:

@@ -7,22 +7,32 @@ values for a random input count too: scores lie within 0..1, and coordinates spa
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import BoxFormat, Config
+from edgerun.core.config import BoxFormat, Config, Settings
 from edgerun.core.options import Options
 from edgerun.core.spec import TensorSpec
 from edgerun.decode import kernels
-from edgerun.decode.detector import build_detector
+from edgerun.decode.detector import Detector, build_detector
 from edgerun.decode.family import Candidate, Evidence
 from edgerun.decode.feature_map import FeatureMap, rows_map
+from edgerun.decode.grids import COARSE_STEP, warn_of_coarse_scores
 from edgerun.decode.head import Head, as_corners, class_mask, corners_of
 from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.samples import (
+    MAX_FRACTION,
+    are_fractions,
+    are_scores,
+    box_format_of,
+    ends_in_class_ids,
+    follow_cells,
+    spans_input,
+)
 
 FROM_VALUES = "from the output's shape and its values for noise"
+_UNKNOWN_CLASS_COUNT = 1000
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,10 @@ def find_table(outputs: ModelOutputs) -> Table | None:
         return None
     # Any other output is mask prototypes, or the raw heads that older exports add.
     prototypes = FeatureMap(grids[0], tensors[grids[0]]) if len(grids) == 1 else None
-    return Table(tables[0], tensors[tables[0]], outputs.sample[tables[0]][0], prototypes)
+    tensor, sample = tensors[tables[0]], outputs.sample[tables[0]]
+    if sample.shape != tensor.shape or not np.isfinite(sample).any():
+        return None  # an NMS in the graph keeps more or fewer rows for each picture
+    return Table(tables[0], tensor, sample[0], prototypes)
 
 
 class TableHead(Head):
@@ -51,6 +64,8 @@ class TableHead(Head):
 
     reads_codes = False
     settings = ("box_format",)
+    box_format: BoxFormat = "xywh"
+    units: Floats | None = None  # the input's width and height, where boxes are fractions of them
 
     def __init__(
         self, table: Table, family: str, classes: int, first_extra: int, *, transposed: bool = False
@@ -58,14 +73,21 @@ class TableHead(Head):
         self._map = rows_map(table.index, table.tensor, transposed=transposed)
         self.family, self.classes, self.rows = family, classes, self._map.size
         self.prototypes, self._first_extra = table.prototypes, first_extra
+        self._step, self._point_units = _coarse_step(table.sample), np.ones(2, np.float32)
 
     def __str__(self) -> str:
-        return f"{self.classes} classes in {self.rows} rows"
+        units = "pixels" if self.units is None else "fractions"
+        return f"{self.classes} classes in {self.rows} rows, boxes as {self.box_format} in {units}"
 
     def extras(self, buffers: Sequence[Array], rows: Array) -> Floats:
         table = buffers[self._map.index][0]
         values: Floats = (table if self._map.tensor.channels_last else table.T)[rows]
-        return values[:, self._first_extra :]
+        values = values[:, self._first_extra :]
+        if self.keypoints:
+            points = values[:, : math.prod(self.keypoints)].reshape(len(rows), *self.keypoints)
+            points[..., :2] *= self._point_units
+            return points.reshape(len(rows), math.prod(self.keypoints))
+        return values
 
     def infer_task(self, sample: Sequence[Array], config: Config) -> bool:
         """Set the task from the fields after the scores. False if they fit none."""
@@ -79,27 +101,35 @@ class TableHead(Head):
         points = self.extras(sample, np.arange(self.rows))
         values = 3 if count % 3 == 0 and are_scores(points[:, 2::3]).all() else 2
         self.task, self.keypoints = "pose", config.keypoints or (count // values, values)
+        if self.units is not None and np.abs(points).max() < MAX_FRACTION:
+            self._point_units = self.units
         return math.prod(self.keypoints) == count
 
     def candidate(self, evidence: Evidence, description: str) -> Candidate:
         choice = {"task": self.task, "head": self.family}
-        build = partial(build_detector, self, FROM_VALUES)
-        return Candidate(build, evidence, description, choice, is_default=True)
+        return Candidate(self.build, evidence, description, choice, is_default=True)
+
+    def build(self, settings: Settings) -> Detector:
+        if self._step:
+            warn_of_coarse_scores(self._map.tensor.name, self._step, settings)
+        return build_detector(self, FROM_VALUES, settings)
+
+    def _fill_boxes(self, rows: Array, found: Array) -> None:
+        if self.box_format == "xywh":
+            kernels.anchors.decoded_boxes(rows, found)
+        else:
+            corners_of(found)[:] = as_corners(rows[found["row"], :4], self.box_format)
+        if self.units is not None:
+            corners_of(found)[:] *= np.tile(self.units, 2)
 
 
 class DenseRows(TableHead):
     """Each row has a box, then objectness if the family has it, then a score for each class."""
 
-    box_format: BoxFormat = "xywh"
-
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
         rows, has_objectness = self._map.cells(buffers), self._first_extra - self.classes == 5
         count = scan_rows(self._map, rows, self.classes, has_objectness, options, found)
-        if self.box_format == "xywh":
-            kernels.anchors.decoded_boxes(rows, found[:count])
-        elif count <= len(found):
-            passed = found[:count]
-            corners_of(passed)[:] = as_corners(rows[passed["row"], :4], self.box_format)
+        self._fill_boxes(rows, found[:count])
         return count
 
 
@@ -133,15 +163,21 @@ def dense_rows(
 ) -> DenseRows | None:
     """The head that reads the table so, if its sample allows that."""
     sample, first = table.sample.T if transposed else table.sample, 4 + has_objectness
-    scores = are_scores(sample[:, first:])
+    size, scores = outputs.input_size, are_scores(sample[:, first:])
+    if ends_in_class_ids(sample):
+        return None
+    if in_fractions := are_fractions(sample, size):  # and so may keypoints be, like scores
+        scores &= ~follow_cells(sample[:, first:], size)
     if extras := stated_extras(table, config):
         classes = len(scores) - extras
     else:
         classes = int(np.append(scores, False).argmin())
-    if classes < 1 or not (scores[:classes].all() and spans_input(sample, outputs.input_size)):
+    if classes < 1 or not (scores[:classes].all() and (in_fractions or spans_input(sample, size))):
         return None
     head = DenseRows(table, family, classes, first + classes, transposed=transposed)
-    head.box_format = config.box_format or "xywh"
+    head.units = np.array(size[::-1], np.float32) if in_fractions else None
+    pixels = sample[:, :4] * (np.tile(size[::-1], 2) if in_fractions else 1)
+    head.box_format = config.box_format or box_format_of(pixels, size)
     if not head.infer_task(outputs.sample, config):
         return None
     # Forks of the networks with objectness add landmarks or angles, each in its own way.
@@ -156,11 +192,17 @@ def stated_extras(table: Table, config: Config) -> int:
     return math.prod(config.keypoints) if config.keypoints else int(config.task == "obb")
 
 
-def are_scores(columns: Array) -> Array:
-    within: Array = (columns.min(0, initial=0) > -0.05) & (columns.max(0, initial=0) < 1.1)
-    return within
+def assume_class_count(settings: Settings) -> int:
+    """For rows that have a class number, and no score for each class."""
+    settings.assumed["classes"] = f"up to {_UNKNOWN_CLASS_COUNT}, as the output hides the count"
+    return _UNKNOWN_CLASS_COUNT
 
 
-def spans_input(rows: Array, size: tuple[int, int]) -> bool:
-    """Whether the centres are in pixels, and not offsets within a cell or fractions."""
-    return bool(rows[:, :2].max() > max(size) / 4)
+def _coarse_step(sample: Array) -> float:
+    """The step of a table that was quantized as a whole, if it is too coarse for scores; or 0."""
+    values = np.unique(sample[:: len(sample) // 64 + 1])
+    if len(values) < 16 or not np.isfinite(values).all():
+        return 0
+    step = float(np.diff(values).min())
+    is_even = step > COARSE_STEP and np.allclose(values / step, np.round(values / step), atol=0.05)
+    return step if is_even else 0

@@ -12,22 +12,24 @@ from edgerun.core.labels import COCO
 from edgerun.core.options import Options
 from edgerun.core.spec import TensorSpec
 from edgerun.decode import kernels
-from edgerun.decode.branches import CellsHead, HeadLayout, Level, head_layouts, ranges_fit
+from edgerun.decode.branches import (
+    CellsHead,
+    HeadLayout,
+    Level,
+    head_layouts,
+    is_score_sum,
+    needs_sigmoid,
+    ranges_fit,
+)
 from edgerun.decode.checking import check_against_graph
 from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
 from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
 from edgerun.decode.feature_map import FeatureMap
-from edgerun.decode.grids import grid_at, sigmoid_is_applied, stride_runs
+from edgerun.decode.grids import grid_at, stride_runs
 from edgerun.decode.head import class_mask
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.tables import (
-    FROM_VALUES,
-    are_scores,
-    dense_rows,
-    find_table,
-    spans_input,
-    stated_extras,
-)
+from edgerun.decode.samples import are_fractions, are_scores, spans_input
+from edgerun.decode.tables import FROM_VALUES, dense_rows, find_table, stated_extras
 
 PREPROCESSING = Config(fit="corner", channels="bgr", mean=0.0, std=1 / 255)
 _FIRST_SCORE = 5  # in a tensor that holds the box, objectness and the scores
@@ -111,12 +113,12 @@ def _classes(layout: HeadLayout) -> int:
 
 
 def _head(
-    layout: HeadLayout, tensors: Sequence[TensorSpec], needs_sigmoid: Callable[[TensorSpec], bool]
+    layout: HeadLayout, tensors: Sequence[TensorSpec], is_logits: Callable[[TensorSpec], bool]
 ) -> YoloxHead:
     levels = []
     for stride, (boxes, *others) in layout.levels.items():
         scores, *objectness = (
-            FeatureMap(index, tensors[index], sigmoid=needs_sigmoid(tensors[index]))
+            FeatureMap(index, tensors[index], sigmoid=is_logits(tensors[index]))
             for index in others or [boxes]
         )
         first = 0 if others else _FIRST_SCORE
@@ -141,10 +143,12 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             return config.roles == roles
         # One tensor a level is the shape of too many networks to be taken for this one unasked.
         is_apart = len(layout.channels) > 1
+        if is_score_sum(layout, outputs) and not config.head:
+            return False
         return (is_apart or bool(config.head)) and ranges_fit(roles, tensors, ("objectness",))
 
     def build(layout: HeadLayout, settings: Settings) -> Detector:
-        head = _head(layout, tensors, lambda tensor: not sigmoid_is_applied(tensor, settings))
+        head = _head(layout, tensors, partial(needs_sigmoid, outputs, settings))
         return build_detector(head, FROM_SHAPES, settings)
 
     for layout in islice(filter(fits, _layouts(outputs)), 2):
@@ -170,7 +174,7 @@ def _table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         return
     classes = fields - _FIRST_SCORE - stated_extras(table, config)
     description = f"YOLOX's with {classes} classes"
-    if not spans_input(sample, size):
+    if not (spans_input(sample, size) or are_fractions(sample, size)):
         if table.index == 0 and are_scores(sample[:, 4:]).all() and not are_scores(sample).all():
             build = partial(build_detector, YoloxRows(table.tensor, runs[rows], size), FROM_VALUES)
             yield Candidate(build, Evidence.SHAPES, description, _CHOICE, is_default=True)

@@ -35,6 +35,36 @@ def boxes(
         set_corners(found, index, _box(raw, x, y, stride, anchors[anchor, 0], anchors[anchor, 1]))
 
 
+@brief_kernel
+def block_boxes(
+    centres: tuple[Array, Curve, int],
+    sizes: tuple[Array, Curve, int],
+    width: int,
+    stride: float,
+    reach: float,
+    anchor: Floats,
+    is_squared: bool,
+    first_row: int,
+    found: Array,
+) -> None:
+    """One anchor's boxes. A centre ranges over `reach` cells; a size is (2s)^2 or an exp."""
+    (centre_cells, centre_curve, x_at), (size_cells, size_curve, width_at) = centres, sizes
+    step, gain = np.float32(stride), np.float32(reach)
+    for index in range(found.size):
+        cell = found[index]["row"] - first_row
+        y, x = _divide(cell, width)
+        across = real(size_cells, cell, width_at, size_curve)
+        down = real(size_cells, cell, width_at + 1, size_curve)
+        if is_squared:
+            across, down = TWO * across * TWO * across, TWO * down * TWO * down
+        else:
+            across, down = np.exp(across), np.exp(down)
+        right = (real(centre_cells, cell, x_at, centre_curve) - HALF) * gain + HALF
+        below = (real(centre_cells, cell, x_at + 1, centre_curve) - HALF) * gain + HALF
+        centre = (np.float32(x) + right) * step, (np.float32(y) + below) * step
+        set_corners(found, index, (*centre, across * anchor[0], down * anchor[1]))
+
+
 @kernel
 def dense(
     cells: Array, curve: Curve, width: int, stride: float, anchors: Floats, scored: int, out: Floats

@@ -1,6 +1,5 @@
 """Finds an anchor-based head in a postprocess graph, in raw heads, or in a decoded table."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -12,46 +11,23 @@ from edgerun.core.labels import COCO
 from edgerun.decode.checking import check_against_graph
 from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
 from edgerun.decode.families.yolov5.head import BOX_FIELDS, AnchorHead, Level
+from edgerun.decode.families.yolov5.layouts import match_blocks
+from edgerun.decode.families.yolov5.rules import RULES, YOLOV5
+from edgerun.decode.families.yolov5.tables import match_table
 from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
 from edgerun.decode.feature_map import FeatureMap, logistic
-from edgerun.decode.grids import group_by_stride, sigmoid_is_applied, stride_runs
+from edgerun.decode.grids import group_by_stride, sigmoid_is_applied
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.tables import dense_rows, find_table
 from edgerun.errors import ModelError
-
-_DEFAULT_ANCHORS = {
-    (8, 16, 32): (
-        (10, 13, 16, 30, 33, 23),
-        (30, 61, 62, 45, 59, 119),
-        (116, 90, 156, 198, 373, 326),
-    ),
-    (8, 16, 32, 64): (
-        (19, 27, 44, 40, 38, 94),
-        (96, 68, 86, 152, 180, 137),
-        (140, 301, 303, 264, 238, 542),
-        (436, 615, 739, 380, 925, 792),
-    ),
-}
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if outputs.may_replace_graph and (learned := _learn_from_graph(outputs)):
         yield from check_against_graph([learned], outputs)
-    yield from _raw_heads(outputs, config)
-    yield from _table(outputs, config)
-
-
-def _table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    if not (table := find_table(outputs)) or table.sample.shape[1] <= BOX_FIELDS:
-        return
-    (_, rows, fields), runs = table.tensor.shape, stride_runs(outputs.input_size)
-    if rows in runs:  # one row a cell, so no anchors: some exports fill the objectness with ones
-        fits = bool(config.head) or (table.sample[:, 4] == 1).all()
-    else:
-        counts = {anchors * cells for anchors, cells in itertools.product(range(2, 6), runs)}
-        fits = rows in counts or (bool(config.head) and rows > fields)
-    if fits and (head := dense_rows(table, outputs, config, "yolov5", has_objectness=True)):
-        yield head.candidate(Evidence.SHAPES, f"YOLOv5's with {head.classes} classes")
+    if config.head in (None, "yolov5"):
+        yield from _raw_heads(outputs, config)
+    yield from match_blocks(outputs, config)
+    yield from match_table(outputs, config)
 
 
 def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
@@ -60,7 +36,7 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     groups, at = group_by_stride(tensors, outputs.input_size)
     maps = {stride: FeatureMap(group[0], tensors[group[0]]) for stride, group in groups.items()}
     widths = {each.channels for each in maps.values()}
-    anchors = config.anchors or _DEFAULT_ANCHORS.get(tuple(groups))
+    anchors = config.anchors or YOLOV5.anchors.get(tuple(groups))
     if len(widths) != 1 or any(len(group) > 1 for group in groups.values()) or not anchors:
         return
     prototypes = None if at is None else FeatureMap(at, tensors[at])
@@ -88,12 +64,7 @@ def _build(
     settings: Settings,
 ) -> Detector:
     if settings.config.anchors is None:
-        settings.assume(
-            "anchors",
-            "YOLOv5's defaults, since raw heads do not record theirs; set `anchors` for YOLOv7, "
-            "or if training changed them",
-            warn=True,
-        )
+        YOLOV5.assume_anchors(settings)
     levels = []
     for (stride, raw), sizes in zip(maps.items(), anchors, strict=True):
         needs_sigmoid = not sigmoid_is_applied(raw.tensor, settings)
@@ -163,4 +134,4 @@ def _learn_from_graph(outputs: ModelOutputs) -> AnchorHead | None:
     return AnchorHead(levels, fields, prototypes)
 
 
-FAMILY = Family(match, tasks=("detect", "segment", "pose"), heads=("yolov5",))
+FAMILY = Family(match, tasks=("detect", "segment", "pose"), heads=tuple(RULES))

@@ -1,6 +1,6 @@
 """Boxes, masks, keypoints and angles from this family's raw heads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ _PLANTED_A_LEVEL = 16
 class SideDistanceHead(CellsHead):
     """A box is four distances from the cell's centre: the mean of `bins` logits, or plain."""
 
+    # Gives the source model's outputs, where they are the raw heads and not the usual table.
+    source_outputs: Callable[[Sequence[Array]], list[Array]] | None = None
+
     def __init__(
         self,
         levels: Sequence[Level],
@@ -28,6 +31,10 @@ class SideDistanceHead(CellsHead):
         angle_in_radians: bool = False,
     ) -> None:
         super().__init__(levels)
+        self._extra_count = levels[0].extra.channels if levels[0].extra else 0
+        if keypoints and levels[0].first_score:  # one tensor ends in the keypoints
+            self._extra_count = keypoints[0] * keypoints[1]
+            self.classes -= self._extra_count
         self.task, self.top_k, self.prototypes, self.keypoints = task, top_k, prototypes, keypoints
         self._angle_in_radians = angle_in_radians
         self._bins = (levels[0].first_score or levels[0].boxes.channels) // 4
@@ -52,11 +59,10 @@ class SideDistanceHead(CellsHead):
         return count
 
     def extras(self, buffers: Sequence[Array], rows: Array) -> Floats:
-        channels = self.levels[0].extra.channels if self.levels[0].extra else 0
-        values = np.empty((len(rows), channels), np.float32)
+        values = np.empty((len(rows), self._extra_count), np.float32)
         for level, chosen, cells in self._by_level(rows):
             if level.extra:
-                values[chosen] = level.extra.values(buffers, cells)
+                values[chosen] = level.extra.values(buffers, cells)[:, -self._extra_count :]
         if self.keypoints:
             points, (centres, strides) = values.reshape(-1, *self.keypoints), self._centres(rows)
             # YOLO26 counts from the cell's centre; the others double, and count from its corner.
@@ -68,6 +74,8 @@ class SideDistanceHead(CellsHead):
         return values
 
     def outputs(self, buffers: Sequence[Array]) -> list[Array]:
+        if self.source_outputs:
+            return self.source_outputs(buffers)
         found = np.empty(self.rows, CANDIDATE)
         found["row"] = np.arange(self.rows)
         for index, part in enumerate(np.split(found, self._first_rows[1:])):
@@ -77,7 +85,9 @@ class SideDistanceHead(CellsHead):
         boxes, scores = corners_of(found), self._scores(buffers)
         if self.top_k is None or self.task == "obb":
             boxes = centres_and_sizes(boxes)
-        if self.top_k is None:
+        if self.family == "yolov6":  # its export has YOLOv5's layout, with an objectness of one
+            raw = np.column_stack([boxes, np.ones(self.rows), scores])
+        elif self.top_k is None:
             raw = np.vstack([boxes.T, scores.T, self.extras(buffers, found["row"]).T])
         else:
             rows, ids = _best_pairs(scores, self.top_k)

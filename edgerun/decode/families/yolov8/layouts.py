@@ -1,6 +1,7 @@
 """Every way to read raw outputs as boxes, scores and at most one further branch."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,11 @@ class Interpretation:
     keypoints: tuple[int, int] | None = None
 
     @property
+    def has_score_sum(self) -> bool:
+        """Rockchip's exports add that branch for a quick first test, which kernels do not need."""
+        return self.branch is None and len(self.layout.channels) > 2
+
+    @property
     def is_joined(self) -> bool:
         """Whether one tensor a level holds both the box bins and the scores."""
         return len(self.layout.channels) == 1
@@ -34,8 +40,8 @@ class Interpretation:
 
     @property
     def classes(self) -> int:
-        channels = self.layout.channels
-        return channels[0] - BIN_CHANNELS if self.is_joined else channels[1]
+        channels, points = self.layout.channels, math.prod(self.keypoints or (0,))
+        return channels[0] - BIN_CHANNELS - points if self.is_joined else channels[1]
 
     @property
     def task(self) -> str:
@@ -43,7 +49,9 @@ class Interpretation:
 
     @property
     def roles(self) -> tuple[str | None, ...]:
-        return self.layout.roles("boxes", "scores", self.branch)
+        return self.layout.roles(
+            "boxes", "scores", "objectness" if self.has_score_sum else self.branch
+        )
 
     def head(
         self,
@@ -55,8 +63,8 @@ class Interpretation:
         levels = []
         for stride, indices in self.layout.levels.items():
             boxes, scores, *others = indices * 2 if self.is_joined else indices
-            extra = None
-            for index in others:
+            extra = FeatureMap(boxes, tensors[boxes]) if self.is_joined and self.keypoints else None
+            for index in () if self.has_score_sum else others:
                 is_angle = self.branch == "angle" and not angle_in_radians
                 squash = is_angle and not tensors[index].holds_probabilities
                 extra = FeatureMap(index, tensors[index], sigmoid=squash)
@@ -86,7 +94,9 @@ def interpretations(
             if third == channels_of(tensors[layout.prototypes]):
                 yield Interpretation(layout, "masks")
         elif third < 2:
-            yield Interpretation(layout, "angle" if third else None)
+            if third:
+                yield Interpretation(layout, "angle")
+            yield Interpretation(layout)
         else:
             for values in (3, 2):
                 if third % values == 0:
@@ -99,6 +109,13 @@ def guesses_for_graph(outputs: ModelOutputs) -> Iterator[SideDistanceHead]:
     for each in interpretations(tensors, outputs.input_size):
         rows, extra = each.layout.cells(tensors), sum(each.layout.channels[2:])
         top_k = None
+        if each.has_score_sum:
+            continue
+        if shape == (1, rows, 5 + each.classes) and each.task == "detect":
+            for sigmoid in (True, False):
+                head = each.head(tensors, lambda _, s=sigmoid: s, None, False)  # type: ignore[misc]
+                head.family = "yolov6"
+                yield head
         if shape != (1, 4 + each.classes + extra, rows):
             if len(shape) != 3 or shape[2] != 6 + extra or not 0 < (shape[1] or 0) <= rows:
                 continue

@@ -1,68 +1,93 @@
 """Finds a head of this family in a postprocess graph, in raw heads, or in a decoded table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from edgerun.core.config import BOX_TASKS, Config, Settings
 from edgerun.core.labels import COCO
-from edgerun.core.spec import TensorSpec
-from edgerun.decode.branches import ranges_fit
+from edgerun.decode.branches import is_score_sum, needs_sigmoid, ranges_fit
 from edgerun.decode.checking import check_against_graph
 from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
+from edgerun.decode.families.yolov8.faces import FACE_HEAD, match_joined_keypoints, task_for
 from edgerun.decode.families.yolov8.layouts import (
     BIN_CHANNELS,
     Interpretation,
     guesses_for_graph,
     interpretations,
 )
-from edgerun.decode.families.yolov8.tables import match_table
-from edgerun.decode.family import Candidate, Family, class_count_evidence
-from edgerun.decode.grids import sigmoid_is_applied
-from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.families.yolov8.tables import NMS_FREE, match_coarse_table, match_table
+from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
+from edgerun.decode.outputs import ModelOutputs, pass_on
 from edgerun.errors import ModelError
 
-_NMS_FREE = ("yolov10", "yolo26")  # they differ only in their box bins, so either name will do
 _TOP_K = 300
+_YOLOV6_BIN_CHANNELS = 68  # of its larger models
+_NANODET_CHANNELS = 80 + 32  # COCO's scores and 8 bins a side, in one tensor
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    found = [*_raw_heads(outputs, config), *match_table(outputs, config)]
+    found = [*_raw_heads(outputs, config), *match_joined_keypoints(outputs, config)]
+    found += [*match_table(outputs, config), *match_coarse_table(outputs)]
     if outputs.may_replace_graph:
         found += check_against_graph(guesses_for_graph(outputs), outputs)
     for candidate in found:
-        is_alias = config.head in _NMS_FREE and candidate.choice["head"] in _NMS_FREE
-        choice = {**candidate.choice, "head": config.head} if is_alias else candidate.choice
-        yield replace(candidate, choice=choice)
+        is_alias = config.head in NMS_FREE and candidate.choice["head"] in NMS_FREE
+        if is_alias:
+            candidate = replace(candidate, choice={**candidate.choice, "head": config.head})
+        yield candidate
 
 
 def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    tensors = outputs.raw_heads
-    for each in interpretations(tensors, outputs.input_size):
-        if not _fits(each, tensors, config):
+    for each in interpretations(outputs.raw_heads, outputs.input_size):
+        if not _fits(each, outputs, config):
             continue
-        usual = len(COCO) if each.is_joined else None
-        evidence = class_count_evidence(each.classes, config, usual=usual)
         # Plain distances are YOLO26's, which needs no NMS, or an older network's, which does.
-        heads = ("yolo26", "yolov8") if each.box_channels == 4 else ("yolov8",)
+        heads: tuple[str, ...] = ("yolov8",)
+        if each.box_channels == 4:
+            older = "yolov6" if each.task == "detect" else "yolov8"
+            heads = (older,) if each.has_score_sum else ("yolo26", older)
         for rank, head in enumerate((config.head,) if config.head else heads):
-            choice = {"task": each.task, "head": head, "keypoints": each.keypoints}
+            task = task_for(head, each.task, config)
             yield Candidate(
-                partial(_build, each, tensors, head in _NMS_FREE),
-                evidence,
+                partial(_build, each, outputs, task, head),
+                _evidence(each, outputs, config),
                 _describe(each, head),
-                {**choice, "roles": each.roles},
-                is_default=rank == 0,
+                {"task": task, "head": head, "keypoints": each.keypoints, "roles": each.roles},
+                is_default=rank == 0 and not each.has_score_sum,
             )
+            if each.has_score_sum and each.classes == 1:  # the sum of one score is that score
+                return
 
 
-def _fits(each: Interpretation, tensors: Sequence[TensorSpec], config: Config) -> bool:
-    if config.task not in (None, each.task) or config.keypoints not in (None, each.keypoints):
+def _evidence(each: Interpretation, outputs: ModelOutputs, config: Config) -> Evidence:
+    if each.has_score_sum and is_score_sum(each.layout, outputs):
+        return Evidence.GRAPH
+    if each.has_score_sum and each.box_channels > 4 and each.classes == len(COCO):
+        return Evidence.ZOO  # COCO has no oriented boxes
+    is_nanodet = each.layout.channels == (_NANODET_CHANNELS,) and not config.head
+    return class_count_evidence(
+        each.classes,
+        config,
+        usual=len(COCO) if each.is_joined else None,
+        otherwise=Evidence.POSSIBLE if is_nanodet else Evidence.SHAPES,
+    )
+
+
+def _fits(each: Interpretation, outputs: ModelOutputs, config: Config) -> bool:
+    tensors, head = outputs.raw_heads, config.head
+    if config.task not in (None, each.task, task_for(head, each.task, config)):
+        return False
+    if config.keypoints not in (None, each.keypoints):
+        return False
+    if (head == "yolov6" and each.task != "detect") or (head == FACE_HEAD and not each.keypoints):
         return False
     if config.roles:
-        return config.roles == each.roles
-    if each.box_channels not in (4, BIN_CHANNELS):
+        return config.roles == each.roles and (bool(head) or not each.has_score_sum)
+    if each.box_channels not in (4, BIN_CHANNELS, _YOLOV6_BIN_CHANNELS * (head == "yolov6")):
         return False
+    if each.has_score_sum:
+        return _may_be_score_sum(each, outputs)
     # Face detectors also have a branch of four beside one of points, but without confidences.
     has_bare_points = each.keypoints is not None and each.keypoints[1] == 2
     if each.box_channels == 4 and has_bare_points and not config.keypoints:
@@ -70,8 +95,21 @@ def _fits(each: Interpretation, tensors: Sequence[TensorSpec], config: Config) -
     return ranges_fit(each.roles, tensors, ("angle",) if each.box_channels > 4 else ())
 
 
+def _may_be_score_sum(each: Interpretation, outputs: ModelOutputs) -> bool:
+    if outputs.spec.runs_in_float:
+        return is_score_sum(each.layout, outputs)
+    tensors = outputs.raw_heads
+    for boxes, *scores in each.layout.levels.values():
+        lowest = (tensors[boxes].real_range or (0, 0))[0]
+        if each.box_channels == 4 and lowest < -0.5:  # no distances, but YOLOX's logarithms
+            return False
+        if tensors[boxes].holds_probabilities or not all(map(outputs.holds_probabilities, scores)):
+            return False
+    return True
+
+
 def _build(
-    each: Interpretation, tensors: Sequence[TensorSpec], is_nms_free: bool, settings: Settings
+    each: Interpretation, outputs: ModelOutputs, task: str, family: str, settings: Settings
 ) -> Detector:
     angle = settings.config.angle
     if each.box_channels == 4 and each.task == "obb" and angle is None:
@@ -79,12 +117,19 @@ def _build(
             'These raw heads do not show what their angle is. Set `angle` to "radians" for '
             'Ultralytics\' OBB26 head, or to "sigmoid" for its older OBB head.'
         )
+    if each.has_score_sum and outputs.spec.runs_in_float:
+        pass_on(settings, task=task, head=family)
+    elif each.has_score_sum and not settings.config.task:
+        text = 'boxes, scores and their sum, as cut for Rockchip; for an angle, set task = "obb"'
+        settings.assume("task", text, warn=True)
     head = each.head(
-        tensors,
-        lambda tensor: not sigmoid_is_applied(tensor, settings),
-        _TOP_K if is_nms_free else None,
+        outputs.raw_heads,
+        partial(needs_sigmoid, outputs, settings),
+        _TOP_K if family in NMS_FREE else None,
         angle == "radians",
     )
+    if family not in NMS_FREE:
+        head.task, head.family = task, family
     return build_detector(head, FROM_SHAPES, settings)
 
 
@@ -92,9 +137,11 @@ def _describe(each: Interpretation, head: str) -> str:
     text = f"{head.replace('yolo', 'YOLO')}'s with {each.classes} classes"
     if each.keypoints:
         return text + " and {} keypoints of {} values".format(*each.keypoints)
+    if each.has_score_sum:
+        return text + " and their sum, as cut for Rockchip"
     if each.box_channels == 4:
-        text += " and no NMS" if head in _NMS_FREE else " and NMS"
+        text += " and no NMS" if head in NMS_FREE else " and NMS"
     return text + {"masks": " and masks", "angle": " and an angle"}.get(each.branch or "", "")
 
 
-FAMILY = Family(match, tasks=BOX_TASKS, heads=("yolov8", *_NMS_FREE))
+FAMILY = Family(match, tasks=BOX_TASKS, heads=("yolov8", "yolov6", FACE_HEAD, *NMS_FREE))

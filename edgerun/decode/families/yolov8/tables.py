@@ -7,35 +7,37 @@ from functools import partial
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.config import BoxFormat, Config, Settings
+from edgerun.core.config import Config, Settings
 from edgerun.core.labels import COCO
 from edgerun.core.options import Options
-from edgerun.decode.detector import Detector, build_detector
+from edgerun.decode.decoder import PlainTensors
+from edgerun.decode.detector import Detector
+from edgerun.decode.families.yolov8.faces import FACE_HEAD, task_for
 from edgerun.decode.families.yolov8.layouts import guesses_for_graph
 from edgerun.decode.family import Candidate, Evidence, class_count_evidence
-from edgerun.decode.grids import stride_runs
-from edgerun.decode.head import as_corners, class_mask, corners_of
+from edgerun.decode.grids import COARSE_STEP, stride_runs, warn_of_coarse_scores
+from edgerun.decode.head import Suppression, class_mask
 from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.samples import are_class_ids, are_scores, ends_in_class_ids
 from edgerun.decode.tables import (
-    FROM_VALUES,
+    DenseRows,
     Table,
     TableHead,
-    are_scores,
+    assume_class_count,
     dense_rows,
     find_table,
     stated_extras,
 )
 from edgerun.errors import ModelError
 
-_UNKNOWN_CLASS_COUNT = 1000
+NMS_FREE = ("yolov10", "yolo26")  # they differ only in their box bins, so either name will do
 _MAX_TOP_K = 3000
 
 
 class BestRows(TableHead):
     """What an NMS-free head keeps: in each row a box, its score and its class."""
 
-    suppression = "not needed"
-    box_format: BoxFormat = "xyxy"
+    suppression: Suppression = "not needed"
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
         table = buffers[self._map.index][0]
@@ -48,9 +50,9 @@ class BestRows(TableHead):
             )
         rows = rows[class_mask(self.classes, options.classes)[ids]]
         if len(rows) <= len(found):
-            kept, chosen = found[: len(rows)], table[rows]
-            kept["row"], kept["score"], kept["class_id"] = rows, chosen[:, 4], chosen[:, 5]
-            corners_of(kept)[:] = as_corners(chosen[:, :4], self.box_format)
+            kept = found[: len(rows)]
+            kept["row"], kept["score"], kept["class_id"] = rows, table[rows, 4], table[rows, 5]
+            self._fill_boxes(table, kept)
         return len(rows)
 
 
@@ -58,34 +60,89 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if not (table := find_table(outputs)):
         return
     (_, first, second), runs = table.tensor.shape, stride_runs(outputs.input_size)
-    dense = partial(dense_rows, table, outputs, config, "yolov8", has_objectness=False)
+    family = "yolov8" if config.head in (None, "yolov6") else str(config.head)
+    dense = partial(dense_rows, table, outputs, config, family, has_objectness=False)
     if second in runs and first > 4 and (head := dense(transposed=True)):
-        yield head.candidate(Evidence.SHAPES, f"YOLOv8's with {head.classes} classes")
-    elif first in runs and second > 5 and (head := dense()):
-        # With a row for each cell, field 4 is as likely to be objectness. A constant is no score.
-        if config.head or not (table.sample[:, 4] == 1).all():
-            classes = second - 4 - stated_extras(table, config)
-            unsure = Evidence.SHAPES if config.head else Evidence.POSSIBLE
-            evidence = class_count_evidence(classes, config, usual=len(COCO), otherwise=unsure)
-            yield head.candidate(evidence, f"YOLOv8's with {head.classes} classes")
-    elif first <= _MAX_TOP_K and second >= 6:
+        yield from _dense(head, Evidence.SHAPES, config)
+    elif second < 6:
+        return
+    elif first <= _MAX_TOP_K and _is_ranked(table.sample, may_be_flat=first not in runs):
         yield from _best_rows(table, outputs, config)
+    elif (first > _MAX_TOP_K or first in runs) and ends_in_class_ids(table.sample):
+        yield from _rows_with_class_ids(table, outputs, config, family)
+    elif first in runs and (table.sample[:, 4] == 1).all():
+        # A constant is no score: YOLOv6 exports YOLOv5's layout, with ones for objectness.
+        if head := dense_rows(table, outputs, config, "yolov6", has_objectness=True):
+            yield head.candidate(Evidence.SHAPES, f"YOLOv6's with {head.classes} classes")
+    elif first in runs and (head := dense()):
+        # With a row for each cell, field 4 is as likely to be objectness.
+        classes = second - 4 - stated_extras(table, config)
+        unsure = Evidence.SHAPES if config.head else Evidence.POSSIBLE
+        evidence = class_count_evidence(classes, config, usual=len(COCO), otherwise=unsure)
+        yield from _dense(head, evidence, config)
+
+
+def match_coarse_table(outputs: ModelOutputs) -> Iterator[Candidate]:
+    """A build that quantizes the whole table has lost its scores, and the user should know."""
+    if len(outputs.tensors) != 1 or not (span := (tensor := outputs.tensors[0]).real_range):
+        return
+    sides = sorted(size for size in tensor.unpadded_shape if size > 1)
+    runs, step = stride_runs(outputs.input_size), float(np.max(tensor.scale))
+    is_table = len(sides) == 2 and sides[0] > 4 and (sides[1] in runs or sides[1] / 3 in runs)
+    if (
+        is_table
+        and not tensor.is_per_channel
+        and step > COARSE_STEP
+        and span[1] > max(outputs.input_size) / 2
+    ):
+
+        def build(settings: Settings) -> PlainTensors:
+            warn_of_coarse_scores(tensor.name, step, settings)
+            return PlainTensors()
+
+        yield Candidate(build, Evidence.SHAPES, "tensors", {"task": "tensors", "head": None})
+
+
+def _dense(head: DenseRows, evidence: Evidence, config: Config) -> Iterator[Candidate]:
+    if head.family == FACE_HEAD and not head.keypoints:
+        return
+    head.task = task_for(head.family, head.task, config)
+    # Only the branch that needs no NMS gives corners. With centres, it is the other one.
+    if head.family in NMS_FREE and head.box_format == "xyxy":
+        head.suppression = "not needed"
+    yield head.candidate(evidence, f"YOLOv8's with {head.classes} classes")
+
+
+def _rows_with_class_ids(
+    table: Table, outputs: ModelOutputs, config: Config, family: str
+) -> Iterator[Candidate]:
+    """Every cell's box with its best class, as exports for DeepStream have it."""
+    head = BestRows(table, family, 0, 6)
+    head.suppression = "not needed" if family in NMS_FREE else "needed"
+    yield _candidate(head, "a box, a score and a class for each cell", outputs, config)
+
+
+def _is_ranked(rows: Array, *, may_be_flat: bool) -> bool:
+    """Whether the scores fall from row to row, and a class follows each."""
+    steps = np.diff(rows[:, 4])
+    falls = (steps <= 0).all() and (may_be_flat or steps.any())
+    return bool(falls and are_scores(rows[:, 4]) and are_class_ids(rows[:, 5]))
 
 
 def _best_rows(table: Table, outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    sample = table.sample
-    if not sample.size:
-        return
-    scores, ids = sample[:, 4], sample[:, 5]
-    is_ranked = are_scores(sample[:, 4:5]).all() and (np.diff(scores) <= 0).all()
-    in_fractions = 0 < np.abs(sample[:, :4]).max() < 2
-    if in_fractions or not (is_ranked and (ids == np.abs(ids.round())).all()):
-        return
     head = BestRows(table, "yolov10" if config.head == "yolov10" else "yolo26", 0, 6)
+    if 0 < np.abs(table.sample[:, :4]).max() < 2:
+        head.units = np.array(outputs.input_size[::-1], np.float32)
     if head.infer_task(outputs.sample, config):
-        head.box_format = config.box_format or ("xywh" if head.task == "obb" else "xyxy")
-        candidate = head.candidate(Evidence.SHAPES, "the best rows of an NMS-free YOLO")
-        yield replace(candidate, build=partial(_count_classes, head, outputs))
+        yield _candidate(head, "the best rows of an NMS-free YOLO", outputs, config)
+
+
+def _candidate(
+    head: BestRows, description: str, outputs: ModelOutputs, config: Config
+) -> Candidate:
+    head.box_format = config.box_format or ("xywh" if head.task == "obb" else "xyxy")
+    candidate = head.candidate(Evidence.SHAPES, description)
+    return replace(candidate, build=partial(_count_classes, head, outputs))
 
 
 def _count_classes(head: BestRows, outputs: ModelOutputs, settings: Settings) -> Detector:
@@ -94,6 +151,5 @@ def _count_classes(head: BestRows, outputs: ModelOutputs, settings: Settings) ->
     elif len(counts := {guess.classes for guess in guesses_for_graph(outputs)}) == 1:
         head.classes = counts.pop()
     else:
-        head.classes = _UNKNOWN_CLASS_COUNT
-        settings.assumed["classes"] = f"up to {_UNKNOWN_CLASS_COUNT}, as the output hides the count"
-    return build_detector(head, FROM_VALUES, settings)
+        head.classes = assume_class_count(settings)
+    return head.build(settings)
