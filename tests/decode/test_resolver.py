@@ -135,7 +135,7 @@ def test_only_the_winner_is_built(register, network):
 @pytest.mark.parametrize(
     ("arguments", "valid"),
     [
-        ({"config": {"head": "detr"}}, "'yolov5', 'yolov8'"),
+        ({"config": {"head": "yolo"}}, "'yolov5', .*'yolov8'"),
         ({"config": {"task": "find"}}, "'detect'"),
         ({"config": {"roles": ["box"]}}, "'boxes', 'keypoints'"),
         ({"config": {"keypoints": [17, 4]}}, "2, 3"),

@@ -1,0 +1,300 @@
+"""Outputs that look like those of another YOLO, on planted values."""
+
+import logging
+
+import numpy as np
+import pytest
+
+from edgerun import Model, ModelError
+from tests.support.fixed_outputs import write_fixed
+from tests.support.hefs import Layer, write_hef
+from tests.support.plain import sigmoid
+from tests.support.standins.hailo import Hailo
+
+SIDE = 320
+IMAGE = np.zeros((SIDE, SIDE, 3), np.uint8)
+STRIDES = (8, 16, 32)
+LOGITS, PROBABILITIES, DISTANCES = (0.1, 140), (1 / 255, 0), (0.1, 0)  # scale and zero point
+X, Y = 5, 3  # the planted cell, at stride 16
+BOX = [100, 120, 180, 220]
+
+
+def grids(channels, strides=STRIDES, fill=-12.0):
+    return [np.full((SIDE // s, SIDE // s, channels), fill, np.float32) for s in strides]
+
+
+def on_hailo(folder, outputs, *, config=None, labels=None):
+    """`outputs` are pairs of values and their quantization."""
+    layers = [Layer(f"net/{i}", v.shape, "uint8", *q) for i, (v, q) in enumerate(outputs)]
+    codes = [np.clip(np.round(v / q[0] + q[1]), 0, 255).astype(np.uint8) for v, q in outputs]
+    write_hef(folder / "m.hef", [Layer("net/input", IMAGE.shape)], layers)
+    device = Hailo(lambda _: codes)
+    with device.installed(), Model(folder / "m.hef", config=config, labels=labels) as model:
+        return model.predict(IMAGE), model.info
+
+
+def on_cpu(folder, outputs, *, config=None, labels=None):
+    if not isinstance(outputs, dict):
+        outputs = {f"output{index}": values for index, values in enumerate(outputs)}
+    path = write_fixed(folder / "m.onnx", outputs, (SIDE, SIDE))
+    with Model(path, config=config, labels=labels) as model:
+        return model.predict(IMAGE), model.info
+
+
+def assert_boxes(result, boxes, class_ids):
+    np.testing.assert_allclose(result.boxes, np.clip(boxes, 0, SIDE), atol=0.05)
+    assert result.class_ids.tolist() == class_ids
+
+
+def darknet_box(anchor, reach):
+    centre = (sigmoid(np.array([1.0, -2.0])) * reach - (reach - 1) / 2 + (X, Y)) * 16
+    half = np.exp([0.5, -0.3]) * anchor / 2
+    return [[*(centre - half), *(centre + half)]]
+
+
+def darknet_heads(strides):
+    heads = grids(255, strides)
+    heads[strides.index(16)][Y, X, [85, 86, 87, 88, 89, 97]] = 1, -2, 0.5, -0.3, 4, 4
+    return heads
+
+
+@pytest.mark.parametrize(("head", "reach"), [(None, 1.05), ("yolov3", 1), ("yolov4", 1.05)])
+def test_tiny_yolov3_and_v4_are_no_yolov8(tmp_path, head, reach):
+    heads = darknet_heads((32, 16))
+    result, info = on_hailo(tmp_path, [(h, LOGITS) for h in heads], config={"head": head})
+    assert_boxes(result, darknet_box((37, 58), reach), [7])
+    assert head or 'head = "yolov3"' in info.assumed["head"]
+
+
+@pytest.mark.parametrize(
+    ("head", "anchor", "reach"), [("yolov3", (62, 45), 1), ("yolov4", (76, 55), 1.1)]
+)
+def test_three_heads_of_logits_name_darknet_as_the_rival(tmp_path, caplog, head, anchor, reach):
+    heads = darknet_heads(STRIDES)
+    outputs = [(h, LOGITS) for h in heads]
+    with caplog.at_level(logging.WARNING):
+        assert on_hailo(tmp_path, outputs)[1].head == "yolov5"
+    assert f'set head = "{head}"' in caplog.text
+    floats = [h.transpose(2, 0, 1)[None] for h in heads]
+    stacks = [h.reshape(*h.shape[:2], 3, 85).transpose(2, 0, 1, 3)[None] for h in heads]
+    for run, values in ((on_hailo, outputs), (on_cpu, floats), (on_cpu, stacks)):
+        result, _ = run(tmp_path, values, config={"head": head})
+        assert_boxes(result, darknet_box(anchor, reach), [7])
+    np.testing.assert_array_equal(result.outputs[1], stacks[1])
+
+
+def test_a_sigmoid_on_the_chip_rules_darknet_out(tmp_path):
+    _, info = on_hailo(tmp_path, [(h, PROBABILITIES) for h in grids(255, fill=0)])
+    assert (info.head, "head" in info.assumed) == ("yolov5", False)
+
+
+def test_yolov4_with_four_tensors_a_level(tmp_path):
+    outputs = []
+    for head in darknet_heads(STRIDES):
+        blocks = head.reshape(*head.shape[:2], 3, 85)
+        parts = np.split(blocks, [2, 4, 5], -1)
+        outputs += [(part.reshape(*head.shape[:2], -1), LOGITS) for part in parts]
+    assert_boxes(on_hailo(tmp_path, outputs)[0], darknet_box((76, 55), 1.1), [7])
+
+
+def test_yolov5_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path):
+    heads, offsets = grids(48), np.arange(10) / 10
+    heads[1][Y, X, 16:32] = 0, 0, 0, 0, 4, *offsets, 4
+    outputs = [(h, LOGITS) for h in heads]
+    assert 'head = "yolov5_face"' in on_hailo(tmp_path, outputs)[1].assumed["head"]
+    for settings in ({"labels": ["face"]}, {"config": {"head": "yolov5_face"}}):
+        result, _ = on_hailo(tmp_path, outputs, **settings)
+        assert_boxes(result, [[88 - 21.5, 56 - 27.5, 88 + 21.5, 56 + 27.5]], [0])
+        points = offsets.reshape(5, 2) * (43, 55) + (80, 48)
+        np.testing.assert_allclose(result.keypoints[0, :, :2], points, atol=1e-3)
+
+
+def test_yolov8_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path):
+    heads = grids(80)
+    heads[1][Y, X, [1, 18, 35, 52, 64]] = 11
+    heads[1][Y, X, 65:] = [0.5, 1, 0] * 5
+    outputs = [(h, LOGITS) for h in heads]
+    assert 'head = "yolov8_face"' in on_hailo(tmp_path, outputs)[1].assumed["head"]
+    result, info = on_hailo(tmp_path, outputs, labels=["face"])
+    assert_boxes(result, [[88 - 16, 56 - 32, 88 + 48, 56 + 64]], [0])
+    np.testing.assert_allclose(result.keypoints[0], [[96, 80, 0.5]] * 5, atol=1e-3)
+    assert info.task == "detect"
+
+
+def test_yolov6_is_named_as_the_rival_and_has_nms(tmp_path):
+    boxes, scores = grids(4, fill=3), grids(80, fill=0)
+    scores[1][Y, X : X + 2, 2] = 0.8, 0.6
+    outputs = [(b, DISTANCES) for b in boxes] + [(s, PROBABILITIES) for s in scores]
+    assert 'head = "yolov6"' in on_hailo(tmp_path, outputs)[1].assumed["head"]
+    floats = [values.transpose(2, 0, 1)[None] for values, _ in outputs]
+    for run, values in ((on_hailo, outputs), (on_cpu, floats)):
+        result, _ = run(tmp_path, values, config={"head": "yolov6"})
+        assert_boxes(result, [[40, 8, 136, 104]], [2])
+    assert result.raw.shape == (1, 2100, 85)
+
+
+@pytest.mark.parametrize("classes", [1, 3, 80])
+def test_rockchips_score_sum_is_no_angle(tmp_path, classes):
+    boxes, scores = grids(64), grids(classes, fill=0.001)
+    boxes[1][Y, X, [1, 18, 35, 52]], scores[1][Y, X, -1] = 11, 0.8
+    outputs, labels = [], [f"class {index}" for index in range(classes)]
+    for box, score in zip(boxes, scores, strict=True):
+        outputs += [(box, LOGITS), (score, PROBABILITIES)]
+        outputs.append((score.sum(-1, keepdims=True).clip(0, 1), PROBABILITIES))
+    floats = [values.transpose(2, 0, 1)[None] for values, _ in outputs]
+    results = [on_cpu(tmp_path, floats, labels=labels)[0]]
+    results.append(on_hailo(tmp_path, outputs, labels=labels, config={"task": "detect"})[0])
+    if classes == 80:
+        results.append(on_hailo(tmp_path, outputs, labels=labels)[0])
+    elif classes == 3:
+        assert "Rockchip" in on_hailo(tmp_path, outputs, labels=labels)[1].assumed["task"]
+    for result in results:
+        assert result.task == "detect"
+        assert_boxes(result, [[72, 24, 136, 120]], [classes - 1])
+
+
+def test_nanodets_joined_heads_are_no_yolov8_unless_the_user_says_so(tmp_path):
+    outputs = [(h, LOGITS) for h in grids(80 + 32)]
+    assert on_hailo(tmp_path, outputs, config={"head": "yolov8"})[1].head == "yolov8"
+    assert on_hailo(tmp_path, outputs)[1].head == "nanodet"
+
+
+def table(form, classes=80):
+    """A box around each cell, as a network gives, and one of them with a high score."""
+    random = np.random.default_rng(0)
+    cells = [(np.indices((SIDE // s,) * 2)[::-1].reshape(2, -1).T + 0.5) * s for s in STRIDES]
+    centres = np.concatenate(cells)
+    reaches = random.uniform(4, 60, (2, *centres.shape))
+    boxes = np.hstack([centres - reaches[0], centres + reaches[1]])
+    scores = random.uniform(0, 0.1, (len(boxes), classes))
+    boxes[900], scores[900, 2] = BOX, 0.9
+    if "centres" in form:
+        boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
+    return np.hstack([boxes / (SIDE if "fractions" in form else 1), scores])
+
+
+@pytest.mark.parametrize("head", [None, "yolov8", "yolo26"])
+@pytest.mark.parametrize("form", ["centres", "corners", "centres, fractions", "corners, fractions"])
+def test_a_tables_format_and_units_are_told_from_its_values(tmp_path, form, head):
+    for values in (table(form), table(form).T):
+        assert_boxes(on_cpu(tmp_path, [values[None]], config={"head": head})[0], [BOX], [2])
+
+
+def test_keypoints_in_fractions_are_no_classes(tmp_path):
+    rows = table("centres, fractions", 3)
+    points = np.tile(np.column_stack([rows[:, :2], np.full(len(rows), 0.5)]), 4)
+    result, _ = on_cpu(tmp_path, [np.hstack([rows, points]).T[None]])
+    assert_boxes(result, [BOX], [2])
+    np.testing.assert_allclose(result.keypoints[0], [[140, 170, 0.5]] * 4, atol=1e-3)
+
+
+@pytest.mark.parametrize("head", [None, "yolov8", "yolo26"])
+def test_a_class_number_for_each_cell_is_no_score(tmp_path, head):
+    rows = table("corners")
+    rows = np.column_stack([rows[:, :4], rows[:, 4:].max(1), rows[:, 4:].argmax(1)])
+    rows[901] = *BOX, 0.8 * (head != "yolo26"), 2
+    assert_boxes(on_cpu(tmp_path, [rows[None]], config={"head": head})[0], [BOX], [2])
+
+
+@pytest.mark.parametrize("head", [None, "yolo26"])
+@pytest.mark.parametrize("class_id", [0, 1, 7])
+@pytest.mark.parametrize(("count", "size"), [(300, (192, 320)), (500, (320, 320))])
+def test_best_rows_may_be_as_many_as_some_strides_cells(tmp_path, head, class_id, count, size):
+    box = [100, 20, 180, 120]
+    rows = np.tile([*box, 0.0, class_id], (count, 1))
+    rows[:2, 4] = 0.9, 0.8  # an NMS would drop the second
+    path = write_fixed(tmp_path / "m.onnx", {"output0": rows[None]}, size)
+    with Model(path, config={"head": head}) as model:
+        assert model.info.head == "yolo26"
+        assert_boxes(model.predict(IMAGE[: size[0]]), [box] * 2, [class_id] * 2)
+
+
+def test_best_rows_in_fractions(tmp_path):
+    rows = np.tile([*np.divide(BOX, SIDE), 0.01, 1], (300, 1))
+    rows[0, 4] = 0.9
+    assert_boxes(on_cpu(tmp_path, [rows[None]])[0], [BOX], [1])
+
+
+def test_a_yolov5_table_with_no_grid_applied(tmp_path):
+    rows = np.random.default_rng(0).uniform(0, 0.2, (6300, 85))
+    rows[3 * 1600 + 400 + Y * 20 + X, :6] = 0.5, 0.5, 0.5, 0.5, 0.9, 0.9
+    result, _ = on_cpu(tmp_path, [rows[None]])
+    assert_boxes(result, [[88 - 31, 56 - 22.5, 88 + 31, 56 + 22.5]], [0])
+    np.testing.assert_allclose(result.raw[0], rows, atol=1e-6)
+
+
+def test_a_yolov5_face_table(tmp_path):
+    boxes = np.repeat(table("centres", 3), 3, 0)
+    rows = np.column_stack(
+        [boxes[:, :4], boxes[:, 6], np.tile(boxes[:, :2], 5), boxes[:, 0] * 0 + 1]
+    )
+    result, _ = on_cpu(tmp_path, [rows[None]])
+    assert_boxes(result, [BOX], [0])
+    np.testing.assert_allclose(result.keypoints[0], [[140, 170, 1]] * 5, atol=1e-3)
+
+
+def test_a_build_that_quantizes_boxes_and_scores_together_is_warned_of(tmp_path, caplog):
+    with caplog.at_level(logging.WARNING):
+        result, _ = on_hailo(tmp_path, [(table("centres")[None], (1.3, 0))])
+    assert result.task == "tensors"
+    assert "steps of 1.3, too coarse" in caplog.text
+
+
+def queries(width):
+    logits, boxes = np.full((1, 100, width), -6.0), np.full((1, 100, 4), 0.5)
+    logits[0, :, -1] = 3 if width == 92 else -6
+    logits[0, 7, [2, -1]], boxes[0, 7] = (2, -1.3), np.divide([140, 170, 80, 100], SIDE)
+    return logits, boxes
+
+
+@pytest.mark.parametrize("width", [92, 91, 80, 5])
+def test_detr_by_softmax_or_by_sigmoid(tmp_path, width):
+    logits, boxes = queries(width)
+    score = np.exp(2) / np.exp(logits[0, 7]).sum() if width == 92 else sigmoid(np.array(2.0))
+    result, info = on_cpu(tmp_path, [logits, boxes])
+    assert_boxes(result, [BOX], [2])
+    assert (info.head, len(info.labels)) == ("detr", min(width, 91))
+    assert result.scores[0] == pytest.approx(score, abs=1e-5)
+    result, _ = on_hailo(tmp_path, [(boxes, PROBABILITIES), (logits, LOGITS)])
+    np.testing.assert_allclose(result.boxes, [BOX], atol=1)
+    assert result.scores[0] == pytest.approx(score, abs=1e-5)
+
+
+def test_ultralytics_rt_detr(tmp_path):
+    logits, boxes = queries(80)
+    assert_boxes(on_cpu(tmp_path, [np.dstack([boxes, sigmoid(logits)])])[0], [BOX], [2])
+
+
+FRACTIONS = np.divide(BOX, SIDE)
+NMS_EXPORTS = {
+    "TensorRT": {
+        "num_dets": [[1]],
+        "det_boxes": [[BOX, BOX]],
+        "det_scores": [[0.9, 0.8]],
+        "det_classes": [[2, 3]],
+    },
+    "TensorFlow": {
+        "detection_boxes": [[FRACTIONS[[1, 0, 3, 2]], [0] * 4]],
+        "detection_classes": [[2, 0]],
+        "detection_scores": [[0.9, 0]],
+        "num_detections": [1],
+    },
+    "MMDeploy": {"dets": [[[*BOX, 0.9], [0] * 5]], "labels": [[2, -1]]},
+    "YOLOv7": {"output": [[0, *BOX, 2, 0.9]]},
+    "PINTO": {"output": [[0, 2, 0.9, *BOX]]},
+    "Caffe": {"detection_out": [[[[0, 2, 0.9, *FRACTIONS], [-1, 0, 0, 0, 0, 0, 0]]]]},
+    "six": {"output": [[*BOX, 0.9, 2], [*BOX, 0.1, 1]]},
+}
+
+
+@pytest.mark.parametrize("exporter", NMS_EXPORTS)
+def test_nms_in_the_graph(tmp_path, exporter):
+    result, info = on_cpu(tmp_path, NMS_EXPORTS[exporter])
+    assert_boxes(result, [BOX], [2])
+    assert (info.head, result.scores[0]) == ("boxes", pytest.approx(0.9))
+    with pytest.raises(ModelError, match="only 2 labels"):
+        on_cpu(tmp_path, NMS_EXPORTS[exporter], labels=["a", "b"])
+
+
+def test_seven_probabilities_are_no_box(tmp_path):
+    assert on_cpu(tmp_path, [[[0, 0, 0.9, 0.01, 0.01, 0.04, 0.04]]])[1].task == "classify"
