@@ -194,6 +194,7 @@ def _explain_rejection(error: Exception) -> str:
         return (
             f"HailoRT {dotted(version)} rejected buffers of the right size, as a binding built for "
             f"numpy 1 does under numpy {np.__version__}, where it reads their size as 0. "
-            'Install "numpy<2".'
+            'Install "numpy<2". From Python 3.13 there is no numpy 1: use the system\'s own '
+            "binding and numpy together."
         )
     return str(translate(error, "take a frame"))
