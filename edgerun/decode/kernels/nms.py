@@ -37,7 +37,8 @@ def suppress(
             break
         candidate = found[key & _LOW_HALF]
         x1, y1, x2, y2 = candidate["x1"], candidate["y1"], candidate["x2"], candidate["y2"]
-        area = (x2 - x1) * (y2 - y1)
+        # An inside-out box has no area. With a negative one it would beat boxes anywhere.
+        area = max(x2 - x1, _ZERO) * max(y2 - y1, _ZERO)
         group = _ZERO if agnostic else np.float32(candidate["class_id"])
         overlaps = False
         for other in range((count + ROUND - 1) // ROUND * ROUND):
