@@ -6,6 +6,7 @@ import numpy as np
 
 from edgerun.core.arrays import Floats
 from edgerun.core.config import Config
+from edgerun.core.options import Options
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -43,6 +44,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         first_class=1,
         decoded="fractions",
         takes_anchors=True,
+        options=Options(conf=0.7, iou=0.3),
     )
     return match_network(network, outputs, config)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from edgerun.core.config import Config
+from edgerun.core.options import Options
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -44,6 +45,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             scoring="softmax",
             first_class=1,
             takes_anchors=True,
+            options=Options(conf=0.6, iou=0.4),
         )
         yield from match_network(network, outputs, config)
         if config.head:  # without keypoints it could be any SSD with one class

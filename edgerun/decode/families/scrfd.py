@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from edgerun.core.config import Config, Role
+from edgerun.core.options import Options
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -28,6 +29,7 @@ def _network(strides: tuple[int, ...], anchors: int, has_keypoints: bool) -> Pri
         partial(grid_priors, centre=0),
         BoxCoding("sides"),
         PREPROCESSING,
+        options=Options(conf=0.5, iou=0.4),
     )
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from edgerun.core.config import Config
+from edgerun.core.options import Options
 from edgerun.decode.family import Family
 from edgerun.decode.priors import (
     BoxCoding,
@@ -22,6 +23,7 @@ _NETWORK = PriorNetwork(
     BoxCoding("offsets"),
     Config(fit="corner", fill=0, channels="bgr", mean=0.0, std=1 / 255, labels=("face",)),
     scoring="root",
+    options=Options(conf=0.6, iou=0.3),
 )
 
 FAMILY = Family(partial(match_network, _NETWORK), tasks=("detect",), heads=("yunet",))
