@@ -120,10 +120,14 @@ def by_anchor(
     for channel in range(anchors * fields):
         lowest = min(lowest, gates[channel])
     is_all_scores = cells.shape[1] == anchors * wanted.size
+    is_padded = anchors * fields < LANES <= cells.shape[1]
     for start in range(0, cells.shape[0], LANES):
         stop = min(start + LANES, cells.shape[0])
-        if is_all_scores and stop - start == LANES and not _block_reaches(cells, start, lowest):
-            continue
+        if stop - start == LANES:
+            if is_all_scores and not _block_reaches(cells, start, lowest):
+                continue
+            if is_padded and not _padded_block_reaches(cells, start, anchors * fields, lowest):
+                continue
         for cell in range(start, stop):
             for anchor in range(anchors):
                 channel = anchor * fields + first
@@ -146,6 +150,17 @@ def _block_reaches(cells: Array, start: int, gate: Any) -> bool:
     for index in range(1, cells.shape[1]):
         tops = maximum(tops, load(cells, offset + index * step))
     return bool(any_lane(at_least(tops, spread(gate))))
+
+
+@inline
+def _padded_block_reaches(cells: Array, start: int, channels: int, gate: Any) -> bool:
+    """The same for a few channels before padding, where a vector holds the start of one cell."""
+    step = cells.strides[0]
+    tops = load(cells, start * step)
+    for index in range(1, LANES):
+        tops = maximum(tops, load(cells, (start + index) * step))
+    lanes = at_least(tops, spread(gate))
+    return bool(any_lane(lanes)) and first_lane(lanes) < channels
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The head of every `PriorNetwork`."""
 
+from bisect import bisect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -62,6 +63,8 @@ class PriorHead(Head):
             self.levels.append(level)
             first_row += features.size * anchors
         assert first_row == self.rows  # the kernels check no bounds
+        self._starts = [level["scores"].place[0] for level in self.levels[1:]]
+        self._is_warm = False
 
     def __str__(self) -> str:
         return f"{self.network}, strides {', '.join(map(str, self.network.strides))}"
@@ -80,8 +83,11 @@ class PriorHead(Head):
         points = np.empty((len(rows), 2 * self.keypoints[0] if self.keypoints else 0), np.float32)
         if self.keypoints:
             rows = rows.copy()  # contiguous whatever their number, so one kernel serves all frames
-            for level in self.levels:
-                self._fill_points(level["keypoints"], buffers, rows, points)
+            # Most levels hold no survivor. The first call visits all, to compile their kernels.
+            used = {bisect(self._starts, row) for row in rows.tolist()}
+            for index in used if self._is_warm else range(len(self.levels)):
+                self._fill_points(self.levels[index]["keypoints"], buffers, rows, points)
+            self._is_warm = True
         return points
 
     def outputs(self, buffers: Sequence[Array]) -> list[Array]:
