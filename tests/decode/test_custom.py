@@ -261,6 +261,6 @@ def test_outputs_serve_as_a_mapping(network):
 def test_tiles_need_boxes(network):
     with (
         Model(network, decoder=classify) as model,
-        pytest.raises(EdgerunError, match="'classify' has no boxes"),
+        pytest.raises(EdgerunError, match="Tiles are merged by their boxes"),
     ):
         model.predict_tiles(IMAGE, tile=64)

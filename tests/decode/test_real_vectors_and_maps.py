@@ -24,7 +24,7 @@ def test_embeddings(data, tmp_path, name, target):
         ours = np.array([model.predict(path).embedding for path in answers.images])
     cosines = ours @ np.array([entry["embedding"] for entry in answers.images.values()]).T
     assert cosines.argmax(1).tolist() == list(range(len(ours)))
-    assert cosines.diagonal().min() >= (0.9 if target else 0.99)
+    assert cosines.diagonal().min() >= 0.99
 
 
 @pytest.mark.parametrize("target", [None, "hailo8"])  # the Metis lacks its Resize
@@ -44,4 +44,4 @@ def test_depth(data, tmp_path, target):
             expected = np.array(entry["block_means"])
             depths = model.predict(path).map
             means = cv2.resize(depths, expected.shape[::-1], interpolation=cv2.INTER_AREA)
-            assert np.corrcoef(means.ravel(), expected.ravel())[0, 1] >= (0.9 if target else 0.99)
+            assert np.corrcoef(means.ravel(), expected.ravel())[0, 1] >= 0.99
