@@ -18,7 +18,7 @@ from edgerun.decode.family import Candidate, Evidence, class_count_evidence
 from edgerun.decode.grids import COARSE_STEP, stride_runs, warn_of_coarse_scores
 from edgerun.decode.head import Suppression, class_mask
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.samples import are_class_ids, are_scores, ends_in_class_ids
+from edgerun.decode.samples import are_class_ids, are_scores, ends_in_class_ids, follow_cells
 from edgerun.decode.tables import (
     DenseRows,
     Table,
@@ -66,7 +66,7 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         yield from _dense(head, Evidence.SHAPES, config)
     elif second < 6:
         return
-    elif first <= _MAX_TOP_K and _is_ranked(table.sample, may_be_flat=first not in runs):
+    elif first <= _MAX_TOP_K and _is_ranked(table.sample, outputs.input_size):
         yield from _best_rows(table, outputs, config)
     elif (first > _MAX_TOP_K or first in runs) and ends_in_class_ids(table.sample):
         yield from _rows_with_class_ids(table, outputs, config, family)
@@ -122,11 +122,15 @@ def _rows_with_class_ids(
     yield _candidate(head, "a box, a score and a class for each cell", outputs, config)
 
 
-def _is_ranked(rows: Array, *, may_be_flat: bool) -> bool:
+def _is_ranked(rows: Array, size: tuple[int, int]) -> bool:
     """Whether the scores fall from row to row, and a class follows each."""
     steps = np.diff(rows[:, 4])
-    falls = (steps <= 0).all() and (may_be_flat or steps.any())
-    return bool(falls and are_scores(rows[:, 4]) and are_class_ids(rows[:, 5]))
+    if not ((steps <= 0).all() and are_scores(rows[:, 4]) and are_class_ids(rows[:, 5])):
+        return False
+    if steps.any() or len(rows) not in stride_runs(size):
+        return True
+    # Equal scores show no order, so these may be the cells. An NMS that finds nothing gives zeros.
+    return not rows.any() or (rows[:, 5].max() > 1 and not follow_cells(rows[:, :2], size).all())
 
 
 def _best_rows(table: Table, outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
