@@ -14,6 +14,7 @@ from edgerun.decode.head import CANDIDATE, Head, corners_of
 from edgerun.decode.outputs import ModelOutputs, random_codes
 
 _MAX_GUESSES = 1000
+_FAINT_SCORE = 1e-6  # far below it, one way of computing a sigmoid gives 0 and another does not
 
 
 def check_against_graph(guesses: Iterable[Head], outputs: ModelOutputs) -> list[Candidate]:
@@ -38,14 +39,14 @@ def on_the_codes(head: Head, guesses: Iterable[Head], outputs: ModelOutputs) -> 
     theirs = _everything_found(head, outputs.run(noise))
     for guess in islice(guesses, _MAX_GUESSES):
         ours = _everything_found(guess, noise)
-        if ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-4, atol=1e-3):
+        if ours.size and ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-3):
             return guess
     return head
 
 
 def _everything_found(head: Head, buffers: list[Array]) -> Array:
     found = np.empty(head.rows, CANDIDATE)
-    found = found[: head.find(buffers, Options(conf=0.0), found)]
+    found = found[: head.find(buffers, Options(conf=_FAINT_SCORE), found)]
     extras = head.extras(buffers, found["row"])
     return np.column_stack([corners_of(found), found["score"], found["class_id"], extras])
 
