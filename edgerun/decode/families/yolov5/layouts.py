@@ -201,7 +201,7 @@ def _build(
     if config.anchors is None:
         rule.assume_anchors(settings)
     if rule is YOLOV4 and not config.head:
-        rivals = 'for YOLOv3, set head = "yolov3"; for Ultralytics\' networks, head = "yolov5"'
+        rivals = 'for YOLOv3, set head = "yolov3"; for Ultralytics\', head = "yolov5" and `anchors`'
         settings.assume("head", f"YOLOv4's with {classes} classes; {rivals}", warn=True)
     if layout.is_apart:
         settings.assumed["order"] = "a level's centres come before its sizes, as in Hailo's zoo"
