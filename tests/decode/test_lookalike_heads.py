@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from edgerun import Model, ModelError
+from tests.support import builds
 from tests.support.fixed_outputs import write_fixed
 from tests.support.hefs import Layer, write_hef
 from tests.support.plain import sigmoid
+from tests.support.standins.axelera import Metis
 from tests.support.standins.hailo import Hailo
 
 SIDE = 320
@@ -31,6 +33,20 @@ def on_hailo(folder, outputs, *, config=None, labels=None):
     device = Hailo(lambda _: codes)
     with device.installed(), Model(folder / "m.hef", config=config, labels=labels) as model:
         return model.predict(IMAGE), model.info
+
+
+def on_metis(folder, outputs, *, config=None, labels=None):
+    shapes = [(1, values.shape[2], *values.shape[:2]) for values, _ in outputs]
+    params = [[scale, zero - 128] for _, (scale, zero) in outputs]
+    builds.write_build(folder / "build", (SIDE, SIDE), shapes, None, dequantize_params=params)
+    codes = [np.clip(np.round(v / q[0] + q[1]), 0, 255)[None] - 128 for v, q in outputs]
+    padded = [np.pad(c, [(0, 0)] * 3 + [(0, -c.shape[3] % 64)]).astype(np.int8) for c in codes]
+    device = Metis(compute=lambda _: padded)
+    with device.installed(), Model(folder / "build", config=config, labels=labels) as model:
+        return model.predict(IMAGE), model.info
+
+
+on_both_chips = pytest.mark.parametrize("on_chip", [on_hailo, on_metis])
 
 
 def on_cpu(folder, outputs, *, config=None, labels=None):
@@ -59,9 +75,10 @@ def darknet_heads(strides):
 
 
 @pytest.mark.parametrize(("head", "reach"), [(None, 1.05), ("yolov3", 1), ("yolov4", 1.05)])
-def test_tiny_yolov3_and_v4_are_no_yolov8(tmp_path, head, reach):
+@on_both_chips
+def test_tiny_yolov3_and_v4_are_no_yolov8(tmp_path, on_chip, head, reach):
     heads = darknet_heads((32, 16))
-    result, info = on_hailo(tmp_path, [(h, LOGITS) for h in heads], config={"head": head})
+    result, info = on_chip(tmp_path, [(h, LOGITS) for h in heads], config={"head": head})
     assert_boxes(result, darknet_box((37, 58), reach), [7])
     assert head or 'head = "yolov3"' in info.assumed["head"]
 
@@ -69,15 +86,18 @@ def test_tiny_yolov3_and_v4_are_no_yolov8(tmp_path, head, reach):
 @pytest.mark.parametrize(
     ("head", "anchor", "reach"), [("yolov3", (62, 45), 1), ("yolov4", (76, 55), 1.1)]
 )
-def test_three_heads_of_logits_name_darknet_as_the_rival(tmp_path, caplog, head, anchor, reach):
+@on_both_chips
+def test_three_heads_of_logits_name_darknet_as_the_rival(
+    tmp_path, on_chip, caplog, head, anchor, reach
+):
     heads = darknet_heads(STRIDES)
     outputs = [(h, LOGITS) for h in heads]
     with caplog.at_level(logging.WARNING):
-        assert on_hailo(tmp_path, outputs)[1].head == "yolov5"
+        assert on_chip(tmp_path, outputs)[1].head == "yolov5"
     assert f'set head = "{head}"' in caplog.text
     floats = [h.transpose(2, 0, 1)[None] for h in heads]
     stacks = [h.reshape(*h.shape[:2], 3, 85).transpose(2, 0, 1, 3)[None] for h in heads]
-    for run, values in ((on_hailo, outputs), (on_cpu, floats), (on_cpu, stacks)):
+    for run, values in ((on_chip, outputs), (on_cpu, floats), (on_cpu, stacks)):
         result, _ = run(tmp_path, values, config={"head": head})
         assert_boxes(result, darknet_box(anchor, reach), [7])
     np.testing.assert_array_equal(result.outputs[1], stacks[1])
@@ -88,53 +108,58 @@ def test_a_sigmoid_on_the_chip_rules_darknet_out(tmp_path):
     assert (info.head, "head" in info.assumed) == ("yolov5", False)
 
 
-def test_yolov4_with_four_tensors_a_level(tmp_path):
+@on_both_chips
+def test_yolov4_with_four_tensors_a_level(tmp_path, on_chip):
     outputs = []
     for head in darknet_heads(STRIDES):
         blocks = head.reshape(*head.shape[:2], 3, 85)
         parts = np.split(blocks, [2, 4, 5], -1)
         outputs += [(part.reshape(*head.shape[:2], -1), LOGITS) for part in parts]
-    assert_boxes(on_hailo(tmp_path, outputs)[0], darknet_box((76, 55), 1.1), [7])
+    assert_boxes(on_chip(tmp_path, outputs)[0], darknet_box((76, 55), 1.1), [7])
 
 
-def test_yolov5_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path):
+@on_both_chips
+def test_yolov5_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path, on_chip):
     heads, offsets = grids(48), np.arange(10) / 10
     heads[1][Y, X, 16:32] = 0, 0, 0, 0, 4, *offsets, 4
     outputs = [(h, LOGITS) for h in heads]
-    assert 'head = "yolov5_face"' in on_hailo(tmp_path, outputs)[1].assumed["head"]
+    assert 'head = "yolov5_face"' in on_chip(tmp_path, outputs)[1].assumed["head"]
     for settings in ({"labels": ["face"]}, {"config": {"head": "yolov5_face"}}):
-        result, _ = on_hailo(tmp_path, outputs, **settings)
+        result, _ = on_chip(tmp_path, outputs, **settings)
         assert_boxes(result, [[88 - 21.5, 56 - 27.5, 88 + 21.5, 56 + 27.5]], [0])
         points = offsets.reshape(5, 2) * (43, 55) + (80, 48)
         np.testing.assert_allclose(result.keypoints[0, :, :2], points, atol=1e-3)
 
 
-def test_yolov8_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path):
+@on_both_chips
+def test_yolov8_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path, on_chip):
     heads = grids(80)
     heads[1][Y, X, [1, 18, 35, 52, 64]] = 11
     heads[1][Y, X, 65:] = [0.5, 1, 0] * 5
     outputs = [(h, LOGITS) for h in heads]
-    assert 'head = "yolov8_face"' in on_hailo(tmp_path, outputs)[1].assumed["head"]
-    result, info = on_hailo(tmp_path, outputs, labels=["face"])
+    assert 'head = "yolov8_face"' in on_chip(tmp_path, outputs)[1].assumed["head"]
+    result, info = on_chip(tmp_path, outputs, labels=["face"])
     assert_boxes(result, [[88 - 16, 56 - 32, 88 + 48, 56 + 64]], [0])
     np.testing.assert_allclose(result.keypoints[0], [[96, 80, 0.5]] * 5, atol=1e-3)
     assert info.task == "detect"
 
 
-def test_yolov6_is_named_as_the_rival_and_has_nms(tmp_path):
+@on_both_chips
+def test_yolov6_is_named_as_the_rival_and_has_nms(tmp_path, on_chip):
     boxes, scores = grids(4, fill=3), grids(80, fill=0)
     scores[1][Y, X : X + 2, 2] = 0.8, 0.6
     outputs = [(b, DISTANCES) for b in boxes] + [(s, PROBABILITIES) for s in scores]
-    assert 'head = "yolov6"' in on_hailo(tmp_path, outputs)[1].assumed["head"]
+    assert 'head = "yolov6"' in on_chip(tmp_path, outputs)[1].assumed["head"]
     floats = [values.transpose(2, 0, 1)[None] for values, _ in outputs]
-    for run, values in ((on_hailo, outputs), (on_cpu, floats)):
+    for run, values in ((on_chip, outputs), (on_cpu, floats)):
         result, _ = run(tmp_path, values, config={"head": "yolov6"})
         assert_boxes(result, [[40, 8, 136, 104]], [2])
     assert result.raw.shape == (1, 2100, 85)
 
 
 @pytest.mark.parametrize("classes", [1, 3, 80])
-def test_rockchips_score_sum_is_no_angle(tmp_path, classes):
+@on_both_chips
+def test_rockchips_score_sum_is_no_angle(tmp_path, on_chip, classes):
     boxes, scores = grids(64), grids(classes, fill=0.001)
     boxes[1][Y, X, [1, 18, 35, 52]], scores[1][Y, X, -1] = 11, 0.8
     outputs, labels = [], [f"class {index}" for index in range(classes)]
@@ -143,11 +168,11 @@ def test_rockchips_score_sum_is_no_angle(tmp_path, classes):
         outputs.append((score.sum(-1, keepdims=True).clip(0, 1), PROBABILITIES))
     floats = [values.transpose(2, 0, 1)[None] for values, _ in outputs]
     results = [on_cpu(tmp_path, floats, labels=labels)[0]]
-    results.append(on_hailo(tmp_path, outputs, labels=labels, config={"task": "detect"})[0])
+    results.append(on_chip(tmp_path, outputs, labels=labels, config={"task": "detect"})[0])
     if classes == 80:
-        results.append(on_hailo(tmp_path, outputs, labels=labels)[0])
-    elif classes == 3:
-        assert "Rockchip" in on_hailo(tmp_path, outputs, labels=labels)[1].assumed["task"]
+        results.append(on_chip(tmp_path, outputs, labels=labels)[0])
+    else:
+        assert "Rockchip" in on_chip(tmp_path, outputs, labels=labels)[1].assumed["task"]
     for result in results:
         assert result.task == "detect"
         assert_boxes(result, [[72, 24, 136, 120]], [classes - 1])
@@ -207,6 +232,15 @@ def test_best_rows_may_be_as_many_as_some_strides_cells(tmp_path, head, class_id
     with Model(path, config={"head": head}) as model:
         assert model.info.head == "yolo26"
         assert_boxes(model.predict(IMAGE[: size[0]]), [box] * 2, [class_id] * 2)
+
+
+@pytest.mark.parametrize("head", [None, "yolo26"])
+@pytest.mark.parametrize("row", [[0] * 6, [*BOX, 1, 7]], ids=["nothing found", "saturated"])
+@pytest.mark.parametrize(("count", "size"), [(300, (192, 320)), (500, (320, 320))])
+def test_so_may_best_rows_whose_scores_for_noise_are_equal(tmp_path, head, row, count, size):
+    path = write_fixed(tmp_path / "m.onnx", {"output0": np.tile(row, (1, count, 1))}, size)
+    with Model(path, config={"head": head}) as model:
+        assert (model.info.task, model.info.head) == ("detect", "yolo26")
 
 
 def test_best_rows_in_fractions(tmp_path):
