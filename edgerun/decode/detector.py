@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
@@ -85,11 +86,9 @@ class Detector(Decoder):
         return self.head.outputs(buffers)
 
     def warm_up(self, blank: Sequence[Array]) -> None:
-        self.decode(
-            blank,
-            place((32, 32), (32, 32), "stretch"),
-            self.default_options.updated({"conf": 1.0}, ()),
-        )
+        # Blank codes may stand for any score, even one above 1, so no class is wanted.
+        nothing = msgspec.structs.replace(self.default_options, conf=1.0, classes=())
+        self.decode(blank, place((32, 32), (32, 32), "stretch"), nothing)
         self.outputs(blank)
 
     def _candidates(self, buffers: Sequence[Array], options: Options) -> Array:
