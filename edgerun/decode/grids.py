@@ -50,7 +50,7 @@ def group_by_stride(
     groups: dict[int, list[int]] = {}
     for index, tensor in enumerate(tensors):
         groups.setdefault(stride_of(tensor, input_size), []).append(index)
-    if 0 in groups:
+    if 0 in groups or any(tensor.dtype.kind == "b" for tensor in tensors):  # masks, not heads
         return {}, None
     groups = dict(sorted(groups.items()))
     widths = [
