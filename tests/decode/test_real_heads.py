@@ -143,4 +143,5 @@ def test_a_transposed_export_gives_the_same_objects(data, tmp_path, name):
 def test_boxes_in_fractions_are_not_taken_for_pixels(data, tmp_path):
     units = np.float32([640] * 4 + [1, 1])
     path = with_last_node(data / "models/yolo26n-w8.onnx", tmp_path / "n.onnx", "Div", units)
-    assert Model(path).info.task == "tensors"
+    expected = dict(upstream.expected_images(data, "yolo26n-w8"))[data / "photos/bus.jpg"]
+    assert len(upstream.pair_up(Model(path).predict(data / "photos/bus.jpg"), expected)) > 3
