@@ -178,12 +178,6 @@ def test_rockchips_score_sum_is_no_angle(tmp_path, on_chip, classes):
         assert_boxes(result, [[72, 24, 136, 120]], [classes - 1])
 
 
-def test_nanodets_joined_heads_are_no_yolov8_unless_the_user_says_so(tmp_path):
-    outputs = [(h, LOGITS) for h in grids(80 + 32)]
-    assert on_hailo(tmp_path, outputs, config={"head": "yolov8"})[1].head == "yolov8"
-    assert on_hailo(tmp_path, outputs)[1].head == "nanodet"
-
-
 def table(form, classes=80):
     """A box around each cell, as a network gives, and one of them with a high score."""
     random = np.random.default_rng(0)

@@ -23,7 +23,6 @@ from edgerun.errors import ModelError
 
 _TOP_K = 300
 _YOLOV6_BIN_CHANNELS = 68  # of its larger models
-_NANODET_CHANNELS = 80 + 32  # COCO's scores and 8 bins a side, in one tensor
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
@@ -65,13 +64,7 @@ def _evidence(each: Interpretation, outputs: ModelOutputs, config: Config) -> Ev
         return Evidence.GRAPH
     if each.has_score_sum and each.box_channels > 4 and each.classes == len(COCO):
         return Evidence.ZOO  # COCO has no oriented boxes
-    is_nanodet = each.layout.channels == (_NANODET_CHANNELS,) and not config.head
-    return class_count_evidence(
-        each.classes,
-        config,
-        usual=len(COCO) if each.is_joined else None,
-        otherwise=Evidence.POSSIBLE if is_nanodet else Evidence.SHAPES,
-    )
+    return class_count_evidence(each.classes, config, usual=len(COCO) if each.is_joined else None)
 
 
 def _fits(each: Interpretation, outputs: ModelOutputs, config: Config) -> bool:
