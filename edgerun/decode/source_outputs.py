@@ -85,6 +85,12 @@ class GridOutput:
         return self.view(buffers[self.index])
 
 
+def has_fixed_size(outputs: ModelOutputs, index: int) -> bool:
+    """A list of findings has not, though its shape, from one trial, may pass for a vector's."""
+    size = math.prod(outputs.source_tensors[index].shape)
+    return outputs.is_bare or outputs.sample[index].size == size
+
+
 def as_grid(outputs: ModelOutputs, index: int) -> GridOutput | None:
     """The reading of an output's axes, if any, that has the input's proportions."""
     shape, input_size = outputs.source_tensors[index].shape, outputs.input_size
@@ -99,7 +105,8 @@ def as_grid(outputs: ModelOutputs, index: int) -> GridOutput | None:
     for height, width, channels, channels_last in readings:
         scale = height / input_size[0]
         if min(height, width) > 1 and abs(width - input_size[1] * scale) <= 1:
-            return GridOutput(index, (height, width, channels), channels_last, scale)
+            output = GridOutput(index, (height, width, channels), channels_last, scale)
+            return output if has_fixed_size(outputs, index) else None
     return None
 
 
@@ -112,6 +119,7 @@ def vector_widths(outputs: ModelOutputs) -> dict[int, int]:
         index: math.prod(tensor.shape)
         for index, tensor in enumerate(outputs.source_tensors)
         if math.prod(tensor.shape) == max(tensor.shape, default=1) and tensor.dtype.kind == "f"
+        if has_fixed_size(outputs, index)
     }
 
 

@@ -116,8 +116,6 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         return
     task, reason, is_guess = config.task, "", False
     if task is None:
-        if not outputs.is_bare and outputs.sample[0].size != widths[0]:
-            return  # a table whose number of rows depends on the picture is listed with one row
         task, reason, is_guess = _infer_task(outputs, widths[0], config)
     if task == "tensors":
         return

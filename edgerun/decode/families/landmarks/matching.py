@@ -12,7 +12,14 @@ from edgerun.decode.decoder import Decoder
 from edgerun.decode.families.landmarks.decoders import HeatMaps, Points, Units
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.source_outputs import GridOutput, as_grid, gives_logits, span, vector_widths
+from edgerun.decode.source_outputs import (
+    GridOutput,
+    as_grid,
+    gives_logits,
+    has_fixed_size,
+    span,
+    vector_widths,
+)
 from edgerun.errors import ModelError
 
 # What the published sets of so many keypoints are of.
@@ -85,6 +92,7 @@ def _match_points(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             index: math.prod(tensor.shape)
             for index, tensor in enumerate(outputs.source_tensors)
             if len(tensor.shape) == 3 and tensor.shape[2] in (2, 3) and tensor.dtype.kind == "f"
+            if has_fixed_size(outputs, index)
         }
     elif len(widths) < len(outputs.source_tensors) or len(config.labels or ()) > 1:
         return

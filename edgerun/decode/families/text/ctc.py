@@ -13,7 +13,7 @@ from edgerun.core.options import Options
 from edgerun.decode.decoder import Columns, finite
 from edgerun.decode.family import Candidate, Evidence
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.source_outputs import SourceDecoder, gives_logits
+from edgerun.decode.source_outputs import SourceDecoder, gives_logits, has_fixed_size
 from edgerun.errors import ModelError
 
 _BLANK_NAMES = ("", "-", "_", "blank", "<blank>", "[blank]", "[ctcblank]")
@@ -91,6 +91,8 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     elif layouts and not config.labels and layouts[0].classes >= _LARGE_ALPHABET:
         layout, evidence = layouts[0], Evidence.SHAPES
     else:
+        return
+    if not has_fixed_size(outputs, 0):
         return
     description = f"a line of text in {layout.classes} classes"
     build = partial(TextReader, outputs, layout)
