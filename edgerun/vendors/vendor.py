@@ -117,6 +117,13 @@ class Vendor(ABC):
         """What the runtime does for `spec.nms`, or None if that is not modelled."""
         return None
 
+    def temperatures(self, device_ids: str) -> dict[str, float]:
+        """Degrees Celsius for each chip that tells. Called while frames run.
+
+        `device_ids` is what follows the colon in an open backend's `device`.
+        """
+        return {}
+
     def diagnoses(self) -> Diagnoses | None:
         """Its checks for `edgerun doctor`."""
         return None

@@ -127,6 +127,14 @@ def stale_firmware() -> str | None:
     return None
 
 
+def chip_temperature(name: str) -> float | None:
+    """Degrees Celsius at the hotter of the chip's two sensors. None if it does not answer."""
+    with suppress(Exception), _no_log_file(), import_runtime().Device(name) as device:
+        sensors = device.control.get_chip_temperature()
+        return float(max(sensors.ts0_temperature, sensors.ts1_temperature))
+    return None
+
+
 def _identify(name: str) -> Any:
     # Unlike a VDevice, a Device does not claim the chip, so whoever holds it is no obstacle.
     with import_runtime().Device(name) as device:

@@ -18,6 +18,7 @@ from edgerun.vendors.hailo.hef import read_hef
 from edgerun.vendors.hailo.hef_names import node_names
 from edgerun.vendors.hailo.hef_ops import with_mask_areas
 from edgerun.vendors.hailo.nms_decoder import FAMILY
+from edgerun.vendors.hailo.runtime import chip_temperature
 from edgerun.vendors.hailo.spec import HefModelSpec
 from edgerun.vendors.hailo.ultralytics import with_export_metadata
 from edgerun.vendors.hailo.zoo import REPOSITORY
@@ -81,6 +82,10 @@ class Hailo(Vendor):
         if spec.nms is None or spec.nms.kind in NOT_EMULATED:
             return None
         return NmsOp(spec, thresholds).run
+
+    def temperatures(self, device_ids: str) -> dict[str, float]:
+        readings = {name: chip_temperature(name) for name in device_ids.split(",")}
+        return {name: degrees for name, degrees in readings.items() if degrees is not None}
 
     def diagnoses(self) -> Diagnoses:
         return HailoDiagnoses()

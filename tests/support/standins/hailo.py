@@ -45,6 +45,7 @@ class Hailo:
     unreadable: bool = False  # this user may not open the device node
     firmware: str | None = None  # its version, where that is not the library's
     large_descriptors: bool = False  # the driver follows the kernel's 16 kB pages, as on a Pi 5
+    temperatures: tuple = (41.5, 43.25)  # degrees Celsius at a chip's two sensors
     domain: int = 0  # of the PCI addresses
     numpy2_bug: bool = False  # every buffer's size reads as 0
     hang: int = 0  # this many coming frames block until `resume` is set or the model is closed
@@ -170,7 +171,12 @@ class Device:
         board = types.SimpleNamespace(
             device_architecture=chip, board_name="Hailo-8", firmware_version=firmware
         )
-        return types.SimpleNamespace(identify=lambda: board)
+        return types.SimpleNamespace(identify=lambda: board, get_chip_temperature=self._temperature)
+
+    def _temperature(self):
+        self._hailo.enter("get_chip_temperature")
+        first, second = self._hailo.temperatures
+        return types.SimpleNamespace(ts0_temperature=first, ts1_temperature=second, sample_count=1)
 
 
 class VDevice:
