@@ -17,6 +17,10 @@ from edgerun.results.row import Row
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
 from edgerun.runtime.stats import Stats
 from edgerun.streaming.stream import Stream
+from edgerun.tracking.events import Event
+from edgerun.tracking.line import Line
+from edgerun.tracking.tracker import Tracker
+from edgerun.tracking.zone import Zone
 
 __version__ = "0.2.0"
 
@@ -27,7 +31,9 @@ __all__ = [
     "DeviceNotFound",
     "DeviceTimeout",
     "EdgerunError",
+    "Event",
     "InputError",
+    "Line",
     "Model",
     "ModelError",
     "ModelInfo",
@@ -37,5 +43,7 @@ __all__ = [
     "Row",
     "Stats",
     "Stream",
+    "Tracker",
+    "Zone",
     "__version__",
 ]

@@ -38,6 +38,7 @@ from edgerun.streaming.sources import open_sources
 from edgerun.streaming.steps import Steps, TiledFrames, WholeFrames
 from edgerun.streaming.stream import OnError, Stream
 from edgerun.streaming.tiles import OVERLAP, Corners, check_task, lay_tiles, merge
+from edgerun.streaming.track import TrackedFrames, with_weak_boxes
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -224,6 +225,7 @@ class Model:
         keep_raw: bool = False,
         live: bool = False,
         tiles: bool = False,
+        track: bool = False,
         **options: Unpack[OptionValues],
     ) -> Stream:
         """Results in order, with the device kept busy.
@@ -231,19 +233,23 @@ class Model:
         `source` is an iterable of images, a folder, a video file, a camera's number, an RTSP
         address, or a dict of those. `live` says that your own iterables, like cameras, should
         lose old frames rather than wait. `on_error` is "raise", "skip" or a function of the error.
-        `tiles` runs each frame as `predict_tiles` does.
+        `tiles` runs each frame as `predict_tiles` does. `track` gives each source a `Tracker`, and
+        each result `track_ids`; a row below `conf` is then kept where it continues a track.
 
         >>> for result in model.stream({"door": "rtsp://192.0.2.7/main", "desk": 0}):
         ...     print(result.source, result.index, result.labels)
         """
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
-        steps: Steps = WholeFrames(pipeline, chosen, keep_raw)
+        asked = with_weak_boxes(pipeline, chosen) if track else chosen
+        steps: Steps = WholeFrames(pipeline, asked, keep_raw)
         if tiles:
             check_task(self.info.task)
             if keep_raw:
                 raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
-            steps = TiledFrames(pipeline, chosen)
+            steps = TiledFrames(pipeline, asked)
         sources = open_sources(source, live, pipeline.stats)
+        if track:
+            steps = TrackedFrames(steps, sources, chosen.conf)
         pipeline.device.acquire_free_devices()
         return Stream(sources, steps, pipeline, on_error, owner=self)
 

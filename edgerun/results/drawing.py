@@ -46,6 +46,12 @@ def draw(
     # Tags would hide a crowd of objects, so only each class's best keeps one.
     if len(ids) > _CROWD and "texts" not in fields:
         tags = [tag if ids.index(ids[index]) == index else "" for index, tag in enumerate(tags)]
+    if "track_ids" in fields:  # a track has its own colour, and keeps its number in a crowd
+        tracks = fields["track_ids"].tolist()
+        tags = [
+            f"#{n} {tag}".strip() if n >= 0 else tag for n, tag in zip(tracks, tags, strict=True)
+        ]
+        ids = [n if n >= 0 else class_id for n, class_id in zip(tracks, ids, strict=True)]
     for patch, class_id in zip(fields.get("masks", ()), ids, strict=False):
         _draw_mask(picture, patch, class_id)
     for index in reversed(range(len(ids))):  # the best ends up on top

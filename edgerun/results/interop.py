@@ -34,6 +34,8 @@ def to_supervision(
     data = {**extras, "class_name": np.array([label_of(i, names) for i in ids.tolist()], str)}
     if "texts" in fields:
         data["text"] = fields["texts"].astype(str)
+    if keypoints and "track_ids" in fields:
+        data["tracker_id"] = fields["track_ids"]
     if keypoints or ("keypoints" in fields and "boxes" not in fields):
         points = fields["keypoints"]
         return supervision.KeyPoints(points[..., :2], ids, points[..., 2], data=data)
@@ -44,5 +46,10 @@ def to_supervision(
     if "rotated_boxes" in fields:
         data["xyxyxyxy"] = corner_points(fields["rotated_boxes"])
     return supervision.Detections(
-        xyxy=fields["boxes"], mask=fields.get("masks"), confidence=scores, class_id=ids, data=data
+        xyxy=fields["boxes"],
+        mask=fields.get("masks"),
+        confidence=scores,
+        class_id=ids,
+        data=data,
+        tracker_id=fields.get("track_ids"),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from edgerun.results.handmade import check_arrays
 from edgerun.results.row import Row, to_json_value
 
 # The columns that have a property. All others are in `data`.
-_ROW_COLUMNS = ("boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes", "texts")
+_ROW_COLUMNS = (
+    "boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes", "texts", "track_ids",
+)  # fmt: skip
 _FRAME_COLUMNS = ("embedding", "image", "map")
 
 
@@ -34,6 +36,14 @@ class LazyOutputs:
         if callable(state):
             state = self._state = state()
         return state
+
+
+class Tracked(NamedTuple):
+    """What a tracker tells the lines and zones that read its result."""
+
+    tracker: int  # ids from different trackers have nothing to do with each other
+    seconds: float
+    lost_after: float  # a track unseen for longer than this has ended
 
 
 class Result:
@@ -52,6 +62,7 @@ class Result:
     path: Path | None = None  # the image file that it came from
 
     _window: Rect | None = None  # the part of the image that the network saw
+    _tracked: Tracked | None = None
 
     def __init__(
         self,
@@ -92,8 +103,8 @@ class Result:
         """A result made by hand, for an application's tests. The rows keep their order.
 
         `image_size` is height and width. `columns` may be `keypoints`, `rotated_boxes`, `texts`,
-        `masks` of (N, height, width) bool, and any others, which become `data`. `task` is for one
-        that the columns do not show, such as "attributes".
+        `track_ids`, `masks` of (N, height, width) bool, and any others, which become `data`.
+        `task` is for one that the columns do not show, such as "attributes".
 
         >>> Result.from_arrays((480, 640), scores=[0.9], class_ids=[0], boxes=[[8, 8, 90, 200]])
         """
@@ -141,6 +152,13 @@ class Result:
     def texts(self) -> list[str]:
         """What was read, a line for each row."""
         return list(self._field("texts"))
+
+    @property
+    def track_ids(self) -> Array:
+        """The same number for an object in each frame; -1 until its track is confirmed."""
+        if "track_ids" not in self._rows:
+            raise NotInResult("This result has no track_ids. Use stream(track=True) or a Tracker.")
+        return self._field("track_ids")
 
     @property
     def embedding(self) -> Floats:
@@ -288,6 +306,12 @@ class Result:
             frame_columns=tuple(first._whole),
         )  # fmt: skip
 
+    def _with_tracks(self, track_ids: Array, tracked: Tracked) -> Result:
+        other = object.__new__(Result)
+        other.__dict__.update(self.__dict__)
+        other._rows, other._tracked = {**self._rows, "track_ids": track_ids}, tracked
+        return other
+
     def _known(self) -> dict[str, Any]:
         """The columns that have a property."""
         rows = {name: self._rows[name] for name in _ROW_COLUMNS if name in self._rows}
@@ -307,7 +331,8 @@ class Result:
         class_id, score = int(own.pop("class_ids")), float(own.pop("scores"))
         extras = own.pop("keypoints", None), own.pop("masks", None), self.image_size
         label, text = label_of(class_id, self._names), own.pop("texts", None)
-        return Row(class_id, label, score, box, rotated, *extras, own, text)
+        track_id = int(own.pop("track_ids")) if "track_ids" in own else None
+        return Row(class_id, label, score, box, rotated, *extras, own, text, track_id)
 
     def _field(self, name: str) -> Array:
         columns = self._whole if name in _FRAME_COLUMNS else self._rows

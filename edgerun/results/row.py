@@ -25,6 +25,7 @@ class Row:
     _image_size: tuple[int, int] = field(default=(0, 0), repr=False)
     data: Mapping[str, Any] = field(default_factory=dict, compare=False)  # see `Result.data`
     text: str | None = None
+    track_id: int | None = None  # -1 until the track is confirmed
 
     @property
     def mask(self) -> Array | None:
@@ -41,6 +42,8 @@ class Row:
         for name, digits in ("box", 2), ("rotated_box", 4), ("keypoints", 3):
             if (numbers := getattr(self, name)) is not None:
                 values[name] = np.asarray(numbers, float).round(digits).tolist()
+        if self.track_id is not None:
+            values["track_id"] = self.track_id
         if self.text is not None:
             values["text"] = self.text
         if self._patch:

@@ -1,0 +1,89 @@
+"""`Tracker`: the same id for the same object, from frame to frame."""
+
+import math
+import uuid
+from typing import Any
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.errors import InputError
+from edgerun.results.result import Result, Tracked
+from edgerun.tracking.clock import LOST_AFTER, check_source, seconds_of
+
+WEAK_CONF = 0.1  # the lowest score that helps to keep hold of an object
+MAX_TRACKS = 2000
+_FRAMES_OF_GRACE = 2.5  # however slow a source is, its tracks last from one frame to the next
+
+
+class Tracker:
+    """Follows the boxes of one source. `model.stream(source, track=True)` makes its own.
+
+    >>> tracker = Tracker()
+    >>> tracked = tracker.update(model.predict(frame, conf=0.1))
+    >>> tracked[tracked.track_ids >= 0]
+
+    Args:
+        conf: The lowest score that begins a track. Weaker boxes only continue one.
+        lost_after: Seconds for which an object may go unseen and keep its id.
+    """
+
+    def __init__(self, *, conf: float = 0.25, lost_after: float = LOST_AFTER) -> None:
+        from edgerun.tracking import kernels
+
+        if not (isinstance(conf, int | float | np.number) and 0 <= conf <= 1):
+            raise InputError(f"conf= is a score from 0 to 1, not {conf!r}.")
+        if not (isinstance(lost_after, int | float | np.number) and 0 < lost_after < math.inf):
+            raise InputError(f"lost_after= is in seconds, above 0, not {lost_after!r}.")
+        self._conf = float(np.float32(conf))  # as scores are rounded
+        self._lost_after = float(lost_after)
+        self._tracks = np.zeros(MAX_TRACKS, kernels.TRACK)
+        self._count, self._next_id, self._key = 0, 1, uuid.uuid4().int
+        self._source: Any = None
+        self._image_size = (0, 0)
+        self._seconds, self._interval = math.inf, 0.0
+        # Compiles the kernels now, so that no frame waits for that.
+        self._step(np.zeros((1, 4)), np.full(1, -1.0), np.zeros(1), 0.0, 0.0)
+
+    def update(self, result: Result, seconds: float | None = None) -> Result:
+        """The same rows in the same order, with `track_ids`; -1 until a track is confirmed.
+
+        `seconds` is the frame's time on any clock. By default it is the result's own `position`
+        or `timestamp`, or else now.
+        """
+        if not (isinstance(result, Result) and hasattr(result, "boxes")):
+            raise InputError(f"A Tracker takes a result with boxes, not {result!r}.")
+        now = seconds_of(result, seconds)
+        self._source = check_source(self, self._source, result)
+        elapsed = now - self._seconds
+        if elapsed < 0 or result.image_size != self._image_size:  # another scene begins
+            self._count, elapsed = 0, 0.0
+        lost_after = max(self._lost_after, _FRAMES_OF_GRACE * min(self._interval, elapsed))
+        self._seconds, self._interval, self._image_size = now, elapsed, result.image_size
+        ids = self._step(result.boxes, result.scores, result.class_ids, elapsed, lost_after)
+        return result._with_tracks(ids, Tracked(self._key, now, lost_after))
+
+    def _step(
+        self, boxes: Array, scores: Array, class_ids: Array, elapsed: float, lost_after: float
+    ) -> Array:
+        import lap
+
+        from edgerun.tracking import kernels
+
+        tracks, ids = self._tracks, np.empty(len(boxes), np.int64)
+        count = kernels.advance(tracks[: self._count], elapsed, lost_after)
+        rows = (
+            np.ascontiguousarray(boxes, np.float32),
+            np.ascontiguousarray(scores, np.float32),
+            np.ascontiguousarray(class_ids, np.int64),
+            self._conf,
+        )
+        # Square, as the solver wants it. A pair that costs 0 stands for no pair.
+        side = max(count, len(boxes), 1)
+        costs = np.zeros((side, side))
+        kernels.fill_costs(tracks[:count], *rows, costs)
+        _, track_of_row = lap.lapjv(costs, return_cost=False)
+        self._count, self._next_id = kernels.apply_pairs(
+            tracks, count, *rows, costs, track_of_row, self._next_id, ids
+        )
+        return ids
