@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from onnx import TensorProto
 
 from edgerun import EdgerunError, Model, ModelError
+from edgerun.cli import main
 from edgerun.cli.prompts import prompts
 from edgerun.loading import ModelPlan, read_source
 from edgerun.prompts import read_table
@@ -103,7 +104,10 @@ def make_table(folder, *arguments, context=4):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     command = [networks.save(network, folder / "text.onnx"), "-o", folder / "t.json"]
     command += ["--tokenizer", folder / "tokenizer.json", *arguments]
-    CliRunner().invoke(prompts, list(map(str, command)), catch_exceptions=False)
+    # Click keeps the help flags of a command's first run, so they must be the group's.
+    CliRunner().invoke(
+        prompts, list(map(str, command)), catch_exceptions=False, **main.context_settings
+    )
     return read_table(folder / "t.json")
 
 
