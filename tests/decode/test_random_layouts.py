@@ -95,3 +95,9 @@ def test_an_output_with_no_rows_is_no_vector_map_or_line(tmp_path, shape):
     for task in ("classify", "embed", "attributes", "landmarks", "depth", "text", "text_boxes"):
         with pytest.raises(ModelError, match="fit no such head"):
             run_a_frame(path, {"task": task}, random)
+
+
+def test_masks_with_the_shapes_of_a_head_are_tensors(tmp_path):
+    random, layout = np.random.default_rng(1), [(1, grid, grid, 255) for grid in (8, 4, 2)]
+    path = write_onnx(tmp_path, random, (64, 64), layout, ["bool"])
+    assert run_a_frame(path, {}, random) == "tensors"
