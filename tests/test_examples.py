@@ -123,6 +123,26 @@ def test_the_cascade_classifies_each_box(run, tmp_path):
     assert sorted(line.partition(" (")[0] for line in lines) == expected
 
 
+def test_who_is_this_knows_a_face_and_calls_the_other_a_stranger(run, data, tmp_path):
+    photo, models = data / "photos/zidane.jpg", data / "families/models"
+    mirrored_and_darkened = cv2.imread(str(photo))[:, :760:-1] // 2
+    cv2.imwrite(str(tmp_path / "coach.png"), mirrored_and_darkened)
+    cascade = models / "scrfd_500m_kps.onnx", models / "mobilefacenet.onnx"
+    lines = run("who_is_this.py", *cascade, tmp_path, photo)
+    seen = dict(line.removeprefix("frame 0: ").partition(",")[0].split(" at ") for line in lines)
+    assert int(seen["a stranger"]) < 760 < int(seen["coach"])
+
+
+def test_read_sign_reads_from_the_top_down(run, data):
+    folder = data / "families"
+    cascade = folder / "models/ppocrv4_det.onnx", folder / "models/ppocrv4_rec.onnx"
+    answers = json.loads((folder / "expected/ppocrv4_det.json").read_text())["images"]
+    expected = answers["photos/text_page.png"]["detections"]
+    expected.sort(key=lambda line: line["box"][1] + line["box"][3])
+    lines = run("read_sign.py", *cascade, folder / "photos/text_page.png")
+    assert lines == [f"frame 0: {line['text']}" for line in expected]
+
+
 def test_line_counting(run, tmp_path):
     pytest.importorskip("trackers")
     path = tmp_path / "clip.avi"

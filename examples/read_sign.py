@@ -1,0 +1,35 @@
+"""Read this sign. A detector finds each line of text, and a reader spells it.
+
+python examples/read_sign.py ppocrv4_det.onnx ppocrv4_rec.onnx sign.jpg
+"""
+
+import argparse
+
+from edgerun import Model
+
+SURE = 0.5  # below this score, a reader is mostly spelling out some texture
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("detector")
+    parser.add_argument("reader")
+    parser.add_argument("source", help="a picture, a folder, a video file or a camera's number")
+    parser.add_argument("--characters", help="the reader's list, unless its file has one")
+    args = parser.parse_args()
+    source = int(args.source) if args.source.isdecimal() else args.source
+
+    with (
+        Model(args.detector, config={"task": "text_boxes"}) as detector,
+        Model(args.reader, labels=args.characters) as reader,
+    ):
+        for found in detector.stream(source):
+            lines = found[found.rotated_boxes[:, 1].argsort()]  # from the top down
+            # Given a result, and not its `boxes`, a slanted line is cut out level.
+            for (line,) in reader.predict_regions(lines.frame, lines):
+                if line.score >= SURE:
+                    print(f"frame {found.index}: {line.text}")
+
+
+if __name__ == "__main__":
+    main()
