@@ -144,7 +144,7 @@ def test_depth_is_stretched_clamped_and_calibrated(tmp_path):
     logits = np.arange(16.0) - 8
     export.values[0][:] = logits[:, None]
     row = np.interp(np.linspace(0, 15, SIZE), range(16), np.exp(0.9 * logits.clip(-4, 5) - 1e-05))
-    np.testing.assert_allclose(export.predict().map, np.tile(row, (SIZE, 1)), rtol=0.02)
+    np.testing.assert_allclose(export.predict().map, np.tile(row, (SIZE, 1)), rtol=1e-4)
     export.predict(IMAGE[:20])
     assert not export.seen.any()  # no padding
 

@@ -115,14 +115,17 @@ def _resized(plane: Array, height: int, width: int, *, blend: bool = True) -> Ar
 
 
 def _corner_to_corner(plane: Array, height: int, width: int) -> Array:
-    """A linear resize with torch's `align_corners`, which Ultralytics trains its depth with."""
-    import cv2
+    """A linear resize with torch's `align_corners`, which Ultralytics trains its depth with.
 
-    down, across = (np.array(plane.shape) - 1) / (height - 1, width - 1)
-    steps = np.array([[across, 0, 0], [0, down, 0]])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    OpenCV 4's warps would round each position to 1/32 of a cell.
+    """
     plane = np.asarray(plane, np.float32)
-    return cv2.warpAffine(plane, steps, (width, height), None, flags, cv2.BORDER_REPLICATE)
+    for size in (width, height):  # each pass turns the plane, and blends whole rows
+        rows = np.ascontiguousarray(plane.T)
+        share, before = np.modf(np.linspace(0, len(rows) - 1, size))
+        index, steps = before.astype(int), np.diff(rows, axis=0, append=rows[-1:])
+        plane = rows[index] + steps[index] * share[:, None].astype(np.float32)
+    return plane
 
 
 def _at_input_size(plane: Array, geometry: Geometry, *, blend: bool = True) -> Array:
