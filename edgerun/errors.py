@@ -4,16 +4,64 @@ import re
 from typing import Any
 
 CLOSED = "The model is closed. Open a new Model to run more frames."
-# One slash too, which is what `Path` makes of an address. A password may itself hold @ or /.
-_LOGIN = re.compile(r"(?<=[a-zA-Z]{2}:/)(/?)[^\s/][^\s]*@")
-_SECRET_FIELD = re.compile(r"\b(\w*(?:pass(?:word|wd)?|pwd|token|secret)=)[^\s&;]+", re.I)
+_SCHEME = re.compile(r"\b[a-z][a-z0-9+]{1,15}://?", re.I)  # `Path` leaves an address one slash
+# A host and all that follows it, in which an @ can only be part of a value.
+_FROM_HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d+)?([/?][^@=]*(=.*)?|[^@:/?][^@]*|:\s[^@]*)?")
+_PLAIN_KEYS = (
+    "action|camera|channel|chn?|codec|compression|fps|height|latency|mode|profile|proto|quality|"
+    "res|resolution|stream|subtype|timeout|transport|transportmode|unicast|videocodec|width"
+)
+_HARMLESS = re.compile(
+    rf"(({_PLAIN_KEYS})=[\w.-]{{1,16}}|[a-z]=\d|([^=\s]*=)?\*\*\*|tcp|udp|)[.,:;)'\"]*", re.I
+)
+_LONGEST_ADDRESS = 4096
 
 
 def redact(text: str) -> str:
-    """An address or a message, without the passwords that cameras' addresses carry."""
-    if re.match(r"\w+:/", text) and "@" in text and " " in text.partition("@")[0]:
-        text = text.replace(" ", "%20", text.partition("@")[0].count(" "))
-    return _SECRET_FIELD.sub(r"\1***", _LOGIN.sub(r"\1***@", text))
+    """An address or a message, without addresses' logins and all but their harmless values.
+
+    People do not escape their passwords, so one may hold spaces, @, / or anything else.
+    """
+    return "\n".join(map(_redact_line, text.split("\n")))
+
+
+def printable(text: object) -> str:
+    """With escape codes spelled out, so that a terminal shows them and does not obey them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def _redact_line(line: str) -> str:
+    done = ""
+    while scheme := _SCHEME.search(line):
+        is_alone = not done and scheme.start() == 0
+        done, line = done + line[: scheme.end()], line[scheme.end() :]
+        following = re.search(rf"\s\W?{_SCHEME.pattern}", line, re.I)
+        end = following.start() if following else len(line)
+        address, line = line[:end], line[end:]
+        done += _without_secrets(address, is_alone) if end <= _LONGEST_ADDRESS else "***"
+    return done + line
+
+
+def _without_secrets(text: str, is_alone: bool) -> str:
+    """`text` follows a scheme. In a message a space ends the address, though not its login."""
+    starts = [0, *(at.end() for at in re.finditer("@", text))]
+    host = next((at for at in starts if _FROM_HOST.fullmatch(text, at)), starts[-1])
+    login, text = "***@" * bool(host), text[host:]
+    # Some cameras have their fields in the path: /user=admin&password=secret
+    fields = re.match(r"[^\s?=]*\?|[^\s?=]*/(?=[^\s/=]*=)", text)
+    if not fields:
+        return login + text
+    kept, pending = [], text[fields.end() :].split("&")
+    while pending:
+        field = pending.pop(0)
+        word, space, words = field.partition(" ")
+        key, equals, _ = word.partition("=")
+        is_harmless = _HARMLESS.fullmatch(word)
+        kept.append(word if is_harmless else f"{key}=***" if equals else "***")
+        if space and (is_harmless or not is_alone):
+            kept[-1] += "&".join([space + words, *pending])
+            break
+    return login + fields[0] + "&".join(kept)
 
 
 class EdgerunError(Exception):
@@ -23,7 +71,7 @@ class EdgerunError(Exception):
     index: int | None = None
 
     def __init__(self, message: str = "") -> None:
-        super().__init__(redact(message))
+        super().__init__("\n".join(map(printable, redact(message).split("\n"))))
 
 
 class ModelError(EdgerunError):

@@ -34,6 +34,7 @@ from edgerun.runtime.recording.replay import ReplayBackend, ReplayPipeline
 from edgerun.runtime.regions import Align, lay_regions
 from edgerun.runtime.stats import Stats
 from edgerun.runtime.supervisor import PAUSES, Supervisor
+from edgerun.streaming.cameras import CameraSettings, Transport
 from edgerun.streaming.sources import open_sources
 from edgerun.streaming.steps import Steps, TiledFrames, WholeFrames
 from edgerun.streaming.stream import OnError, Stream
@@ -225,7 +226,12 @@ class Model:
         keep_raw: bool = False,
         live: bool = False,
         tiles: bool = False,
+        region: Region | Mapping[Any, Region] | None = None,
+        every: int = 1,
         track: bool = False,
+        camera_size: tuple[int, int] | None = None,
+        camera_rate: float | None = None,
+        rtsp_transport: Transport = "tcp",
         **options: Unpack[OptionValues],
     ) -> Stream:
         """Results in order, with the device kept busy.
@@ -235,6 +241,8 @@ class Model:
         lose old frames rather than wait. `on_error` is "raise", "skip" or a function of the error.
         `tiles` runs each frame as `predict_tiles` does. `track` gives each source a `Tracker`, and
         each result `track_ids`; a row below `conf` is then kept where it continues a track.
+        `region` is as in `predict`, or a dict of them by source. `every=5` takes frames 0, 5, 10
+        and so on. A USB camera is asked for `camera_size`, a width and height, and `camera_rate`.
 
         >>> for result in model.stream({"door": "rtsp://192.0.2.7/main", "desk": 0}):
         ...     print(result.source, result.index, result.labels)
@@ -246,8 +254,13 @@ class Model:
             check_task(self.info.task)
             if keep_raw:
                 raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
+            if region is not None:
+                raise InputError("Tiles cover the whole frame. Give region= or tiles=, not both.")
             steps = TiledFrames(pipeline, asked)
-        sources = open_sources(source, live, pipeline.stats)
+        camera = CameraSettings(camera_size, camera_rate, rtsp_transport)
+        sources = open_sources(
+            source, live, pipeline.stats, camera=camera, region=region, every=every
+        )
         if track:
             steps = TrackedFrames(steps, sources, chosen.conf)
         pipeline.device.acquire_free_devices()

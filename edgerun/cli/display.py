@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from edgerun.errors import printable as printable
+
 if TYPE_CHECKING:
     from edgerun.results.result import Result
 
@@ -17,10 +19,6 @@ _NOT_DECODED = (
     "--decoder (decoder= in Python)."
 )
 _Item = TypeVar("_Item")
-
-
-def printable(text: object) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def print_json(document: Any) -> None:

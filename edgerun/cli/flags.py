@@ -1,6 +1,7 @@
 """Flags that several commands share. Their values go to `Model` under the same names."""
 
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +14,11 @@ from edgerun.loading.plan import TailMode
 from edgerun.loading.tails import tail_network
 from edgerun.model import Model
 from edgerun.runtime.recording.opening import RECORD_MB
+from edgerun.streaming.cameras import Transport
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_WHOLE = re.compile(r"\d{1,9}")
+_STREAM_FLAGS = ("region", "every", "camera_size", "camera_rate", "rtsp_transport")
 
 
 def key_values(_: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -65,6 +69,18 @@ def _tail(_context: click.Context, _parameter: click.Parameter, text: str | None
     if text not in (None, *get_args(TailMode)) and not tail_network(text):
         raise click.BadParameter(f"{text!r} is not auto, onnx, kernel or an ONNX file.")
     return text
+
+
+def _numbers(form: str, separator: str) -> Callable[..., tuple[int, ...] | None]:
+    def parse(_: click.Context, flag: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+        if text is None:
+            return None
+        parts = [part.strip() for part in text.lower().split(separator)]
+        if len(parts) != form.count(separator) + 1 or not all(map(_WHOLE.fullmatch, parts)):
+            raise click.BadParameter(f"expected {form} in whole pixels, got {text!r}", param=flag)
+        return tuple(map(int, parts))
+
+    return parse
 
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -140,6 +156,38 @@ option_flags = _together(
     click.option("--multi-label", is_flag=True, default=None, help="Several classes a box."),
     click.option("--top-k", type=click.IntRange(1), help="A classifier's answers.  [default: 5]"),
 )
+
+stream_flags = _together(
+    click.option(
+        "--region",
+        metavar="X1,Y1,X2,Y2",
+        callback=_numbers("X1,Y1,X2,Y2", ","),
+        help="Look only at this part of each frame.",
+    ),
+    click.option("--every", metavar="N", type=click.IntRange(1), help="Take every Nth frame."),
+    click.option(
+        "--camera-size",
+        metavar="WxH",
+        callback=_numbers("WIDTHxHEIGHT", "x"),
+        help="Ask a USB camera for this size, such as 1280x720.",
+    ),
+    click.option(
+        "--camera-rate",
+        metavar="FPS",
+        type=click.FloatRange(0, min_open=True),
+        help="Ask a USB camera for so many frames a second.",
+    ),
+    click.option(
+        "--rtsp-transport",
+        type=click.Choice(get_args(Transport)),
+        help="How RTSP cameras send their frames.  [default: tcp]",
+    ),
+)
+
+
+def take_stream_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Removes them from `flags`, and returns those that were given, for `Model.stream`."""
+    return {name: value for name in _STREAM_FLAGS if (value := flags.pop(name)) is not None}
 
 
 def open_model(source: str, flags: dict[str, Any]) -> Model:

@@ -7,6 +7,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.buffers import BufferPool
 from edgerun.core.geometry import Geometry, Rect
+from edgerun.core.planes import Planes
 from edgerun.core.spec import TensorSpec
 from edgerun.images import Frame
 from edgerun.jit import compile_for
@@ -49,10 +50,11 @@ class Painter:
         self._words = self._as_words() if has_byte_pixels else None
         self._compile()
 
-    def paint(self, frame: Frame, geometry: Geometry, buffer: Array) -> None:
+    def paint(self, frame: Frame | Planes, geometry: Geometry, buffer: Array) -> None:
         out = self._canvas.prepare(buffer, geometry.target)
         if (
             self._xors
+            and isinstance(frame, Frame)
             and frame.color in ("bgr", "rgb")
             and self._channels == 3
             and self._preprocessing.resample == "linear"
@@ -73,18 +75,20 @@ class Painter:
         else:
             look_up(pixels, self._orders[kind], self._tables, out)
 
-    def _at_size(self, frame: Frame, geometry: Geometry, scratch: Array) -> tuple[Array, str]:
+    def _at_size(
+        self, frame: Frame | Planes, geometry: Geometry, scratch: Array
+    ) -> tuple[Array, str]:
         """The window's pixels at the target's size, and their order."""
         window, (_, _, width, height) = geometry.window, geometry.target
-        is_camera = frame.color not in ("bgr", "rgb")
-        if (resample := self._preprocessing.resample) != "linear":
-            resize_window = _FILTERS[resample]
-            if is_camera:  # the filter reads every pixel of the window anyway
-                pixels = cameras.to_bgrx(frame, window, window.height, window.width, scratch)
-                return resize_window(pixels, geometry.within_window()), "bgr"
+        resize_window = _FILTERS.get(self._preprocessing.resample)
+        if isinstance(frame, Planes) or frame.color not in ("bgr", "rgb"):
+            if resize_window is None:
+                return cameras.to_bgrx(frame, window, height, width, scratch), "bgr"
+            # The filter reads every pixel of the window anyway.
+            pixels = cameras.to_bgrx(frame, window, window.height, window.width, scratch)
+            return resize_window(pixels, geometry.within_window()), "bgr"
+        if resize_window:
             return resize_window(frame.pixels, geometry), frame.color
-        if is_camera:
-            return cameras.to_bgrx(frame, window, height, width, scratch), "bgr"
         if window[2:] == (width, height):
             return frame.pixels[window.rows, window.columns], frame.color
         wanted = _AS_THEY_ARE[min(frame.pixels.shape[2], 3)]

@@ -8,6 +8,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.buffers import BufferPool
 from edgerun.core.geometry import Geometry, Region, place, region_rect, unrounded
+from edgerun.core.planes import Planes
 from edgerun.core.spec import ModelSpec, Port, TensorSpec
 from edgerun.errors import InputError, ModelError
 from edgerun.images import Frame
@@ -97,7 +98,7 @@ class ImagePreprocessor:
         self._pool = feed.pool if is_direct else BufferPool([(picture.shape, picture.dtype)])
 
     def __call__(
-        self, frame: Frame, region: Region | None = None
+        self, frame: Frame | Planes, region: Region | None = None
     ) -> tuple[Sequence[Array], Geometry]:
         rect = None if region is None else region_rect(region, frame.size)
         size = (rect.height, rect.width) if rect else frame.size
@@ -108,7 +109,8 @@ class ImagePreprocessor:
             painted = geometry = unrounded(geometry, self._preprocessing.fit)
         if rect:
             geometry = painted.inside(frame.size, rect)
-            if frame.color in ("bgr", "rgb"):  # a view, so that no filter reaches past its edge
+            if isinstance(frame, Frame) and frame.color in ("bgr", "rgb"):
+                # A view, so that no filter reaches past its edge.
                 frame = Frame(frame.pixels[rect.rows, rect.columns], frame.color, size)
             else:  # colour planes cannot be cut at an odd pixel
                 painted = geometry

@@ -55,12 +55,13 @@ class Result:
     """
 
     # Set by `stream`:
-    frame: Array | None = None
     index: int | None = None  # among its source's frames, so a gap is a drop or a failure
     source: Any = None
     timestamp: float | None = None  # `time.time()` when the frame was read
+    position: float | None = None  # seconds into its video, or since its camera's first frame
     path: Path | None = None  # the image file that it came from
 
+    _make_frame: Callable[[], Array] | None = None
     _window: Rect | None = None  # the part of the image that the network saw
     _tracked: Tracked | None = None
 
@@ -111,6 +112,11 @@ class Result:
         given = {"scores": scores, "class_ids": class_ids, "boxes": boxes, **columns}
         shown, size, rows, labels = check_arrays(image_size, given, names)
         return cls(task or shown, size, rows, labels, {}, None, frame_columns=())
+
+    @cached_property
+    def frame(self) -> Array | None:
+        """A stream's image. A video's is converted to BGR on first use."""
+        return self._make_frame() if self._make_frame else None
 
     @property
     def boxes(self) -> Floats:
@@ -232,6 +238,8 @@ class Result:
             outputs.get()
         state = {**self.__dict__, "_outputs": outputs}
         state.pop("masks", None)
+        if state.pop("_make_frame", None):
+            state["frame"] = self.frame
         return state
 
     def __repr__(self) -> str:
@@ -251,6 +259,8 @@ class Result:
         }
         if self.index is not None:
             values |= {"source": self.source, "index": self.index, "timestamp": self.timestamp}
+        if self.position is not None:
+            values["position"] = round(self.position, 6)
         if "scores" in self._rows:
             values["detections"] = [row.to_dict() for row in self]
         if "embedding" in self._whole:

@@ -15,6 +15,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.cutouts import Cutout
 from edgerun.core.geometry import Geometry, Region
 from edgerun.core.options import Options
+from edgerun.core.planes import Planes
 from edgerun.errors import CLOSED, InputError, ModelError
 from edgerun.images import Frame, ImageSource, load_image
 from edgerun.loading import ModelPlan
@@ -51,6 +52,8 @@ class Pipeline:
 
     Recording and replay are subclasses, so that a frame's usual way never has to ask about them.
     """
+
+    takes_planes = True  # a recording holds whole pictures, and a replay looks for those
 
     def __init__(self, plan: ModelPlan, options: Options, device: Supervisor) -> None:
         self.plan, self.options, self.device = plan, options, device
@@ -174,6 +177,14 @@ class Pipeline:
         """A whole frame, on one of the pool's threads."""
         self.device.acquire_free_devices()
         return self._finish(self._prepare(img, request.options, request.region), request, waited)
+
+    def process_planes(self, planes: Planes, request: Request, waited: float) -> Result:
+        """`process` for a video decoder's own picture, if this pipeline `takes_planes`."""
+        self.device.acquire_free_devices()
+        started = perf_counter()
+        feed = self.feed if request.region is None else self._region_feed or self.feed
+        inputs, geometry = feed(planes, request.region)
+        return self._finish((inputs, geometry, perf_counter() - started), request, waited)
 
     def close(self) -> None:
         self.dispatcher.close(self.device.close)

@@ -8,9 +8,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from edgerun.errors import InputError
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
+from edgerun.streaming.decoding import Timed
 from edgerun.streaming.sources import FrameSource
+from edgerun.streaming.video import DamagedFrame
 
 _READ_AHEAD = 2
 _POLL_SECONDS = 0.1  # Ctrl-C can cost a reader its wake-up call
@@ -24,6 +27,7 @@ class Capture(NamedTuple):
     timestamp: float
     image: Any
     token: object  # stands for it in the statistics
+    position: float | None = None
 
 
 class Reader:
@@ -70,11 +74,18 @@ class Reader:
         try:
             images = self.source.read(self._stop)
             for number, image in enumerate(images):
+                ends_file = isinstance(image, InputError) and not isinstance(image, DamagedFrame)
+                if number % self.source.every and not ends_file:
+                    if self._stop.is_set:
+                        break
+                    continue
                 now = time.monotonic()
                 if number:
                     self.interval += (min(now - last, 0.1) - self.interval) / 16
                 last = now
-                if not self._offer(Capture(self.source, number, time.time(), image, object())):
+                image, position = image if isinstance(image, Timed) else (image, None)
+                capture = Capture(self.source, number, time.time(), image, object(), position)
+                if not self._offer(capture):
                     break
         except BaseException as error:
             self.error = error

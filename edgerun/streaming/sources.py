@@ -1,18 +1,25 @@
 """Whatever `stream` is given, as named series of images."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from edgerun.core.limits import MAX_SOURCES, user_path
+from edgerun.core.geometry import Region, region_rect
+from edgerun.core.limits import MAX_IMAGE_SIDE, MAX_SOURCES, user_path
 from edgerun.errors import InputError, redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
-from edgerun.streaming import video
+from edgerun.streaming import cameras, video
+from edgerun.streaming.cameras import CameraSettings
+
+NO_SCHEME = "A source has a login but is no address. Begin it with rtsp://."
 
 
 @dataclass(frozen=True)
@@ -22,15 +29,36 @@ class FrameSource:
     read: Callable[[Flag], Iterator[Any]]
     is_live: bool = False
     is_bgr: bool = False  # whatever the `color` option says of the caller's own arrays
+    region: Region | None = None
+    every: int = 1
 
 
-def open_sources(source: Any, live: bool, stats: StatsCollector) -> list[FrameSource]:
+def open_sources(
+    source: Any,
+    live: bool,
+    stats: StatsCollector,
+    *,
+    camera: CameraSettings,
+    region: Region | Mapping[Any, Region] | None,
+    every: int,
+) -> list[FrameSource]:
     """Checks what can be checked at once. Nothing is opened before it is read."""
-    if not isinstance(source, Mapping):
-        return [_source(_name_of(source), source, live, stats)]
-    if not 0 < len(source) <= MAX_SOURCES:
-        raise InputError(f"Expected 1 to {MAX_SOURCES} sources by name, got {len(source)}.")
-    return [_source(name, one, live, stats) for name, one in source.items()]
+    named = source if isinstance(source, Mapping) else {_name_of(source): source}
+    if not 0 < len(named) <= MAX_SOURCES:
+        raise InputError(f"Expected 1 to {MAX_SOURCES} sources by name, got {len(named)}.")
+    if not (isinstance(every, Integral) and every > 0):
+        raise InputError(f"every= is a whole number of frames, from 1, not {every!r}.")
+    has_local = any(is_live(one) and cameras.is_local(str(one)) for one in named.values())
+    if (camera.size or camera.rate) and not has_local:
+        raise InputError(
+            "Only a camera given by its number or device node takes a size and a rate. Set a "
+            "network camera's in the camera, and thin out any source with every= (--every)."
+        )
+    regions = _regions(region, named)
+    return [
+        replace(_source(name, one, live, camera, stats), region=regions.get(name), every=every)
+        for name, one in named.items()
+    ]
 
 
 def is_live(source: object) -> bool:
@@ -41,21 +69,43 @@ def is_live(source: object) -> bool:
     )
 
 
+def may_hold_login(text: str) -> bool:
+    """Whether a file that does not exist is rather an address with no scheme, not to be echoed."""
+    return redact(text) != text or bool(re.search(r":.*@|\?\w+=|(password|passwd|pwd)=", text))
+
+
+def _regions(region: Any, names: Collection[Any]) -> dict[Any, Region | None]:
+    regions = dict(region) if isinstance(region, Mapping) else dict.fromkeys(names, region)
+    for name, one in regions.items():
+        if name not in names:
+            raise InputError(f"region= names {name!r}, but the sources are {list(names)}.")
+        if one is not None:
+            region_rect(one, (MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+            regions[name] = tuple(one)
+    return regions
+
+
 def _name_of(source: Any) -> Any:
     if isinstance(source, str | os.PathLike):
         return redact(os.fspath(source))
     return source if type(source) is int else None
 
 
-def _source(name: Any, source: Any, live: bool, stats: StatsCollector) -> FrameSource:
+def _source(
+    name: Any, source: Any, live: bool, camera: CameraSettings, stats: StatsCollector
+) -> FrameSource:
     if is_live(source):
         address = source if isinstance(source, int) else os.fspath(source)
-        video.check_address(address)
+        cameras.check_address(address)
         reconnected = lambda: stats.count("reconnects", name)  # noqa: E731
-        return FrameSource(name, lambda stop: video.watch(address, stop, reconnected), True, True)
+        return FrameSource(
+            name, partial(cameras.watch, address, camera, reconnected=reconnected), True, True
+        )
     if isinstance(source, str | os.PathLike):
         path = user_path(source)
         if not os.path.exists(path):  # noqa: PTH110 - Path's own raises for a name that is too long
+            if may_hold_login(str(source)):
+                raise InputError(NO_SCHEME)
             hint = " For a camera, pass its number as an int." * str(source).isdecimal()
             raise InputError(f"There is no file or folder {path}.{hint}")
         if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:

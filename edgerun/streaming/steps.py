@@ -16,6 +16,7 @@ from edgerun.runtime.flag import Flag
 from edgerun.runtime.job import Job
 from edgerun.runtime.pipeline import Pipeline, Request
 from edgerun.streaming import tiles
+from edgerun.streaming.decoding import Decoded
 from edgerun.streaming.reader import Capture
 
 
@@ -40,13 +41,17 @@ class WholeFrames:
 
     def __init__(self, pipeline: Pipeline, options: Options, keep_raw: bool) -> None:
         self._pipeline, self._options, self._keep_raw = pipeline, options, keep_raw
+        self._as_bgr = msgspec.structs.replace(options, color="bgr")
 
-    def start(self, capture: Capture, stop: Flag, waited: float) -> tuple[Array, Result]:
+    def start(self, capture: Capture, stop: Flag, waited: float) -> tuple[Array | Decoded, Result]:
+        pipeline, image, region = self._pipeline, capture.image, capture.source.region
+        if isinstance(image, Decoded) and pipeline.takes_planes and (planes := image.planes()):
+            request = Request(self._as_bgr, region, self._keep_raw)
+            return image, pipeline.process_planes(planes, request, waited)
         pixels, options = _load(capture, self._options)
-        request = Request(options, None, self._keep_raw)
-        return pixels, self._pipeline.process(pixels, request, waited)
+        return pixels, pipeline.process(pixels, Request(options, region, self._keep_raw), waited)
 
-    def finish(self, capture: Capture, started: tuple[Array, Result]) -> Result:
+    def finish(self, capture: Capture, started: tuple[Array | Decoded, Result]) -> Result:
         return _describe(capture, *started)
 
 
@@ -81,13 +86,19 @@ def _load(capture: Capture, options: Options) -> tuple[Array, Options]:
     image = capture.image
     if isinstance(image, InputError):  # a frame that its source could not read
         raise image
+    if isinstance(image, Decoded):
+        image = image.bgr()
     if capture.source.is_bgr or not isinstance(image, np.ndarray):
         options = msgspec.structs.replace(options, color="bgr")
     return image if isinstance(image, np.ndarray) else load_bgr(image), options
 
 
-def _describe(capture: Capture, pixels: Array, result: Result) -> Result:
-    result.frame, result.source = pixels, capture.source.name
+def _describe(capture: Capture, pixels: Array | Decoded, result: Result) -> Result:
+    if isinstance(pixels, Decoded):
+        result._make_frame = pixels.bgr
+    else:
+        result.frame = pixels
+    result.source, result.position = capture.source.name, capture.position
     result.index, result.timestamp = capture.number, capture.timestamp
     result.path = Path(capture.image) if isinstance(capture.image, str | os.PathLike) else None
     return result

@@ -12,7 +12,14 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Literal
 
-from edgerun.errors import DecoderError, DeviceError, EdgerunError, InputError, ModelError
+from edgerun.errors import (
+    DecoderError,
+    DeviceError,
+    EdgerunError,
+    InputError,
+    ModelError,
+    printable,
+)
 from edgerun.results.result import Result
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.job import Job
@@ -187,7 +194,7 @@ class _Scheduler:
             self._on_error(error)
         else:
             logging.getLogger("edgerun").info(
-                "Skipped frame %d of %s: %s", error.index, error.source, error
+                "Skipped frame %d of %s: %s", error.index, printable(error.source), error
             )
 
     def _release(self, readers: Sequence[Reader]) -> None:

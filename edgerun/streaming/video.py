@@ -1,144 +1,164 @@
-"""Video files and cameras, through OpenCV."""
+"""Video files: every frame with its position, and an error in the place of each that is lost."""
 
+from __future__ import annotations
+
+import heapq
 import logging
-import os
-import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from time import monotonic
-from typing import Any
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, NamedTuple
 
-from edgerun.core.arrays import Array
-from edgerun.errors import InputError, redact
-from edgerun.runtime.flag import Flag
+from edgerun.errors import InputError, printable
+from edgerun.streaming.containers import is_cut_off
+from edgerun.streaming.decoding import LIMITS, Decoded, Timed, orientation_of, video_stream
 
-_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 5.0  # seconds
-_REMINDER = 60.0
-_ANSWER_SECONDS, _OPEN_MS, _READ_MS = 3.0, 10_000, 5_000
-_CATCH_UP_SECONDS = 1.0
-_MOST_PIXELS_FOR_ONE_THREAD = 1920 * 1088
-_MOST_DAMAGED_IN_A_ROW = 30
-_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
-_COUNTING_CONTAINERS = (".avi", ".mov", ".mp4")  # the others only estimate their length
+if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
 
-_log = logging.getLogger("edgerun")
+_USUAL_RATE = 25.0
+_MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 
 
-def play(path: Path) -> Iterator[Array | InputError]:
-    import cv2
+class DamagedFrame(InputError):
+    """Stands for one frame, where a plain `InputError` is about the whole file."""
 
-    capture = cv2.VideoCapture(str(path.absolute()))
+
+class Header(NamedTuple):
+    """What a file says of itself, which is good enough for a progress bar."""
+
+    rate: float = _USUAL_RATE
+    length: int | None = None
+
+
+def read_header(path: Path) -> Header:
+    import av
+
     try:
-        promised, read, damaged = capture.get(cv2.CAP_PROP_FRAME_COUNT), 0, 0
-        # OpenCV answers a damaged frame as it does the end, so only a later frame tells which.
-        while damaged <= _MOST_DAMAGED_IN_A_ROW:
-            ok, frame = capture.read()
-            if not ok:
-                damaged += 1
-                continue
-            for index in range(read, read + damaged):
-                yield InputError(f"Frame {index} of {path} is damaged.")
-            read, damaged = read + damaged + 1, 0
-            yield frame
-    finally:
-        capture.release()
-    if not read:
-        yield InputError(f"Cannot decode {path}: it is no video that this OpenCV can read.")
-    elif read < promised * 0.9 and path.suffix.lower() in _COUNTING_CONTAINERS:
-        yield InputError(f"{path} is cut off: it ended after {read} of its {promised:.0f} frames.")
-    elif read < promised * 0.98 - 1:
-        _log.warning("%s ended after %d of its %d frames. Is it cut off?", path, read, promised)
+        with _open(path) as container:
+            if (stream := video_stream(container)) is None:
+                return Header()
+            rate, seconds = _rate(stream), _seconds(stream) or (container.duration or 0) / 1e6
+            return Header(rate, round(seconds * rate) or None)
+    except (av.FFmpegError, OSError):
+        return Header()  # playing it will say why
 
 
-def check_address(address: int | str) -> None:
+def play(path: Path) -> Iterator[Timed | InputError]:
+    import av
+
+    count, is_cut, cause = 0, False, "it holds no video that FFmpeg can read"
     try:
-        valid = address >= 0 if isinstance(address, int) else urlsplit(address).port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise InputError(
-            f"{redact(str(address))} is no camera's number or address. In a password, write / as "
-            "%2F, ? as %3F and # as %23."
+        is_cut = is_cut_off(path)
+        with _open(path) as container:
+            if stream := video_stream(container):
+                for outcome in _pictures(container, stream, path, is_cut):
+                    count += 1
+                    yield outcome
+                if count and is_cut:
+                    promised = f" of its {stream.frames}" if stream.frames > count else ""
+                    yield InputError(f"{path} is cut off: it ended after {count}{promised} frames.")
+    except (av.FFmpegError, OSError) as error:
+        if count:
+            yield InputError(f"Cannot read {path} past frame {count - 1}: {error.strerror}.")
+        elif isinstance(error, PermissionError):
+            cause = str(error.strerror)
+    if not count:
+        cause = "it is cut off, and no video can be read from what is left" if is_cut else cause
+        yield InputError(f"Cannot decode {path}: {cause}.")
+
+
+def _open(path: Path) -> InputContainer:
+    import av
+
+    # Absolute, or FFmpeg would take the start of "12:30.mp4" for a protocol.
+    return av.open(str(path.absolute()), options=LIMITS, metadata_errors="replace")
+
+
+def _rate(stream: VideoStream) -> float:
+    is_bare = stream.container.format.name in ("h264", "hevc")  # whose average is made up
+    return float((not is_bare and stream.average_rate) or stream.guessed_rate or _USUAL_RATE)
+
+
+def _seconds(stream: VideoStream) -> float:
+    return float((stream.duration or 0) * (stream.time_base or 0))
+
+
+def _pictures(
+    container: InputContainer, stream: VideoStream, path: Path, is_cut: bool
+) -> Iterator[Timed | DamagedFrame]:
+    clock, orientation = _Clock(stream), None
+    for index, frame in enumerate(_frames(container, stream, is_cut)):
+        position = clock.position(frame)
+        if frame is None or frame.is_corrupt:
+            yield DamagedFrame(f"Frame {index} of {path} is damaged.")
+        else:
+            orientation = orientation or orientation_of(frame)
+            yield Timed(Decoded(frame, orientation), position)
+    promised = _seconds(stream) if container.format.name in (_MP4, "avi") else 0
+    if not is_cut and 0 <= clock.last < 0.9 * promised - 2:
+        logging.getLogger("edgerun").warning(
+            "%s has no frame after %.1f of its %.1f s.", printable(path), clock.last, promised
         )
 
 
-def watch(address: int | str, stop: Flag, reconnected: Callable[[], None]) -> Iterator[Array]:
-    """A camera's frames until `stop`, opening it again whenever it fails."""
-    name, wait, warned = redact(str(address)), _FIRST_RETRY, None
-    while not stop.is_set:
-        for frame in _one_connection(address):
-            if warned is not None:
-                _log.warning("Camera %s is back.", name)
-                reconnected()
-            wait, warned = _FIRST_RETRY, None
+def _frames(
+    container: InputContainer, stream: VideoStream, is_cut: bool
+) -> Iterator[VideoFrame | None]:
+    """None for a lost frame.
+
+    A decoder fails on a packet several frames before that one would have been shown, so the loss
+    is placed by the times of the packets that never came out. Without a failure those mean nothing:
+    a packet may hold half a frame, or one that is not for showing.
+    """
+    import av
+
+    stream.thread_type = "AUTO"
+    awaited: list[int] = []
+    failures = 0
+    for packet in container.demux(stream):
+        if is_cut and packet.is_corrupt:  # the cut runs through it
+            continue
+        if not packet.size and packet.dts is not None:  # a repeat, which would end the decoder
+            continue
+        if packet.pts is not None and not packet.is_discard:
+            heapq.heappush(awaited, packet.pts)
+        try:
+            frames = stream.decode(packet)
+        except av.FFmpegError:
+            frames, failures = [], failures + 1
+        for frame in frames:
+            lost = failures if frame.pts is None else 0
+            while awaited and frame.pts is not None and awaited[0] <= frame.pts:
+                lost += heapq.heappop(awaited) < frame.pts
+            if failures:
+                yield from [None] * lost
+                failures = max(failures - lost, 0)
             yield frame
-        if not stop.is_set and (warned is None or monotonic() - warned > _REMINDER):
-            _log.warning(
-                "Camera %s gives no frames. Still trying; check its address and login.", name
-            )
-            warned = monotonic()
-        stop.wait(wait)
-        wait = min(2 * wait, _SLOWEST_RETRY)
+    if failures and not is_cut:
+        yield from [None] * max(failures, len(awaited))
 
 
-def _one_connection(address: int | str) -> Iterator[Array]:
-    import cv2
+class _Clock:
+    """Seconds from the start. They always rise, even in a bare stream or two joined recordings."""
 
-    is_local = isinstance(address, int) or "://" not in address
-    if not (is_local or _answers(str(address))):
-        return
-    capture = cv2.VideoCapture(address) if is_local else _connect(str(address))
-    try:
-        if str(address).lower().startswith("rtsp"):
-            _skip_backlog(capture)
-        while (answer := capture.read())[0]:
-            yield answer[1]
-    except cv2.error:
-        return
-    finally:
-        capture.release()
+    def __init__(self, stream: VideoStream) -> None:
+        self._tick, self._step = stream.time_base or 0, 1 / _rate(stream)
+        self._is_avi = stream.container.format.name == "avi"  # which stores no times for showing
+        self._origin = None if self._is_avi else stream.start_time
+        self._offset, self.last = 0.0, -self._step
+        self._stamped = -1.0  # the last position that came from the file
 
-
-def _connect(address: str) -> Any:
-    """Through FFmpeg by name: the other readers that OpenCV would try print the password."""
-    import cv2
-
-    limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _OPEN_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, _READ_MS]
-    # FFmpeg takes a thread for each core, and each after the first holds back one frame.
-    if hasattr(cv2, "CAP_PROP_N_THREADS") and "OPENCV_FFMPEG_THREADS" not in os.environ:
-        capture = cv2.VideoCapture(address, cv2.CAP_FFMPEG, [*limits, cv2.CAP_PROP_N_THREADS, 1])
-        pixels = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
-        if pixels <= _MOST_PIXELS_FOR_ONE_THREAD:
-            return capture
-        capture.release()
-    return cv2.VideoCapture(address, cv2.CAP_FFMPEG, limits)
-
-
-def _skip_backlog(capture: Any) -> None:
-    """FFmpeg studies a stream for about a second, then hands over those old frames in a burst."""
-    import cv2
-
-    began = then = monotonic()
-    position = 0.0
-    while then - began < _CATCH_UP_SECONDS and capture.grab():
-        now, reached = monotonic(), capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3
-        if 0 < reached - position < 2 * (now - then):  # no longer well ahead of the clock
-            return
-        then, position = now, reached
-
-
-def _answers(address: str) -> bool:
-    """OpenCV opens one address at a time, so waiting there for a dead one would stall the rest."""
-    parts = urlsplit(address)
-    if parts.scheme not in _PORTS:
-        return True
-    try:
-        with socket.create_connection(
-            (parts.hostname, parts.port or _PORTS[parts.scheme]), _ANSWER_SECONDS
-        ) as link:
-            link.sendall(b"OPTIONS * RTSP/1.0\r\nCSeq: 1\r\n\r\n")
-            link.recv(1024)  # any answer will do, and so will hanging up
-    except (OSError, UnicodeError) as error:
-        return isinstance(error, ConnectionResetError)
-    return True
+    def position(self, frame: VideoFrame | None) -> float:
+        stamp = None if frame is None else frame.dts if self._is_avi else frame.pts
+        position = self.last + self._step
+        if stamp is not None:
+            ticks = -1 if self._origin is None else stamp - self._origin
+            stated = self._offset + float(ticks * self._tick)
+            if ticks >= 0 and stated > self._stamped:
+                position = stated
+            else:  # count on from here
+                self._origin, self._offset = stamp, position
+            self._stamped = position
+        self.last = position
+        return position

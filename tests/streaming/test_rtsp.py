@@ -5,13 +5,13 @@ import os
 import socket
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import quote
 
-import cv2
 import pytest
 
-from edgerun.streaming import video
+from edgerun.streaming import cameras
 from tests.streaming.test_streaming import balanced, until
 from tests.support import rtsp_server
 from tests.support.numbered import running
@@ -29,9 +29,9 @@ def model(tmp_path):
 
 
 @contextmanager
-def watching(model, sources):
+def watching(model, sources, **settings):
     """A list that fills with the results."""
-    stream, results = model.stream(sources), []
+    stream, results = model.stream(sources, **settings), []
     consumer = threading.Thread(target=lambda: results.extend(stream))
     consumer.start()
     try:
@@ -53,14 +53,18 @@ def test_frames_arrive_and_a_restarted_server_is_reconnected(model, caplog):
     assert {(r.source, r.frame.shape) for r in results} == {("door", (HEIGHT, WIDTH, 3))}
     ages = [age_of(result.frame) for result in reversed(results)]
     assert ages == sorted(ages)  # by the server's own clock, they came in order
+    positions = [result.position for result in results]
+    assert positions == sorted(set(positions))
+    filmed = ages[-1] - ages[0]  # the outage included
+    assert positions[-1] - positions[0] == pytest.approx(filmed, abs=1.5)
     assert model.stats.sources["door"].reconnects == 1
     assert "is back" in caplog.text
     assert balanced(model.stats)
 
 
 def test_dead_and_mute_cameras_stall_nobody(model, monkeypatch):
-    for limit, value in ("_ANSWER_SECONDS", 600), ("_OPEN_MS", 600_000):
-        monkeypatch.setattr(video, limit, value)  # so that any wait for them is a wait for good
+    for limit in "_OPEN_SECONDS", "_READ_SECONDS":
+        monkeypatch.setattr(cameras, limit, 600)  # so that any wait for them is a wait for good
     with (
         Server() as server,
         socket.socket() as dead,
@@ -70,6 +74,7 @@ def test_dead_and_mute_cameras_stall_nobody(model, monkeypatch):
         sources = {
             "dead": f"rtsp://127.0.0.1:{dead.getsockname()[1]}/live",
             "mute": f"rtsp://127.0.0.1:{mute.getsockname()[1]}/live",
+            "stuck": server.address("stuck"),
             "good": server.address(),
         }
         with watching(model, sources) as results:
@@ -95,15 +100,30 @@ def test_a_password_is_in_nothing_that_is_logged_or_printed(model, caplog, capfd
     assert "hunter" not in said
 
 
-@pytest.mark.skipif(not hasattr(cv2, "CAP_PROP_N_THREADS"), reason="this OpenCV has no such choice")
+def udp_sockets():
+    """Those that this process holds."""
+    held = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            held.add(str(descriptor.readlink()))
+    rows = [row for t in Path("/proc/net").glob("udp*") for row in t.read_text().splitlines()[1:]]
+    return held & {f"socket:[{row.split()[9]}]" for row in rows}
+
+
+@pytest.mark.parametrize("settings", [{}, {"rtsp_transport": "udp"}])
+def test_frames_come_over_tcp_unless_udp_is_asked_for(model, settings):
+    before = udp_sockets()
+    with Server() as server, watching(model, server.address(), every=2, **settings) as results:
+        until(lambda: len(results) >= 5)
+        assert bool(udp_sockets() - before) == bool(settings)
+    assert {result.index % 2 for result in results} == {0}
+
+
 @pytest.mark.usefixtures("model")
 def test_only_a_large_picture_is_decoded_on_threads_that_hold_frames_back(monkeypatch):
-    monkeypatch.delenv("OPENCV_FFMPEG_THREADS", raising=False)
     threads = []
-    with Server() as server:
+    with Server() as server, cameras._connect(server.address(), "tcp") as container:
         for limit in WIDTH * HEIGHT, WIDTH * HEIGHT - 1:
-            monkeypatch.setattr(video, "_MOST_PIXELS_FOR_ONE_THREAD", limit)
-            capture = video._connect(server.address())
-            threads.append(capture.get(cv2.CAP_PROP_N_THREADS))
-            capture.release()
-    assert threads == [1, min(cv2.getNumberOfCPUs(), 16)]
+            monkeypatch.setattr(cameras, "_MOST_PIXELS_FOR_ONE_THREAD", limit)
+            threads.append(cameras._live_stream(container).thread_type.name)
+    assert threads == ["SLICE", "AUTO"]

@@ -103,7 +103,10 @@ def _camera(gi, fps, *, is_stuck):
         f"! openh264enc gop-size={fps} complexity=low bitrate=1000000 "
         "! rtph264pay name=pay0 pt=96 config-interval=-1 )"
     )
-    factory.set_protocols(gi.GstRtsp.RTSPLowerTrans.TCP)  # UDP would listen beyond loopback
+    ports = gi.GstRtspServer.RTSPAddressPool()  # or UDP would listen beyond loopback
+    ports.add_range("127.0.0.1", "127.0.0.1", 20000, 29999, 0)
+    factory.set_address_pool(ports)
+    factory.set_protocols(gi.GstRtsp.RTSPLowerTrans.TCP | gi.GstRtsp.RTSPLowerTrans.UDP)
     roles = gi.GstRtspServer.RTSPPermissions()
     for right in "access", "construct":
         roles.add_permission_for_role(USER, f"media.factory.{right}", True)

@@ -13,8 +13,9 @@ from edgerun.core.limits import user_path
 from edgerun.errors import redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
 from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
-from edgerun.streaming.sources import is_live
-from edgerun.streaming.video import check_address
+from edgerun.streaming.cameras import check_address
+from edgerun.streaming.sources import NO_SCHEME, is_live, may_hold_login
+from edgerun.streaming.video import read_header
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
 _MOTION_JPEG = (".mjpeg", ".mjpg")  # these begin as a picture does
@@ -134,11 +135,15 @@ def _source(text: str) -> Pictures | Video:
         return Video(text, stem or "camera")
     path = user_path(text)
     if os.path.lexists(path):
-        return _video_file(path) if _is_video(path) else Pictures(list_images([path]))
+        return (
+            Video(path, path.stem, *read_header(path))
+            if _is_video(path)
+            else Pictures(list_images([path]))
+        )
     if text.isdecimal():
         return Video(int(text), f"camera-{int(text)}")
-    if redact(text) != text or re.search(r":.*@", text):  # not echoed: it may hold a password
-        raise click.UsageError("A source has a login but is no address. Begin it with rtsp://.")
+    if may_hold_login(text):
+        raise click.UsageError(NO_SCHEME)
     return Pictures([path])  # reported in its turn, like any bad file
 
 
@@ -154,12 +159,3 @@ def _is_video(path: Path) -> bool:
         return True
     except (OSError, ValueError, PIL.Image.DecompressionBombError):
         return False  # loading it will say why
-
-
-def _video_file(path: Path) -> Video:
-    import cv2
-
-    capture = cv2.VideoCapture(str(path.absolute()))
-    rate, length = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    capture.release()
-    return Video(path, path.stem, rate if rate > 0 else 25.0, int(length) if length > 0 else None)

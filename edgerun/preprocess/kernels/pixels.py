@@ -5,8 +5,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.jit import brief_kernel, inline, kernel
 
-# BT.601's limited range, with 20 bits after the point: the numbers that OpenCV uses.
-_LUMA, _BLUE_U, _GREEN_U, _GREEN_V, _RED_V = 1220542, 2116026, -409993, -852492, 1673527
+ONE = 1 << 20  # among the factors of `yuv_to_bgrx`
 
 
 @kernel
@@ -50,15 +49,23 @@ def surround(templates: Array, shows: Array, edges: Array, out: Array) -> None:
 
 
 @kernel
-def yuv_to_bgrx(planes: Array, out: Array) -> None:
-    """`planes` is (3, pixels): Y, U and V. Every step is cut to 32 bits, so that it vectorizes."""
-    for index in range(out.size):
-        luma = np.int32(np.uint8(max(planes[0, index], 16) - 16) * _LUMA + (1 << 19))
-        u, v = np.int32(planes[1, index] - 128), np.int32(planes[2, index] - 128)
-        blue = _to_byte(np.int32(luma + u * _BLUE_U))
-        green = _to_byte(np.int32(luma + u * _GREEN_U + v * _GREEN_V))
-        red = _to_byte(np.int32(luma + v * _RED_V))
-        out[index] = blue | green << 8 | red << 16
+def yuv_to_bgrx(ys: Array, us: Array, vs: Array, down: int, factors: Array, out: Array) -> None:
+    """U and V have a row for each `down` rows of Y. Rows may be longer than those of `out`.
+
+    `factors` are black's level, then the gains of Y, of U in blue and green, and of V in green and
+    red. Every step is cut to 32 bits, so that it vectorizes.
+    """
+    black, gain, blue_u = np.uint8(factors[0]), factors[1], factors[2]
+    green_u, green_v, red_v = factors[3], factors[4], factors[5]
+    for y in range(out.shape[0]):
+        lumas, row_u, row_v, row = ys[y], us[y // down], vs[y // down], out[y]
+        for x in range(out.shape[1]):
+            luma = np.int32(np.uint8(max(lumas[x], black) - black) * gain + ONE // 2)
+            u, v = np.int32(row_u[x] - 128), np.int32(row_v[x] - 128)
+            blue = _to_byte(np.int32(luma + u * blue_u))
+            green = _to_byte(np.int32(luma + u * green_u + v * green_v))
+            red = _to_byte(np.int32(luma + v * red_v))
+            row[x] = blue | green << 8 | red << 16
 
 
 @inline

@@ -81,6 +81,8 @@ class _Ticketed(list[Array]):
 class RecordingPipeline(Pipeline):
     """A frame is kept before it is decoded, so one that fails there is in the recording too."""
 
+    takes_planes = False
+
     def __init__(
         self,
         plan: ModelPlan,

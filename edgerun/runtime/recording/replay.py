@@ -38,6 +38,8 @@ class ReplayBackend:
 class ReplayPipeline(Pipeline):
     """Geometry, decoding, the queue and the statistics are those of a run on the device."""
 
+    takes_planes = False
+
     def __init__(
         self, plan: ModelPlan, options: Options, device: Supervisor, answers: RecordedAnswers
     ) -> None:

@@ -1,0 +1,97 @@
+"""What files and network cameras share: FFmpeg's frames, as pictures that are converted late."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.limits import MAX_IMAGE_PIXELS
+from edgerun.core.planes import Matrix, Orientation, Planes
+from edgerun.images import check_image_size
+
+if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
+
+LIMITS = {"max_pixels": str(MAX_IMAGE_PIXELS)}
+_PLANAR = re.compile(r"yuv[ja]?(420|422|440|444)p(?:(\d+)le)?")
+_SUBSAMPLING = {"420": (2, 2), "422": (1, 2), "440": (2, 1), "444": (1, 1)}
+# By H.273's numbers. FFmpeg takes a picture that names no matrix for BT.601, and so do we.
+_MATRICES: dict[int, Matrix] = {1: "bt709", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
+_FULL_RANGE = 2
+
+
+class Timed(NamedTuple):
+    """A video's or a camera's image."""
+
+    image: Array | Decoded
+    position: float
+
+
+class Decoded:
+    """Costs nothing until its pixels are asked for, so a frame that is skipped is only decoded."""
+
+    def __init__(self, frame: VideoFrame, orientation: Orientation) -> None:
+        self._frame, self._orientation = frame, orientation
+        self._bgr: Array | None = None
+
+    def planes(self) -> Planes | None:
+        """None unless it is planar YUV, as nearly all video is."""
+        frame = self._frame
+        check_image_size(frame.height, frame.width)
+        layout = _PLANAR.fullmatch(frame.format.name)
+        if not layout or frame.planes[0].line_size < 0:
+            return None
+        is_full = frame.color_range == _FULL_RANGE or layout[0].startswith("yuvj")
+        planes: Any = frame.planes[:3]  # buffers, which their annotations do not say
+        yuv = [np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in planes]
+        if layout[2]:
+            yuv = [_to_8_bits(plane, int(layout[2]), is_full) for plane in yuv]
+        size, matrix = (frame.height, frame.width), _MATRICES.get(frame.colorspace, "bt601")
+        return Planes(tuple(yuv), size, _SUBSAMPLING[layout[1]], matrix, is_full, self._orientation)
+
+    def bgr(self) -> Array:
+        from edgerun.preprocess.cameras import to_bgr  # loads numba
+
+        if self._bgr is None:
+            planes = self.planes()
+            self._bgr = to_bgr(planes) if planes else self._converted_by_ffmpeg()
+        return self._bgr
+
+    def _converted_by_ffmpeg(self) -> Array:
+        frame = self._frame
+        matrix = "ITU709" if _MATRICES.get(frame.colorspace) == "bt709" else "ITU601"
+        stored = frame.to_ndarray(format="bgr24", src_colorspace=matrix)
+        return self._orientation.upright(stored.copy())
+
+
+def video_stream(container: InputContainer) -> VideoStream | None:
+    """FFmpeg would also play a text file, as a terminal that scrolls."""
+    for stream in container.streams.video:
+        if stream.codec_context is not None and container.format.name != "tty":
+            stream.codec_context.options = dict(LIMITS)
+            return stream
+    return None
+
+
+def orientation_of(frame: VideoFrame) -> Orientation:
+    """To the nearest quarter turn. Ask once a video: it ties the frame into a reference cycle."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return Orientation()
+    # A stored x, y is shown at a x + c y, b x + d y.
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    if abs(b) > abs(a):
+        return Orientation(True, flips_rows=b < 0, flips_columns=c < 0)
+    return Orientation(False, flips_rows=d < 0, flips_columns=a < 0)
+
+
+def _to_8_bits(plane: Array, bits: int, is_full_range: bool) -> Array:
+    import cv2
+
+    gain = 255 / (2**bits - 1) if is_full_range else 2 ** (8 - bits)
+    return cv2.convertScaleAbs(plane.view("<u2"), alpha=gain)
