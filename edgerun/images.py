@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from edgerun.core.options import Color
+from edgerun.core.saving import write_marked
 from edgerun.errors import InputError, redact
 
 if TYPE_CHECKING:
@@ -19,8 +23,32 @@ if TYPE_CHECKING:
 
 ImageSource: TypeAlias = "Array | str | os.PathLike[str] | bytes | PIL.Image.Image"
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_log = logging.getLogger("edgerun")
+
+_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".ppm", ".pgm", ".pnm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+}
+_UNREADABLE = {
+    ".avif": "AVIF needs Pillow 11.3 or later",
+    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC has to be converted to JPEG or PNG first"),
+    **dict.fromkeys(
+        (".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw"),
+        "JPEG XL, JPEG 2000 and raw photos have to be converted to JPEG or PNG first",
+    ),
+}
+# Files that are never played as a video, which a GIF may be.
+IMAGE_SUFFIXES = tuple(
+    sorted({*_UNREADABLE, *(s for each in _FORMATS.values() for s in each)} - {".gif"})
+)
+_EXIF_ORIENTATION = 0x0112
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 _SHAPES = {
     **dict.fromkeys(
         ("bgr", "rgb"), "one image of shape (height, width) or (height, width, 1, 3 or 4)"
@@ -102,29 +130,61 @@ def list_images(paths: list[Path]) -> list[Path]:
     for path in paths:
         if not path.is_dir():
             found.append(path)
-        elif inside := sorted(filter(_is_image_file, path.iterdir())):
+        elif inside := _images_in(path):
             found += inside
         else:
-            raise InputError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+            raise InputError(f"{path} holds no images ({', '.join(readable_suffixes())}).")
     return found
 
 
-def save_image(path: Path, bgr: Array) -> None:
+def readable_suffixes() -> list[str]:
+    return [suffix for name in _readable_formats() for suffix in _FORMATS[name]]
+
+
+def save_image(path: Path, bgr: Array, overwrite: bool = False) -> None:
+    """Whole or not at all. Without `overwrite`, replaces only a file that edgerun wrote."""
     import PIL.Image
 
+    encoded, kind = io.BytesIO(), PIL.Image.registered_extensions().get(path.suffix.lower())
+    if kind not in PIL.Image.SAVE:
+        raise InputError(f"Cannot write the picture {path}: end its name in .png or .jpg.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        PIL.Image.fromarray(np.ascontiguousarray(bgr[..., ::-1])).save(path, quality=92)
+        PIL.Image.fromarray(load_bgr(bgr, "rgb")).save(encoded, kind, quality=92)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot write the picture {path}: {error}.") from error
+    write_marked(path, encoded.getvalue(), overwrite)
 
 
-def _is_image_file(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+@cache
+def _readable_formats() -> tuple[str, ...]:
+    import PIL.features
+
+    has_avif = "avif" in PIL.features.modules and PIL.features.check_module("avif")
+    return tuple(name for name in _FORMATS if name != "AVIF" or has_avif)
+
+
+def _images_in(folder: Path) -> list[Path]:
+    try:
+        files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+    readable, images = readable_suffixes(), []
+    left_out: dict[str, list[str]] = {}
+    for path in files:
+        if (suffix := path.suffix.lower()) in readable:
+            images.append(path)
+        elif suffix in _UNREADABLE:
+            left_out.setdefault(_UNREADABLE[suffix], []).append(path.name)
+    for reason, names in left_out.items():
+        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        _log.warning("Left out %r%s in %r: %s.", names[0], more, str(folder), reason)
+    return images
 
 
 def _decode(source: object) -> Array:
-    # Pillow rather than OpenCV: it tells the size before decoding, and refuses a cut-off file.
+    """Grey, RGB, or RGB with an unused fourth byte."""
+    # Pillow rather than OpenCV: it tells the size before decoding, refuses a cut-off file, and
+    # prints nothing.
     import PIL.Image
 
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
@@ -136,15 +196,23 @@ def _decode(source: object) -> Array:
         source = io.BytesIO(source)
     try:
         if isinstance(source, PIL.Image.Image):
-            return _upright_pixels(source)
+            check_image_size(source.height, source.width)
+            return _upright(_pixels(source), source)
         if isinstance(source, str | os.PathLike | io.BytesIO):
-            with PIL.Image.open(source, formats=_FORMATS) as opened:
-                return _upright_pixels(opened)
+            with PIL.Image.open(source, formats=_readable_formats()) as opened:
+                check_image_size(opened.height, opened.width)
+                is_photo = opened.format in ("JPEG", "MPO") and opened.mode == "RGB"
+                return _upright(_jpeg_pixels(opened) if is_photo else _pixels(opened), opened)
+    except InputError:
+        raise
     except PIL.UnidentifiedImageError as error:
-        raise InputError(f"Cannot decode {name}: it is none of {', '.join(_FORMATS)}.") from error
+        usual = f"it is none of {', '.join(_readable_formats())}"
+        suffix = Path(name).suffix.lower()
+        reason = usual if suffix in readable_suffixes() else _UNREADABLE.get(suffix, usual)
+        raise InputError(f"Cannot decode {name}: {reason}.") from error
     except PIL.Image.DecompressionBombError as error:
         raise InputError(f"{name} is past the limit of {MAX_IMAGE_PIXELS:,} pixels.") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Exception as error:  # Pillow's parsers raise errors of any type for a damaged file
         raise InputError(
             f"Cannot read {name}: {getattr(error, 'strerror', '') or error}"
         ) from error
@@ -155,12 +223,61 @@ def _decode(source: object) -> Array:
     )
 
 
-def _upright_pixels(image: PIL.Image.Image) -> Array:
-    import PIL.ImageOps
+def _jpeg_pixels(opened: Any) -> Array:
+    """Decodes straight into an array. Copying out of Pillow's own takes as long as decoding."""
+    import PIL.Image
 
-    check_image_size(image.height, image.width)
-    upright = PIL.ImageOps.exif_transpose(image) or image
-    # 16-bit grey, which `convert` would clip to white. Older Pillows open it as 32-bit "I".
-    if upright.mode.startswith("I;16") or (upright.mode == "I" and np.asarray(upright).max() > 255):
-        return np.asarray(np.asarray(upright) >> 8, np.uint8)
-    return np.asarray(upright if upright.mode in ("L", "RGB", "F") else upright.convert("RGB"))
+    pixels = np.empty((opened.height, opened.width, 4), np.uint8)
+    canvas = PIL.Image.frombuffer("RGBX", opened.size, pixels, "raw", "RGBX", 0, 1)
+    opened.fp.seek(0)
+    with suppress(ValueError):  # a damaged file, which the usual way will explain
+        canvas.frombytes(opened.fp.read(), "jpeg", "RGBX", "")
+        if canvas.readonly:  # else Pillow has drawn on a copy
+            return pixels
+    return _pixels(opened)
+
+
+def _pixels(image: PIL.Image.Image) -> Array:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        return _eight_bits(np.asarray(image))
+    is_deep = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+    pixels = np.asarray(image if image.mode in ("L", "RGB", "F") else image.convert("RGB"))
+    if is_deep and 0 < pixels.max() < 64:  # Pillow keeps only the upper byte of 16-bit colour
+        _warn_once(
+            "A 16-bit colour picture is nearly black, as if it held 14 bits or fewer. Scale it to "
+            "8 bits, or little will be found."
+        )
+    return pixels
+
+
+def _eight_bits(grey: Array) -> Array:
+    """Cameras store 10, 12 or 14 bits in a 16-bit file, and only the values tell how many."""
+    used = int(grey.max()).bit_length()
+    bits = next((depth for depth in _SENSOR_BITS if used <= depth), used)
+    if used and bits != 16:
+        _warn_once(
+            f"A 16-bit grey picture has no value above {2**bits - 1}, so it is read as {bits} "
+            "bits. To choose the scale yourself, pass a uint8 array."
+        )
+    return np.asarray(grey.clip(0, None) >> bits - 8, np.uint8)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning(message)
+
+
+def _upright(pixels: Array, image: PIL.Image.Image) -> Array:
+    """Only the orientation is read, so a fault in another EXIF tag does no harm."""
+    try:
+        orientation = image.getexif().get(_EXIF_ORIENTATION, 1)
+    except Exception:  # as in `_decode`; viewers show such a picture as it is stored
+        return pixels
+    if orientation not in range(2, 9):
+        return pixels
+    import cv2
+
+    if orientation >= 5:
+        pixels = cv2.transpose(pixels)
+    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)  # 1 mirrors left and right
+    return pixels if flip is None else cv2.flip(pixels, flip)

@@ -9,7 +9,8 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.limits import MAX_TEXT_BYTES, read_text
-from edgerun.errors import ModelError
+from edgerun.core.saving import check_replaceable, write_whole
+from edgerun.errors import InputError, ModelError
 
 TABLE_VERSION = 1
 CLIP_LOGIT_SCALE = 100.0  # where training caps it, and where OpenAI's weights ended
@@ -76,7 +77,16 @@ def read_table(path: Path) -> PromptTable:
     return PromptTable(file.prompts, unit_length(embeddings), file.logit_scale)
 
 
-def write_table(table: PromptTable, path: Path) -> None:
+def is_table(path: Path) -> bool:
+    try:
+        read_table(path)
+    except ModelError:
+        return False
+    return True
+
+
+def write_table(table: PromptTable, path: Path, overwrite: bool = False) -> None:
+    """Without `overwrite`, replaces only another table."""
     rows = table.embeddings.astype(float).round(7).tolist()
     text = msgspec.json.encode(_File(TABLE_VERSION, table.logit_scale, table.prompts, rows))
     if len(text) >= MAX_TEXT_BYTES:
@@ -85,7 +95,8 @@ def write_table(table: PromptTable, path: Path) -> None:
             f"{MAX_TEXT_BYTES:,}. Use fewer prompts."
         )
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text + b"\n")
-    except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error.strerror}.") from error
+        if not overwrite:
+            check_replaceable(path, is_table)
+        write_whole(path, text + b"\n")
+    except InputError as error:
+        raise ModelError(str(error)) from error

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from edgerun.cli.display import print_json, print_table, print_title, printable
-from edgerun.cli.flags import json_flag, model_flags, open_model, option_flags
+from edgerun.cli.flags import json_flag, model_flags, open_model, option_flags, overwrite_flag
 from edgerun.core.limits import user_path
 from edgerun.errors import InputError
 from edgerun.images import check_image_size, list_images
@@ -56,6 +56,7 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
 )
 @json_flag
 @click.option("--plot", metavar="FILE", type=user_path, help="Draw a .png, .svg or .pdf chart.")
+@overwrite_flag
 @model_flags
 @option_flags
 def bench(
@@ -66,6 +67,7 @@ def bench(
     warmup: int,
     as_json: bool,
     plot: Path | None,
+    overwrite: bool,
     **flags: Any,
 ) -> None:
     """Measure MODEL's latency, throughput, CPU use and memory.
@@ -76,7 +78,7 @@ def bench(
     if plot:
         if plot.resolve() in {path.resolve() for path in paths}:
             raise InputError(f"The plot would overwrite the input {plot}. Choose another path.")
-        check_plot(plot)
+        check_plot(plot, overwrite)
     with open_model(source, flags) as model:
         workload = choose_workload(model, paths, size)
         with _progress(LOOPS * (warmup + frames)) as advance:
@@ -89,7 +91,7 @@ def bench(
     else:
         _print_report(report, title)
     if plot:
-        save_plot(report, plot, title)
+        save_plot(report, plot, title, overwrite)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from edgerun.cli.flags import (
     model_flags,
     open_model,
     option_flags,
+    overwrite_flag,
     replay_flag,
 )
 from edgerun.core.extras import needing_tools
@@ -63,6 +64,7 @@ _VERDICTS = {
     callback=key_values,
     help="A setting of the float network, such as channels=bgr. --config is the build's.",
 )
+@overwrite_flag
 @json_flag
 @replay_flag
 @model_flags
@@ -73,6 +75,7 @@ def compare(
     images: tuple[Path, ...],
     save: Path | None,
     float_config: dict[str, Any],
+    overwrite: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -91,7 +94,9 @@ def compare(
                 f"{source} holds no build and no ranges, so it would be compared with itself. Put "
                 "the compiled model into it, or split again with --calib."
             )
-        report = tool.compare(model, network, paths, float_config=float_config, save=save)
+        report = tool.compare(
+            model, network, paths, float_config=float_config, save=save, overwrite=overwrite
+        )
     if as_json:
         print_json(asdict(report))
     else:

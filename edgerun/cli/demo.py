@@ -18,13 +18,15 @@ from edgerun.cli.display import (
     printable,
     shape_text,
 )
-from edgerun.cli.flags import json_flag
+from edgerun.cli.flags import json_flag, overwrite_flag
 from edgerun.core.geometry import box_iou
-from edgerun.images import save_image
+from edgerun.errors import InputError
+from edgerun.images import load_bgr, save_image
 from edgerun.loading.names import SHAPES
 from edgerun.model import Model
 from edgerun.tools.scenes import draw_scene
 
+_PICTURE = "edgerun-demo.png"
 _SAME_BOX = 0.7
 
 
@@ -32,14 +34,15 @@ _SAME_BOX = 0.7
 @click.option(
     "--save",
     metavar="FILE",
-    default="edgerun-demo.png",
+    default=_PICTURE,
     show_default=True,
     type=click.Path(dir_okay=False, path_type=Path),
     help="Where to write the picture.",
 )
 @click.option("--seed", default=0, type=click.IntRange(0), help="Draw another scene.")
+@overwrite_flag
 @json_flag
-def demo(save: Path, seed: int, as_json: bool) -> None:
+def demo(save: Path, seed: int, overwrite: bool, as_json: bool) -> None:
     """Find shapes in a drawn scene through the int8 path. Needs no download and no device."""
     scene = draw_scene(seed)
     click.echo("Loading the built-in model. The first run compiles the kernels.", err=True)
@@ -52,7 +55,8 @@ def demo(save: Path, seed: int, as_json: bool) -> None:
     same_class = scene.class_ids[:, None] == result.class_ids
     found = int(np.any((box_iou(scene.boxes, result.boxes) > _SAME_BOX) & same_class, 1).sum())
     drawn, extra = len(scene.boxes), len(result) - found
-    save_image(save, result.draw(scene.image))
+    overwrite = overwrite or _is_earlier_demo(save, scene.image.shape)
+    save_image(save, result.draw(scene.image), overwrite)
 
     if as_json:
         print_json({**result.to_dict(), "drawn": drawn, "found": found, "picture": str(save)})
@@ -75,6 +79,14 @@ def demo(save: Path, seed: int, as_json: bool) -> None:
         click.echo(f"  {program} predict yolov5s photo.jpg --save drawn")
     if found < drawn or extra:
         raise click.ClickException("The boxes do not match what was drawn.")
+
+
+def _is_earlier_demo(path: Path, shape: tuple[int, ...]) -> bool:
+    """The first release left no mark, so its picture is known by our name and its size."""
+    try:
+        return path.name == _PICTURE and not path.is_symlink() and load_bgr(path).shape == shape
+    except InputError:
+        return False
 
 
 def _int8(shapes: Iterable[tuple[int, ...]]) -> str:

@@ -9,7 +9,7 @@ import click
 
 from edgerun.cli.check import print_findings, target_flag
 from edgerun.cli.display import print_json, print_table, print_title, printable
-from edgerun.cli.flags import json_flag
+from edgerun.cli.flags import json_flag, overwrite_flag
 from edgerun.core.arrays import Shape
 from edgerun.core.extras import needing_tools
 
@@ -55,12 +55,14 @@ def _shapes(
     callback=_shapes,
     help="An input's sizes, where the file leaves them open. An open batch is 1 by default.",
 )
+@overwrite_flag
 @json_flag
 def fix(
     network: Path,
     target: "Target",
     output: Path,
     shapes: dict[str, Shape] | Shape | None,
+    overwrite: bool,
     as_json: bool,
 ) -> None:
     """Rewrite an ONNX file without the patterns that a compiler refuses.
@@ -79,7 +81,7 @@ def fix(
         from edgerun.tools import fix as fixing
 
         with Console(stderr=True).status("Rewriting and comparing"):
-            report = fixing.fix(network, output, target, shapes)
+            report = fixing.fix(network, output, target, shapes, overwrite=overwrite)
     if as_json:
         print_json(dataclasses.asdict(report))
     else:

@@ -83,6 +83,9 @@ def _numbers(form: str, separator: str) -> Callable[..., tuple[int, ...] | None]
     return parse
 
 
+overwrite_flag = click.option(
+    "--overwrite", is_flag=True, help="Also replace files that edgerun did not write."
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 setting_flags = _together(

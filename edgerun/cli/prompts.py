@@ -5,9 +5,11 @@ from pathlib import Path
 import click
 
 from edgerun.cli.display import printable, progress
+from edgerun.cli.flags import overwrite_flag
 from edgerun.core.extras import needing_tools
 from edgerun.core.labels import read_labels
-from edgerun.prompts import CLIP_LOGIT_SCALE, MAX_LOGIT_SCALE, PromptTable, write_table
+from edgerun.core.saving import check_replaceable
+from edgerun.prompts import CLIP_LOGIT_SCALE, MAX_LOGIT_SCALE, PromptTable, is_table, write_table
 
 _PATH = click.Path(path_type=Path)
 
@@ -32,6 +34,7 @@ _PATH = click.Path(path_type=Path)
     help="What similarities are multiplied by: exp() of the model's logit_scale.",
 )
 @click.option("-o", "--output", metavar="TABLE.json", required=True, type=_PATH, help="The table.")
+@overwrite_flag
 def prompts(
     network: Path,
     texts: tuple[str, ...],
@@ -40,6 +43,7 @@ def prompts(
     templates: tuple[str, ...],
     logit_scale: float,
     output: Path,
+    overwrite: bool,
 ) -> None:
     """Write a table of text embeddings, for zero-shot classification with CLIP."""
     with needing_tools("edgerun prompts"):
@@ -47,9 +51,11 @@ def prompts(
 
     if output.resolve() in {path.resolve() for path in (network, tokenizer, file) if path}:
         raise click.UsageError(f"-o would overwrite the input {printable(output)}.")
+    if not overwrite:
+        check_replaceable(output, is_table)
     names = [text.strip() for text in (*texts, *(read_labels(file) if file else ()))]
     check_prompts(names, templates)
     encoder = TextEncoder(network, tokenizer)
     embeddings = embed_prompts(encoder, progress(names, "Encoding"), templates)
-    write_table(PromptTable(tuple(names), embeddings, logit_scale), output)
+    write_table(PromptTable(tuple(names), embeddings, logit_scale), output, overwrite)
     click.echo(f"Wrote {printable(output)}: {len(names)} prompts of width {embeddings.shape[1]}.")

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from edgerun.cli.display import print_json, print_table, print_title, shape_text
-from edgerun.cli.flags import json_flag
+from edgerun.cli.flags import json_flag, overwrite_flag
 from edgerun.core.cutouts import Cutout
 from edgerun.images import save_image
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
@@ -22,11 +22,12 @@ from edgerun.runtime.recording.reader import RecordedFrame, Recording
     type=click.Path(file_okay=False, path_type=Path),
     help="Write each picture into this folder as a PNG file, which --replay will know.",
 )
+@overwrite_flag
 @json_flag
-def recording(path: str, save: Path | None, as_json: bool) -> None:
+def recording(path: str, save: Path | None, overwrite: bool, as_json: bool) -> None:
     """List the frames that --record has kept, and get their pictures back."""
     frames = Recording(path)
-    entries = [_entry(frame, save) for frame in frames]
+    entries = [_entry(frame, save, overwrite) for frame in frames]
     if as_json:
         print_json({"frames": entries, "damaged": list(map(str, frames.damaged))})
         return
@@ -34,7 +35,7 @@ def recording(path: str, save: Path | None, as_json: bool) -> None:
     print_table(map(_row, entries), header=("file", "time", "model", "device", "call", "input"))
 
 
-def _entry(frame: RecordedFrame, folder: Path | None) -> dict[str, Any]:
+def _entry(frame: RecordedFrame, folder: Path | None, overwrite: bool) -> dict[str, Any]:
     entry = {
         "file": str(frame.path),
         "time": frame.time,
@@ -47,7 +48,7 @@ def _entry(frame: RecordedFrame, folder: Path | None) -> dict[str, Any]:
     }
     if folder and frame.call != "run":
         picture = folder / f"{frame.path.name}.png"
-        save_image(picture, frame.bgr())
+        save_image(picture, frame.bgr(), overwrite)
         entry["image"] = str(picture)
     return entry
 

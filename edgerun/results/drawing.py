@@ -1,6 +1,5 @@
 """Marks on a BGR picture, sized to suit it."""
 
-import colorsys
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -8,13 +7,21 @@ import cv2
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.geometry import Rect
 from edgerun.core.labels import label_of
+from edgerun.errors import InputError
 from edgerun.results.lettering import lettering
 from edgerun.results.masks import MaskPatch
 from edgerun.results.rotated import corner_points
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-_GOLDEN_RATIO = 0.618034  # steps round the hues that keep neighbouring classes far apart
+# RGB. Each is the farthest in CIELAB from all before it, among those that show black text well.
+_PALETTE = (
+    "55ee55", "ee00ff", "ff4400", "00bbff", "ffddaa", "ee6699", "009977", "ffdd00", "7777ff",
+    "889922", "00ffff", "ffccff", "cc7744", "ff88ff", "aaee99", "ff9900", "ff3355", "ff00bb",
+    "9988cc", "bbee00",
+)  # fmt: skip
+_STRETCH = 2.5  # a square from a 21:9 picture is within this
 _CROWD = 40
 _MESH = 60  # more keypoints than this lie too close for large dots
 _SURE_KEYPOINT = 0.5
@@ -28,11 +35,20 @@ def draw(
     picture: Array,
     fields: Mapping[str, Array],
     names: Sequence[str],
-    corner: tuple[int, int] = (0, 0),
+    image_size: tuple[int, int],
+    window: Rect | None = None,
 ) -> Array:
-    """Draws a result's fields onto `picture`, and returns it. Text with no box goes at `corner`."""
-    if "map" in fields:
-        _draw_map(picture, fields["map"], names)
+    """Draws onto `picture`, the result's image at any scale, and returns it.
+
+    `window` is the part of the image that the network saw.
+    """
+    down, across = (new / old for new, old in zip(picture.shape, image_size, strict=False))
+    fields = _scaled(fields, across, down)
+    seen = (window or Rect(0, 0, *image_size[::-1])).corners
+    left, top, right, bottom = np.multiply(seen, (across, down) * 2).round().astype(int).tolist()
+    corner = left, top  # for text with no box
+    if "map" in fields and right > left and bottom > top:
+        _draw_map(picture[top:bottom, left:right], fields["map"], names)
     if "scores" not in fields:
         return picture
     ids = fields["class_ids"].tolist()
@@ -55,8 +71,8 @@ def draw(
     for patch, class_id in zip(fields.get("masks", ()), ids, strict=False):
         _draw_mask(picture, patch, class_id)
     for index in reversed(range(len(ids))):  # the best ends up on top
-        if "rotated_boxes" in fields:
-            _draw_rotated(picture, fields["rotated_boxes"][index], ids[index], tags[index])
+        if "corners" in fields:
+            _draw_rotated(picture, fields["corners"][index], ids[index], tags[index])
         else:
             draw_box(picture, fields["boxes"][index].tolist(), ids[index], tags[index])
         if "keypoints" in fields:
@@ -64,9 +80,34 @@ def draw(
     return picture
 
 
+def check_scaled_copy(picture: Array, image_size: tuple[int, int]) -> None:
+    """A camera's small stream may be stretched, so only what looks cut or turned is refused."""
+    (height, width), size = image_size, picture.shape[:2]
+    stretch = size[0] * width / (size[1] * height)
+    if size != image_size and (size == (width, height) or not 1 / _STRETCH < stretch < _STRETCH):
+        raise InputError(
+            f"This result is of an image of height and width {image_size}, not {size}. Draw on "
+            "the image that was predicted, or on a scaled copy of it."
+        )
+
+
+def _scaled(fields: Mapping[str, Array], across: float, down: float) -> dict[str, Array]:
+    """The rows as they lie in a copy of the image that is so many times as wide and as high."""
+    moved = dict(fields)
+    if "boxes" in fields:
+        moved["boxes"] = fields["boxes"] * (across, down, across, down)
+    if "keypoints" in fields:
+        moved["keypoints"] = fields["keypoints"] * (across, down, 1)
+    if "rotated_boxes" in fields:
+        moved["corners"] = corner_points(fields["rotated_boxes"]) * (across, down)
+    if "masks" in fields:
+        moved["masks"] = np.array([patch.scaled(across, down) for patch in fields["masks"]])
+    return moved
+
+
 def color_of(class_id: int) -> tuple[int, int, int]:
-    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * _GOLDEN_RATIO) % 1, 0.65, 255)
-    return round(blue), round(green), round(red)
+    red, green, blue = bytes.fromhex(_PALETTE[class_id % len(_PALETTE)])
+    return blue, green, red
 
 
 def line_width(picture: Array) -> int:
@@ -111,12 +152,15 @@ def _draw_list(
 
 
 def _draw_mask(picture: Array, patch: MaskPatch, class_id: int) -> None:
-    inside, part = patch.crop(), picture[patch.rect.rows, patch.rect.columns]
-    part[inside] = part[inside] // 2 + np.array(color_of(class_id), np.uint8) // 2
+    part = picture[patch.rect.rows, patch.rect.columns]
+    if part.size:
+        inside = patch.crop()[: part.shape[0], : part.shape[1]]  # scaling may round past the edge
+        halfway = np.hstack([np.eye(3), np.reshape(color_of(class_id), (3, 1))]) / 2
+        cv2.copyTo(cv2.transform(part, halfway), inside.view(np.uint8), part)
 
 
-def _draw_rotated(picture: Array, box: Array, class_id: int, text: str) -> None:
-    points = corner_points(box[None])[0].round().astype(np.int32)
+def _draw_rotated(picture: Array, corners: Array, class_id: int, text: str) -> None:
+    points = corners.round().astype(np.int32)
     cv2.polylines(picture, [points], True, color_of(class_id), line_width(picture), cv2.LINE_AA)
     left, top = points[points[:, 1].argmin()].tolist()
     draw_tag(picture, left, top, class_id, text)
@@ -137,6 +181,12 @@ def _draw_keypoints(picture: Array, points: Array, color_id: int) -> None:
 
 
 def _draw_map(picture: Array, values: Array, names: Sequence[str]) -> None:
+    if values.shape != picture.shape[:2]:
+        rows, columns = (
+            ((np.arange(new) + 0.5) * old / new).astype(int)
+            for new, old in zip(picture.shape, values.shape, strict=False)
+        )
+        values = values[rows][:, columns]
     if values.dtype.kind == "f":
         seen = values[np.isfinite(values)]  # a depth may be infinite
         span = (seen.min(), seen.max()) if seen.size else (0, 1)

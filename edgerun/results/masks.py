@@ -22,6 +22,11 @@ class MaskPatch:
         left, top, right, bottom = map(math.ceil, self.box)
         return Rect(left, top, max(right - left, 0), max(bottom - top, 0))
 
+    def scaled(self, across: float, down: float) -> "MaskPatch":
+        (x, y), (wide, high), (left, top, right, bottom) = self.origin, self.step, self.box
+        box = left * across, top * down, right * across, bottom * down
+        return MaskPatch(self.logits, (x * across, y * down), (wide * across, high * down), box)
+
     def crop(self) -> Array:
         """The mask within `rect`."""
         rect, (height, width) = self.rect, self.logits.shape

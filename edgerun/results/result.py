@@ -276,25 +276,25 @@ class Result:
         seen = (self._window or Rect(0, 0, *self.image_size[::-1])).corners
         return to_supervision(self._with_masks(), self._row_data(), self._names, keypoints, seen)
 
-    def draw(self, img: ImageSource) -> Array:
-        """A copy of the image with the result on it. All but an RGB array come back as BGR."""
-        from edgerun.results.drawing import draw
+    def draw(self, img: ImageSource | None = None) -> Array:
+        """A copy of the image with the result on it. All but an RGB array come back as BGR.
 
-        picture = load_bgr(img, "bgr" if self._color == "rgb" else self._color)  # RGB stays RGB
-        if picture.shape[:2] != self.image_size:
-            raise InputError(
-                f"This result is of an image of height and width {self.image_size}, not "
-                f"{picture.shape[:2]}. Draw on the image that was predicted."
-            )
+        `img` may be a scaled copy of the image that was predicted. A stream's result needs none.
+        """
+        from edgerun.results.drawing import check_scaled_copy, draw
+
+        if (img := self.frame if img is None else img) is None:
+            raise InputError("Only a stream's result keeps its frame. Pass the image: draw(img).")
+        # The other stream of a YUV camera may be BGR.
+        is_bgr = self._color != "rgb" and getattr(img, "shape", ())[2:] in ((3,), (4,))
+        picture = load_bgr(img, "bgr" if is_bgr else self._color)
+        check_scaled_copy(picture, self.image_size)
         if "image" in self._whole:
-            return load_bgr(
-                self.image,
-                "rgb" if self._color == "rgb" and not isinstance(img, np.ndarray) else "bgr",
-            )
-        seen = self._window if "map" in self._whole else None
-        part = picture[seen.rows, seen.columns] if seen else picture
-        draw(part, self._known(), self._names, self._window[:2] if self._window else (0, 0))
-        return picture
+            picture = load_bgr(self.image, "rgb" if self._color == "rgb" else "bgr")
+        else:
+            draw(picture, self._known(), self._names, self.image_size, self._window)
+        is_rgb = self._color == "rgb" and isinstance(img, np.ndarray)
+        return load_bgr(picture, "rgb") if is_rgb else picture
 
     @classmethod
     def _joined(cls, results: Sequence[Result]) -> Result:

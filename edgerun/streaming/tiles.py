@@ -1,7 +1,9 @@
 """Small objects in a large frame: overlapping tiles, and their boxes merged."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from numbers import Real
 
@@ -68,9 +70,11 @@ def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options)
     is_cut = _is_cut(boxes, np.array(tiles)[origins], merged.image_size)
     groups = np.zeros(len(merged)) if options.agnostic else merged.class_ids
     kept: list[int] = []
+    ranks: dict[int, int] = {}  # a box's place in `kept`
+    grid = _Grid(tiles)
     for index in np.lexsort((-scores, is_cut)).tolist():
         # A tile's own boxes have been through its NMS, whatever kind that is.
-        rivals = np.array(kept, int)
+        rivals = np.array([kept[rank] for rank in grid.near(boxes[index])], int)
         rivals = rivals[(groups[rivals] == groups[index]) & (origins[rivals] != origins[index])]
         sides, others = (
             _shared_sides(boxes[index], boxes[rivals]),
@@ -87,11 +91,35 @@ def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options)
                     np.minimum(box, boxes[index])[:2],
                     np.maximum(box, boxes[index])[2:],
                 )
+                grid.add(box, ranks[pieces[0]])
                 continue
             repeats |= shared > _MOSTLY * own.prod()
         if not repeats.any():
+            ranks[index] = len(kept)
+            grid.add(boxes[index], len(kept))
             kept.append(index)
     return merged[sorted(kept, key=lambda index: -scores[index])[: options.max_det]]
+
+
+class _Grid:
+    """Numbered boxes by the tile-sized cells that they touch, so that each meets only a few."""
+
+    def __init__(self, tiles: Sequence[Corners]) -> None:
+        left, top, right, bottom = tiles[-1]
+        self._width, self._height = right - left, bottom - top
+        self._cells: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
+
+    def add(self, box: Floats, number: int) -> None:
+        for cell in self._touched(box):
+            self._cells[cell].add(number)
+
+    def near(self, box: Floats) -> list[int]:
+        return sorted({number for cell in self._touched(box) for number in self._cells[cell]})
+
+    def _touched(self, box: Floats) -> Iterator[tuple[int, int]]:
+        left, top, right, bottom = map(int, box.tolist())
+        columns = range(left // self._width, right // self._width + 1)
+        return itertools.product(columns, range(top // self._height, bottom // self._height + 1))
 
 
 def _is_cut(boxes: Floats, tiles: Array, image_size: tuple[int, int]) -> Array:

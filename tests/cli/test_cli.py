@@ -16,7 +16,6 @@ from click.testing import CliRunner
 
 from edgerun.cli import main
 from edgerun.cli.predict.sources import parse_sources
-from edgerun.cli.predict.video import Recorder
 from edgerun.tools.scenes import LABELS, draw_scene
 from tests.support import builds
 
@@ -200,17 +199,6 @@ def test_a_saved_video_keeps_its_rate_and_spares_its_input(tmp_path):
     assert (cv2.absdiff(frames[0], small_scene(0)) > 80).sum() > 1000
 
 
-def test_a_cameras_rate_is_measured_and_its_drops_are_filled(tmp_path):
-    recorder = Recorder(tmp_path / "a.mp4", None)
-    for index in range(0, 81, 2):  # 15 a second, after a burst of ten; then it changes size
-        picture = np.full((48, 64 if index < 70 else 32, 3), 3 * index, np.uint8)
-        recorder.add(picture, index, 1000 + max(index - 10, 0) / 15)
-    recorder.close()
-    frames, rate = read_video(tmp_path / "a.mp4")
-    assert rate == 15
-    assert [f.mean() for f in frames] == pytest.approx([i // 2 * 6 for i in range(81)], abs=5)
-
-
 def test_frames_stops_early_and_loses_nothing(tmp_path):
     clip = write_video(tmp_path / "a.avi", [0] * 20)
     done = edgerun("predict", "shapes", clip, "--frames", 2, "--json", "--jsonl", tmp_path / "out")
@@ -229,7 +217,7 @@ def test_tiles_find_what_the_whole_picture_hides(tmp_path):
     assert record["detections"][0]["box"] == pytest.approx([2886, 286, 2915, 315], abs=3)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_finishes_a_cameras_files(number, tmp_path):
     with network_camera(0) as address:
         command = [sys.executable, "-m", "edgerun", "predict", "shapes", address]

@@ -1,6 +1,5 @@
 """`edgerun predict`"""
 
-import mimetypes
 import signal
 import threading
 from collections.abc import Iterable, Iterator
@@ -16,25 +15,27 @@ from edgerun.cli.flags import (
     model_flags,
     open_model,
     option_flags,
+    overwrite_flag,
     record_flags,
     replay_flag,
 )
-from edgerun.cli.predict.output import Copies, Reporter, json_lines, json_list
+from edgerun.cli.predict.copies import Copies
+from edgerun.cli.predict.output import Reporter, holds_our_lines, json_lines, json_list
 from edgerun.cli.predict.recorded import RecordedCalls, wait_for_disk
 from edgerun.cli.predict.sources import (
     Pictures,
-    copy_paths,
     count_frames,
     has_camera,
-    identity,
     input_files,
     parse_sources,
 )
+from edgerun.core.saving import check_replaceable, identity
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
 from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
 from edgerun.streaming.stream import Stream
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOT_DECODED = (
     "Nothing is decoded: this model's task is `tensors`, so only its outputs are given. `edgerun "
     "inspect` shows how it was read. To decode them yourself, pass --decoder module:function "
@@ -47,10 +48,10 @@ _NOT_DECODED = (
 @click.argument("arguments", metavar="SOURCES...", nargs=-1)
 @click.option(
     "--save",
-    metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Write a drawn copy of each picture, video and camera into this folder.",
+    metavar="DIR|FILE",
+    help="Write a drawn copy of each source into this folder, or of one source to this file.",
 )
+@overwrite_flag
 @json_flag
 @click.option("--jsonl", metavar="FILE", help="Write a line of JSON a frame; - is standard output.")
 @click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
@@ -62,7 +63,8 @@ _NOT_DECODED = (
 def predict(
     source: str,
     arguments: tuple[str, ...],
-    save: Path | None,
+    save: str | None,
+    overwrite: bool,
     as_json: bool,
     jsonl: str | None,
     frames: int | None,
@@ -88,7 +90,8 @@ def predict(
     keep = input_files(sources)
     keep += [Path(name) for name in (source, flags["labels"], flags["emulate"]) if name]
     if jsonl and jsonl != "-":
-        _check_target(Path(jsonl), keep)
+        _check_lines(Path(jsonl), keep, overwrite)
+        keep.append(Path(jsonl))
     as_text = not as_json and jsonl != "-"
 
     with open_model(source, flags) as model, ExitStack() as outputs:
@@ -106,7 +109,7 @@ def predict(
             stream = RecordedCalls(model, flags, lambda error: report(error))
             sources = stream.sources
         total = min(filter(None, (count_frames(sources), frames)), default=None)
-        copies = Copies(sources, save, copy_paths(sources, save, keep)) if save else None
+        copies = Copies(sources, save, keep, overwrite) if save else None
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
         sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
         sinks += [outputs.enter_context(json_list())] if as_json else []
@@ -138,11 +141,12 @@ def predict(
         raise SystemExit(1)
 
 
-def _check_target(path: Path, inputs: Iterable[Path]) -> None:
+def _check_lines(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     """`--jsonl *.jpg`, with its FILE forgotten, must not cost the first picture."""
-    is_media = (mimetypes.guess_type(path.name)[0] or "").startswith(("image/", "video/"))
-    if is_media or path.suffix == FRAME_SUFFIX or identity(path) in map(identity, inputs):
+    if path.suffix == FRAME_SUFFIX or identity(path) in map(identity, inputs):
         raise InputError(f"--jsonl would overwrite {path}. Give it a name such as out.jsonl.")
+    if not overwrite:
+        check_replaceable(path, holds_our_lines)
 
 
 @contextmanager
@@ -156,12 +160,16 @@ def _stopped_by_signals(stream: Stream | RecordedCalls) -> Iterator[threading.Ev
 
     def stop(*_: object) -> None:
         restore()
+        signal.signal(
+            signal.SIGHUP, signal.SIG_IGN
+        )  # a closing terminal and its shell send one each
         interrupted.set()
         stream.close()
 
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     for number in before:
-        signal.signal(number, stop)
+        if (number, before[number]) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+            signal.signal(number, stop)
     try:
         yield interrupted
     finally:
@@ -170,7 +178,7 @@ def _stopped_by_signals(stream: Stream | RecordedCalls) -> Iterator[threading.Ev
 
 def _saved(result: Result, copies: Copies) -> Result | EdgerunError:
     try:
-        copies.add(result)
+        copies.add(result, result.draw())
     except InputError as error:
         error.source, error.index = result.source, result.index
         return error

@@ -1,10 +1,10 @@
-"""Where `edgerun predict` puts each frame: text, JSON, drawn copies and the closing summary."""
+"""Where `edgerun predict` puts each frame: text, JSON and the closing summary."""
 
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -14,14 +14,16 @@ import click
 import numpy as np
 
 from edgerun.cli.display import StatusLine, print_result, print_title, printable, shape_text
-from edgerun.cli.predict.sources import Pictures, Sources, Video
-from edgerun.cli.predict.video import Recorder
+from edgerun.cli.predict.sources import Pictures, Sources
 from edgerun.errors import EdgerunError, InputError
-from edgerun.images import save_image
 from edgerun.results.result import Result
 from edgerun.runtime.stats import STAGES
 
 Sink = Callable[[dict[str, Any]], None]
+_OUR_KEYS = (
+    {"source", "index", "device", "task", "timing"},
+    {"source", "index", "error"},
+)
 _HOLDS = 0.5  # the score from which a video's line names an attribute
 
 
@@ -57,28 +59,20 @@ def json_lines(target: str) -> Iterator[Sink]:
         raise EdgerunError(f"Cannot write {target}: {error.strerror}.") from error
 
 
-class Copies(ExitStack):
-    """`--save`. Leaving it finishes every video."""
-
-    def __init__(self, sources: Sources, folder: Path, paths: Mapping[Path | str, Path]) -> None:
-        super().__init__()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-        self._paths, self._recorders = paths, {}
-        for name, source in sources.items():
-            if isinstance(source, Video):
-                self._recorders[name] = Recorder(paths[name], source.rate)
-                self.callback(self._recorders[name].close)
-
-    def add(self, result: Result) -> None:
-        assert result.frame is not None
-        picture = result.draw(result.frame)
-        if result.path:
-            save_image(self._paths[result.path], picture)
-        else:
-            self._recorders[result.source].add(picture, result.index or 0, result.timestamp or 0)
+def holds_our_lines(path: Path) -> bool:
+    """Whether every line is one of `--jsonl`, of any release. A kill may have cut the last."""
+    with path.open("rb") as file:
+        if file.read(2) != b'{"':  # spares reading a video for its first line break
+            return False
+        file.seek(0)
+        for count, line in enumerate(file):
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError):
+                return count > 0 and line.startswith(b"{") and not line.endswith(b"\n")
+            if not (isinstance(record, dict) and any(keys <= record.keys() for keys in _OUR_KEYS)):
+                return False
+    return True
 
 
 @dataclass

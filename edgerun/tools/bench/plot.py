@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
+import io
 import os
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgerun.core.saving import check_replaceable, has_mark, write_marked
 from edgerun.errors import EdgerunError, InputError
 from edgerun.tools.bench.report import END_TO_END, Report
 
@@ -23,7 +25,7 @@ _COLOURS = {
 }
 
 
-def check_plot(path: Path) -> None:
+def check_plot(path: Path, overwrite: bool = False) -> None:
     """Refuse before the run what would fail after it."""
     if importlib.util.find_spec("matplotlib") is None:
         raise EdgerunError("--plot needs matplotlib: pip install 'edgerun[tools]'.")
@@ -37,9 +39,11 @@ def check_plot(path: Path) -> None:
             path.unlink()
     except OSError as error:
         raise _unwritable(path, error) from error
+    if not overwrite:
+        check_replaceable(path, has_mark)
 
 
-def save_plot(report: Report, path: Path, title: str) -> None:
+def save_plot(report: Report, path: Path, title: str, overwrite: bool = False) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -57,10 +61,8 @@ def save_plot(report: Report, path: Path, title: str) -> None:
         heading = [*textwrap.wrap(title, 95), *filter(None, [report.caveat])]
         figure.suptitle("\n".join(heading), fontweight="bold")
         figure.supxlabel("\n".join(report.verdicts()), fontsize="medium")
-        try:
-            figure.savefig(path, dpi=120)
-        except OSError as error:
-            raise _unwritable(path, error) from error
+        figure.savefig(chart := io.BytesIO(), format=path.suffix[1:].lower(), dpi=120)
+    write_marked(path, chart.getvalue(), overwrite)
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

@@ -60,6 +60,7 @@ def compare(
     *,
     float_config: Mapping[str, Any] | None = None,
     save: Path | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """With no `images`, a replaying model is compared on all that it has recorded."""
     pipeline, of_regions = model._pipeline, False
@@ -79,7 +80,7 @@ def compare(
         verdict="explained" if cause else _verdict(trial, total),
         cause=cause,
         worst=[str(frame.path) for frame in worst],
-        pictures=_save(bench, worst, save) if save else [],
+        pictures=_save(bench, worst, save, overwrite) if save else [],
         notes=_notes(bench, worst),
     )
 
@@ -131,10 +132,14 @@ def _verdict(trial: Trial, total: Agreement) -> Verdict:
     return "inconclusive" if total.task in BOX_TASKS and not total.matched else "sound"
 
 
-def _save(bench: Bench, frames: Sequence[ComparedImage], folder: Path) -> list[str]:
+def _save(
+    bench: Bench, frames: Sequence[ComparedImage], folder: Path, overwrite: bool
+) -> list[str]:
     paths = [folder / f"worst-{rank}-{f.path.stem}.png" for rank, f in enumerate(frames, 1)]
     for path, frame in zip(paths, frames, strict=True):
-        save_image(path, side_by_side(frame, bench.build.device, bench.build.options.top_k))
+        save_image(
+            path, side_by_side(frame, bench.build.device, bench.build.options.top_k), overwrite
+        )
     return list(map(str, paths))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from edgerun.core.limits import MAX_ANNOTATION_BYTES
 from edgerun.errors import InputError
-from edgerun.images import IMAGE_SUFFIXES
+from edgerun.images import readable_suffixes
 
 Mask = list[list[float]] | dict[str, Any]  # polygons of x, y, x, y..., or COCO's run lengths
 
@@ -78,7 +78,7 @@ def files_below(folder: Path) -> list[Path]:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return path.suffix.lower() in readable_suffixes()
 
 
 def note_left_out(paths: Sequence[Path], reason: str) -> list[str]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, StringStringEntryProto, TensorProto, helper
 
 from edgerun.core.arrays import Shape
 from edgerun.core.config import CONFIG_FILE
-from edgerun.core.temporary import TemporaryFolder
-from edgerun.errors import ModelError
+from edgerun.core.saving import mark_text, write_marked
+from edgerun.errors import InputError, ModelError
 from edgerun.onnx_graph.files import read_model, weight_files
 from edgerun.onnx_graph.protos import (
     STANDARD_DOMAINS,
@@ -21,6 +21,7 @@ from edgerun.onnx_graph.protos import (
     stored_tensors,
 )
 
+_MARK_KEY = "written_by_edgerun"
 _SETTINGS_FILES = (CONFIG_FILE, "config.json", "preprocessor_config.json")
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]  # by input's name, or of the only input
 
@@ -113,7 +114,7 @@ def restore_header(model: ModelProto, header: ModelProto) -> None:
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         setattr(model, field, getattr(header, field))
     del model.metadata_props[:]
-    model.metadata_props.extend(header.metadata_props)
+    model.metadata_props.extend(entry for entry in header.metadata_props if entry.key != _MARK_KEY)
     standard = helper.make_opsetid("", opset_of(model))
     used = {node.domain for node in model.graph.node}.difference(STANDARD_DOMAINS)
     others = [entry for entry in model.opset_import if entry.domain in used]
@@ -122,12 +123,11 @@ def restore_header(model: ModelProto, header: ModelProto) -> None:
     model.ir_version = helper.find_min_ir_version_for([standard])
 
 
-def write(data: bytes, out: Path) -> None:
-    """Write and then rename, so that a full disk leaves no partial file."""
+def write(data: bytes, out: Path, overwrite: bool) -> None:
+    # Protobuf reads joined messages as one, so the mark becomes an entry of the metadata.
+    text = mark_text(b"")
+    entry = ModelProto(metadata_props=[StringStringEntryProto(key=_MARK_KEY, value=text)])
     try:
-        with TemporaryFolder(".edgerun-", out.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.write_bytes(data)
-            draft.replace(out)
-    except OSError as error:
-        raise ModelError(f"Cannot write {out}: {error.strerror}.") from error
+        write_marked(out, data, overwrite, (entry.SerializeToString()[: -len(text)], b""))
+    except InputError as error:
+        raise ModelError(str(error)) from error

@@ -49,10 +49,13 @@ def fix(
     out: str | os.PathLike[str],
     target: Target,
     shapes: files.Shapes | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Report:
     """Rewrite the model at `path`, and write it to `out` if it still computes the same.
 
     `shapes` sets open axes: a shape for the only input, or a mapping from input names to shapes.
+    Without `overwrite`, only an earlier result of `fix` is replaced.
     """
     if target not in OPSETS:
         raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(OPSETS)}.")
@@ -77,7 +80,7 @@ def fix(
     same = all(d.relative is not None and d.relative <= tolerance for d in found)
     remaining = check(model, target)
     if same:
-        files.write(data, out)
+        files.write(data, out, overwrite)
         notes += files.settings_left_behind(path, out)
     return Report(
         model=str(path),

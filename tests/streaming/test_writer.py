@@ -1,0 +1,130 @@
+"""`VideoWriter`, read back with FFmpeg's decoder."""
+
+import os
+import resource
+from contextlib import contextmanager
+
+import av
+import numpy as np
+import pytest
+
+from edgerun import InputError, Result
+from edgerun.streaming.writer import VideoWriter
+
+ORANGE = (20, 120, 240)
+
+
+def flat(size=(48, 64), color=ORANGE):
+    return np.full((*size, 3), color, np.uint8)
+
+
+def read(path):
+    """The frames' times, their BGR pixels, and the whole length in seconds."""
+    with av.open(str(path)) as video:
+        assert video.streams.video[0].codec_context.name == "h264"
+        frames = list(video.decode(video=0))
+        pixels = [frame.to_ndarray(format="bgr24") for frame in frames]
+        return [frame.time for frame in frames], pixels, video.duration / 1e6
+
+
+@contextmanager
+def room_for(size):
+    """As on a full disk, a write past this size is cut short, and the next one fails."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("size", [(48, 64), (181, 321), (180, 321), (1, 1), (720, 1280)])
+def test_frames_keep_their_times_size_and_colour(tmp_path, size):
+    times = [0, 0.1, 0.15, 0.5, 0.9, 1, 1.7, 1.8]
+    with VideoWriter(tmp_path / "new" / "a:b é.mp4") as video:
+        for seconds in times:
+            video.write(flat(size), 1.7e9 + seconds)
+    found, pixels, length = read(video.path)
+    assert [*found, length] == pytest.approx([*times, 1.9], abs=1e-4)
+    assert pixels[-1].shape == (*size, 3)
+    assert pixels[-1].mean((0, 1)) == pytest.approx(ORANGE, abs=5)
+
+
+def test_a_clock_that_stalls_or_is_set_loses_no_frame(tmp_path):
+    with VideoWriter(tmp_path / "a.mp4") as video:
+        for seconds in 50, 50, 50.2, 50.4, 3, 3.1, 1e9, 1e9 + 0.5:
+            video.write(flat(), seconds)
+    assert read(video.path)[0] == pytest.approx([0, 0, 0.2, 0.4, 0.6, 0.7, 0.8, 1.3], abs=1e-3)
+
+
+def test_a_fixed_rate_rgb_and_a_change_of_size(tmp_path):
+    with VideoWriter(tmp_path / "a.mp4", fps=12.5, color="rgb") as video:
+        for size in (48, 64), (48, 64), (31, 20):
+            video.write(flat(size))
+    times, pixels, length = read(video.path)
+    assert [*times, length] == pytest.approx([0, 0.08, 0.16, 0.24])
+    assert pixels[2].shape == (48, 64, 3)
+    assert pixels[2].mean((0, 1)) == pytest.approx(ORANGE[::-1], abs=5)
+
+
+@pytest.mark.parametrize("color", ["bgr", "rgb"])
+def test_a_streams_results_are_drawn(tmp_path, shapes, scene, color):
+    image = scene.image if color == "bgr" else scene.image[..., ::-1].copy()
+    with VideoWriter(tmp_path / "a.mp4") as video:
+        for result in shapes.stream([image], color=color):
+            video.write(result)
+    (picture,) = read(video.path)[1]
+    expected = shapes.predict(scene.image).draw(scene.image).astype(int)
+    assert np.abs(picture - expected).mean() < 5
+    marks = (expected != scene.image).any(2)
+    assert (
+        np.abs(picture - expected)[marks].mean() < np.abs(scene.image - expected)[marks].mean() / 3
+    )
+
+
+def test_all_but_the_last_second_is_synced_while_writing(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_size))
+    with VideoWriter(tmp_path / "a.mp4", fps=10) as video:
+        for _ in range(43):
+            video.write(flat())
+        video._file._syncs[-1].result()
+        (tmp_path / "after the cut.mp4").write_bytes(video.path.read_bytes()[: synced[-1]])
+    assert len(read(tmp_path / "after the cut.mp4")[0]) >= 33
+
+
+def test_a_full_disk_is_an_error_and_leaves_a_video(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (100, 48, 64, 3), np.uint8)
+    video = VideoWriter(tmp_path / "a.mp4", fps=10)
+    with room_for(60_000), pytest.raises(InputError, match="Cannot write"), video:
+        list(map(video.write, noise))
+    assert 10 <= len(read(video.path)[0]) < 100
+    with pytest.raises(InputError, match="closed"):
+        video.write(noise[0])
+
+
+def test_only_our_own_video_is_replaced(tmp_path):
+    (path := tmp_path / "a.mp4").write_bytes(b"a wedding")
+    with pytest.raises(InputError, match="overwrite=True"):
+        VideoWriter(path)
+    VideoWriter(path, overwrite=True).close()
+    assert path.read_bytes() == b"a wedding"
+    for count, overwrite in (3, True), (2, False):
+        with VideoWriter(path, overwrite=overwrite) as video:
+            list(map(video.write, [flat()] * count))
+        assert len(read(path)[0]) == count
+
+
+def test_mistakes_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"\.mp4"):
+        VideoWriter(tmp_path / "a.avi")
+    with pytest.raises(InputError, match="fps"):
+        VideoWriter(tmp_path / "a.mp4", fps=0)
+    with VideoWriter(tmp_path / "a.mp4") as video:
+        with pytest.raises(InputError, match="seconds"):
+            video.write(flat(), np.nan)
+        with pytest.raises(InputError, match="keeps its frame"):
+            video.write(Result.from_arrays((48, 64), scores=[], class_ids=[]))
+        with pytest.raises(InputError, match="Cannot encode a video of 20000x2"):
+            video.write(flat((2, 20000)))
+    assert not video.path.exists()
