@@ -17,6 +17,7 @@ from edgerun.results.row import Row
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
 from edgerun.runtime.stats import Stats
 from edgerun.streaming.stream import Stream
+from edgerun.streaming.writer import VideoWriter
 from edgerun.tracking.events import Event
 from edgerun.tracking.line import Line
 from edgerun.tracking.tracker import Tracker
@@ -44,6 +45,7 @@ __all__ = [
     "Stats",
     "Stream",
     "Tracker",
+    "VideoWriter",
     "Zone",
     "__version__",
 ]

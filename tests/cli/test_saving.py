@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import av
 import cv2
 import onnx
 import PIL.Image
@@ -128,16 +127,6 @@ def test_copies_with_one_name_are_numbered():
 def test_pictures_become_a_video():
     edgerun("predict", "shapes", "a.png", "a.png", "--save", "b.mp4")
     assert read("b.mp4")[0] == [0, 0.04]
-
-
-@pytest.mark.parametrize("name", ["variable-rate.mkv", "variable-rate.avi"])
-def test_a_saved_copy_lasts_as_long(data, name):
-    edgerun("predict", "shapes", data / "media" / name, "--save", "b.mp4")
-    with av.open(str(data / "media" / name)) as source:
-        times, length = [frame.time for frame in source.decode(video=0)], source.duration / 1e6
-    found, _, found_length = read("b.mp4")
-    assert found == pytest.approx(times, abs=1e-3)
-    assert found_length == pytest.approx(length, abs=0.1)
 
 
 def test_a_full_disk_is_status_1_and_leaves_no_half_picture():

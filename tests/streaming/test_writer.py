@@ -8,8 +8,7 @@ import av
 import numpy as np
 import pytest
 
-from edgerun import InputError, Result
-from edgerun.streaming.writer import VideoWriter
+from edgerun import InputError, Result, VideoWriter
 
 ORANGE = (20, 120, 240)
 
