@@ -134,7 +134,7 @@ class VideoWriter:
 
 def time_of(frame: Result | ImageSource) -> float:
     """A result's own time in seconds, or else the present."""
-    own = (getattr(frame, "position", None), frame.timestamp) if isinstance(frame, Result) else ()
+    own = (frame.position, frame.timestamp) if isinstance(frame, Result) else ()
     return next((seconds for seconds in own if seconds is not None), time.time())
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import cv2
 import onnx
 import PIL.Image
@@ -129,6 +130,16 @@ def test_pictures_become_a_video():
     assert read("b.mp4")[0] == [0, 0.04]
 
 
+@pytest.mark.parametrize("name", ["variable-rate.mkv", "variable-rate.avi"])
+def test_a_saved_copy_lasts_as_long(data, name):
+    edgerun("predict", "shapes", data / "media" / name, "--save", "b.mp4")
+    with av.open(str(data / "media" / name)) as source:
+        times, length = [frame.time for frame in source.decode(video=0)], source.duration / 1e6
+    found, _, found_length = read("b.mp4")
+    assert found == pytest.approx(times, abs=1e-3)
+    assert found_length == pytest.approx(length, abs=0.1)
+
+
 def test_a_full_disk_is_status_1_and_leaves_no_half_picture():
     edgerun("predict", "shapes", "a.png", "--save", "out")
     before = Path("out/a.png").read_bytes()
@@ -148,7 +159,7 @@ def test_a_video_opens_however_the_run_ends(ending, status):
             times = []
             while len(times) < 5 or times[-1] < times[0] + 1.5:
                 record = json.loads(app.stdout.readline())
-                times.append(record.get("position", record["timestamp"]))
+                times.append(record["position"])
             app.kill() if ending == "kill" else app.stdout.close()
             log = app.stderr.read()
     assert (app.returncode, b"Traceback" in log) == (status, False)
