@@ -22,7 +22,7 @@ from edgerun.results.result import Result
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov")
 _TICKS = 90_000  # a second
-_USUAL_FPS = 25
+_USUAL_FPS, _MOST_FPS = 25, 1000
 _LONGEST_GAP = 3600 * _TICKS  # more is a clock being set, as on a board with no battery
 _HEADER_BYTES = 2048
 _MUXER = {
@@ -62,8 +62,8 @@ class VideoWriter:
         self.path = user_path(path)
         if self.path.suffix.lower() not in VIDEO_SUFFIXES:
             raise InputError(f"Videos are written as MP4, so end the name {self.path} in .mp4.")
-        if fps is not None and not (isinstance(fps, Real) and 0.001 <= fps <= 1000):
-            raise InputError(f"fps is a number of frames a second, up to 1000, not {fps!r}.")
+        if fps is not None and not (isinstance(fps, Real) and 0.001 <= fps <= _MOST_FPS):
+            raise InputError(f"fps is frames a second, up to {_MOST_FPS}, not {fps!r}.")
         if not overwrite:
             check_replaceable(self.path, _has_mark)
         self._fps, self._color, self._overwrite = fps, color, overwrite
@@ -92,7 +92,7 @@ class VideoWriter:
         self._timeline.advance(seconds)
         try:
             self._encoder = self._encoder or _Encoder(*picture.shape[:2])
-            self._store(self._encoder.encode(picture, self._timeline.now, self._timeline.step))
+            self._store(self._encoder.encode(picture, self._timeline.now, self._timeline.duration))
         except EdgerunError:
             with suppress(EdgerunError):
                 self._end(finish=False)
@@ -150,7 +150,13 @@ class _Timeline:
         self._period = 1 / fps
         self._seconds = 0.0
         self._origin: float | None = None
-        self.now, self.step = 0, round(_TICKS / fps)
+        self.now, self._step = 0, round(_TICKS / fps)
+        self._shortest: int | None = None
+
+    @property
+    def duration(self) -> int:
+        """Of a last frame. A source of variable rate leaves frames out of its shortest period."""
+        return self._shortest or self._step
 
     def advance(self, seconds: float | None) -> None:
         seconds = self._seconds = self._seconds + self._period if seconds is None else seconds
@@ -159,10 +165,12 @@ class _Timeline:
             return
         gap = round((seconds - self._origin) * _TICKS) - self.now
         if not -_TICKS < gap <= _LONGEST_GAP:  # the clock was set, or the source began again
-            gap = self.step
+            gap = self._step
             self._origin = seconds - (self.now + gap) / _TICKS
-        self.step = max(gap, 1)
-        self.now += self.step
+        self._step = max(gap, 1)
+        self.now += self._step
+        if gap >= _TICKS // _MOST_FPS:
+            self._shortest = min(gap, self._shortest or gap)
 
 
 class _Encoder:

@@ -137,7 +137,7 @@ def test_a_saved_copy_lasts_as_long(data, name):
         times, length = [frame.time for frame in source.decode(video=0)], source.duration / 1e6
     found, _, found_length = read("b.mp4")
     assert found == pytest.approx(times, abs=1e-3)
-    assert found_length == pytest.approx(length, abs=0.1)
+    assert found_length == pytest.approx(length, abs=2e-3)
 
 
 def test_a_full_disk_is_status_1_and_leaves_no_half_picture():

@@ -44,7 +44,7 @@ def test_frames_keep_their_times_size_and_colour(tmp_path, size):
         for seconds in times:
             video.write(flat(size), 1.7e9 + seconds)
     found, pixels, length = read(video.path)
-    assert [*found, length] == pytest.approx([*times, 1.9], abs=1e-4)
+    assert [*found, length] == pytest.approx([*times, 1.85], abs=1e-4)
     assert pixels[-1].shape == (*size, 3)
     assert pixels[-1].mean((0, 1)) == pytest.approx(ORANGE, abs=5)
 
