@@ -46,7 +46,7 @@ class TrackedFrames:
     def finish(self, capture: Capture, started: Any) -> Result:
         result = self._steps.finish(capture, started)
         # When a stored picture happened to be read says nothing of when it was taken.
-        has_time = capture.source.is_live or getattr(result, "position", None) is not None
+        has_time = capture.source.is_live or result.position is not None
         seconds = None if has_time else capture.number / PICTURES_A_SECOND
         result = self._trackers[capture.source.name].update(result, seconds)
         wanted = (result.scores >= self._conf) | (result.track_ids >= 0)

@@ -22,6 +22,7 @@ Anchor = Literal["center", "bottom"]
 Point = tuple[float, float]
 MARGIN = 0.25  # of a box's size: how far past a boundary is more than a wobble
 MAX_POINTS = 1000
+_ROUNDING = 1e-3  # seconds, so that no visit ends while the tracker still has its track
 _FARTHEST = 1e6  # pixels
 
 
@@ -92,7 +93,8 @@ class Boundary(ABC, Generic[_Visit]):
         if result.image_size != self._image_size:
             self._image_size, is_same_scene = result.image_size, False
             self._warn_if_outside(*result.image_size)
-        events = self._end_visits(now - tracked.lost_after if is_same_scene else math.inf)
+        lost_since = now - tracked.lost_after - _ROUNDING
+        events = self._end_visits(lost_since if is_same_scene else math.inf)
 
         columns = result.track_ids, result.boxes, result.class_ids, result.scores
         for track_id, box, class_id, score in zip(*(c.tolist() for c in columns), strict=True):

@@ -21,8 +21,8 @@ def seconds_of(result: Result, given: float | None) -> float:
         return float(given)
     if result._tracked is not None:
         return result._tracked.seconds
-    if (position := getattr(result, "position", None)) is not None:
-        return float(position)
+    if result.position is not None:
+        return result.position
     if result.path is not None and result.index is not None:
         return result.index / PICTURES_A_SECOND
     return time.time() if result.timestamp is None else result.timestamp

@@ -12,7 +12,8 @@ from edgerun.results.result import Result, Tracked
 from edgerun.tracking.clock import LOST_AFTER, check_source, seconds_of
 
 WEAK_CONF = 0.1  # the lowest score that helps to keep hold of an object
-MAX_TRACKS = 2000
+MAX_BOXES = 2000  # in a frame. Pairing takes memory by the square
+MAX_TRACKS = 2 * MAX_BOXES
 _FRAMES_OF_GRACE = 2.5  # however slow a source is, its tracks last from one frame to the next
 
 
@@ -53,6 +54,11 @@ class Tracker:
         """
         if not (isinstance(result, Result) and hasattr(result, "boxes")):
             raise InputError(f"A Tracker takes a result with boxes, not {result!r}.")
+        if len(result) > MAX_BOXES:
+            raise InputError(
+                f"A Tracker takes up to {MAX_BOXES} boxes a frame, not {len(result)}. "
+                "Lower max_det."
+            )
         now = seconds_of(result, seconds)
         self._source = check_source(self, self._source, result)
         elapsed = now - self._seconds
@@ -76,14 +82,15 @@ class Tracker:
             np.ascontiguousarray(boxes, np.float32),
             np.ascontiguousarray(scores, np.float32),
             np.ascontiguousarray(class_ids, np.int64),
-            self._conf,
         )
+        is_weak = np.empty(len(boxes), bool)
+        kernels.find_weak(*rows, self._conf, is_weak)
         # Square, as the solver wants it. A pair that costs 0 stands for no pair.
         side = max(count, len(boxes), 1)
         costs = np.zeros((side, side))
-        kernels.fill_costs(tracks[:count], *rows, costs)
+        kernels.fill_costs(tracks[:count], *rows, is_weak, costs)
         _, track_of_row = lap.lapjv(costs, return_cost=False)
         self._count, self._next_id = kernels.apply_pairs(
-            tracks, count, *rows, costs, track_of_row, self._next_id, ids
+            tracks, count, *rows, is_weak, costs, track_of_row, self._next_id, ids
         )
         return ids
