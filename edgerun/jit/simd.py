@@ -250,3 +250,60 @@ def dequantize(_: Any, codes: Any, zero_points: Any, scales: Any) -> Any:
         return builder.fmul(builder.fsub(values, args[1]), args[2])
 
     return scales(codes, scales, scales), emit
+
+
+@intrinsic
+def transpose(_: Any, array: Any, base: Any, offsets: Any, out: Any) -> Any:
+    """Read 16 bytes at each of 16 `offsets` after `base`, and write their columns to `out`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, size = ir.VectorType(ir.IntType(8), LANES), args[1].type
+        starts = context.make_array(offsets)(context, builder, args[2]).data
+        rows = []
+        for row in range(LANES):
+            at = builder.add(args[1], builder.load(builder.gep(starts, [size(row)])))
+            address = _address(context, builder, signature, (args[0], at), vector)
+            rows.append(builder.load(address, align=1))
+        half = LANES // 2
+        zipped = [lane + side for lane in range(LANES) for side in (0, LANES)]
+        orders = [ir.VectorType(ir.IntType(32), LANES)(zipped[i : i + LANES]) for i in (0, LANES)]
+        for _ in range(4):  # each round moves one bit of the row's number into the lane's
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
+        square = context.make_array(out)(context, builder, args[3]).data
+        square = builder.bitcast(square, vector.as_pointer())
+        for index, column in enumerate(rows):
+            builder.store(column, builder.gep(square, [size(index)]), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, offsets, out), emit
+
+
+@intrinsic
+def to_floats(_: Any, pixels: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.uitofp(args[0], context.get_value_type(signature.return_type))
+
+    return _Vector(types.float32)(pixels), emit
+
+
+@intrinsic
+def to_bytes(_: Any, values: Any) -> Any:
+    """Floats cut to whole numbers, and clipped to 0..255."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), LANES)
+        whole = builder.fptosi(args[0], wide)
+        whole = _call(builder, f"llvm.smax.v{LANES}i32", wide, whole, wide([0] * LANES))
+        whole = _call(builder, f"llvm.smin.v{LANES}i32", wide, whole, wide([255] * LANES))
+        return builder.trunc(whole, context.get_value_type(signature.return_type))
+
+    return _Vector(types.uint8)(values), emit
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, total: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.v{LANES}f32", args[0].type, *args)
+
+    return total(total, total, total), emit

@@ -124,6 +124,8 @@ class Painter:
     def _compile(self) -> None:
         resizing.compile_kernels()
         cameras.compile_kernels()
+        if self._preprocessing.resample == "bicubic":
+            filters.compile_bicubic()
         if self._xors:
             return
         order, out = self._orders["bgr", 3], np.zeros((4, 4, 4), self._tables.dtype)[::2, ::2]

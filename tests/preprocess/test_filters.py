@@ -1,0 +1,65 @@
+"""The antialiased resize, against Pillow."""
+
+import numpy as np
+import PIL.Image
+import pytest
+
+from edgerun.core.geometry import place
+from edgerun.preprocess.filters import bicubic
+
+KINDS = {
+    "noise": lambda random, shape: random.integers(0, 256, shape, np.uint8),
+    "black and white": lambda random, shape: random.integers(0, 2, shape, np.uint8) * np.uint8(255),
+    "ties": lambda random, shape: random.integers(100, 102, shape, np.uint8),
+}
+
+
+def pillow(pixels, height, width):
+    """Across and then down, which is the order of Pillow before 13."""
+    image = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3].copy())
+    for size in (width, image.height), (width, height):
+        image = image.resize(size, PIL.Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(height, width, -1)
+
+
+def differences(ours, theirs):
+    return np.abs(ours[..., :3].astype(int) - theirs).ravel()
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_size_to_any_other(kind, channels):
+    random, found = np.random.default_rng(channels), []
+    for trial in range(60):
+        size = tuple(random.integers(1, 70, 2).tolist())
+        height, width = random.integers(1, (8, 40, 300)[trial % 3], 2).tolist()
+        if trial % 4 == 0:  # simple ratios, at which sums tie
+            height, width = (side * int(random.integers(2, 13)) // 2 for side in size)
+        # A region of a larger image, whose other pixels must play no part.
+        pixels = KINDS[kind](random, (height + 2, width + 7, channels))[1:-1, 3:-4]
+        ours = bicubic(pixels, place((height, width), size, "stretch"))
+        found.append(differences(ours, pillow(pixels, *size)))
+    found = np.concatenate(found)
+    assert found.max() <= 1
+    assert found.mean() < 0.003
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_crop_is_cut_from_the_whole_resize(kind):
+    random = np.random.default_rng(0)
+    for height, width in [(1080, 1920), *random.integers(9, 400, (40, 2)).tolist()]:
+        side = int(random.integers(8, 64))
+        short = side + int(random.integers(1, 20))
+        pixels = KINDS[kind](random, (height, width, 3))
+        size = [short * length // min(height, width) for length in (height, width)]
+        top, left = (round((length - side) / 2) for length in size)
+        theirs = pillow(pixels, *size)[top : top + side, left : left + side]
+        ours = bicubic(pixels, place((height, width), (side, side), "crop", side / short))
+        assert differences(ours, theirs).max() <= 1
+
+
+@pytest.mark.parametrize("shape", [(3, 9000, 3), (9000, 3, 3)])
+def test_a_filter_of_thousands_of_pixels(shape):
+    pixels = KINDS["noise"](np.random.default_rng(0), shape)[::-1]
+    ours = bicubic(pixels, place(shape[:2], (4, 4), "stretch"))
+    assert differences(ours, pillow(pixels, 4, 4)).max() <= 1
