@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -7,6 +8,7 @@ from edgerun.core.geometry import place
 from edgerun.core.options import Options
 from edgerun.loading import ModelPlan, read_source
 from tests.support import builds, networks
+from tests.support.fixed_outputs import write_fixed
 from tests.support.weightless import decode_planted, plan_of_hef
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -96,6 +98,25 @@ def test_semantic(tmp_path, kind, fit):
         result = model.predict(image)
     assert (result.task, result.map.dtype.kind) == ("semantic", "i")
     np.testing.assert_array_equal(result.map, ids)
+
+
+@pytest.mark.parametrize("classes", [2, 15, 16, 21, 150])
+@pytest.mark.parametrize("layout", ["codes", "channels last", "channels first"])
+def test_the_first_of_the_best_classes_wins(tmp_path, classes, layout):
+    random, config = np.random.default_rng(classes), {"task": "semantic"}
+    scores = random.integers(-4, 5, (33, 47, classes)).astype(np.float32)  # so that many tie
+    values = np.ascontiguousarray(np.moveaxis(scores, 2, 0) if "first" in layout else scores)
+    if layout == "codes":
+        plan = plan_of_hef(tmp_path, (33, 47), [(scores.shape, 0.5, 128)], config=config)
+    else:
+        path = write_fixed(tmp_path / "m.onnx", {"scores": values[None]}, size=(33, 47))
+        plan = ModelPlan(*read_source(path, config=config))
+    for height, width in (33, 47), (1, 1), *random.integers(2, 300, (8, 2)).tolist():
+        how = cv2.INTER_NEAREST_EXACT
+        expected = cv2.resize(scores.argmax(2).astype(np.uint8), (width, height), interpolation=how)
+        result = decode_planted(plan, [values], (height, width))
+        np.testing.assert_array_equal(result.map, expected)
+    np.testing.assert_array_equal(result.raw[0], values)
 
 
 def test_one_channel_of_scores_needs_a_task(tmp_path):

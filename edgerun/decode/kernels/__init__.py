@@ -6,10 +6,10 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["anchors", "distances", "masks", "nms", "priors", "scan"]
+__all__ = ["anchors", "distances", "maps", "masks", "nms", "priors", "scan"]
 
 if TYPE_CHECKING:
-    from edgerun.decode.kernels import anchors, distances, masks, nms, priors, scan
+    from edgerun.decode.kernels import anchors, distances, maps, masks, nms, priors, scan
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.decode.feature_map import Curve
-from edgerun.decode.kernels.codes import ONE, affine, real, squash
+from edgerun.decode.kernels.codes import ONE, affine, first_largest, real, squash
 from edgerun.jit import inline, kernel
 from edgerun.jit.simd import (
     LANES,
@@ -14,7 +14,6 @@ from edgerun.jit.simd import (
     at_least,
     either,
     first_lane,
-    largest,
     load,
     maximum,
     prefetch,
@@ -242,24 +241,4 @@ def _best_class(cells: Array, cell: int, first: int, curve: Curve, classes: int)
             if value > highest:
                 best, highest = class_id, value
         return best
-    span = cells[cell, first : first + classes]
-    if classes >= LANES:
-        tops = load(span, (classes - LANES) * span.itemsize)  # may overlap the others
-        for start in range(0, classes - LANES, LANES):
-            tops = maximum(tops, load(span, start * span.itemsize))
-        return _first_at_least(span, spread(largest(tops)))
-    best = 0
-    for class_id in range(1, classes):
-        if span[class_id] > span[best]:
-            best = class_id
-    return best
-
-
-@inline
-def _first_at_least(span: Array, tops: Any) -> int:
-    for block in range(0, span.size, LANES):
-        start = min(block, span.size - LANES)
-        lanes = at_least(load(span, start * span.itemsize), tops)
-        if any_lane(lanes):
-            return start + int(first_lane(lanes))
-    return 0  # NaN
+    return first_largest(cells[cell, first : first + classes])

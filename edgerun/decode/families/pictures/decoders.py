@@ -1,17 +1,20 @@
 """An output that covers the picture, back in the source image's geometry."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.config import Config
-from edgerun.core.geometry import Geometry
+from edgerun.core.geometry import Geometry, place
 from edgerun.core.options import Options
+from edgerun.decode import kernels
 from edgerun.decode.decoder import Columns, Decoder
 from edgerun.decode.feature_map import logistic
-from edgerun.decode.source_outputs import GridOutput
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.source_outputs import GridOutput, SourceDecoder
 from edgerun.images import check_image_size
 
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
@@ -78,32 +81,49 @@ class DepthMap(_Dense):
         return {"map": _resized(_unpadded(depths, geometry), window.height, window.width)}
 
 
-class SemanticMap(_Dense):
+class SemanticMap(SourceDecoder):
     task = "semantic"
+    frame_columns = _Dense.frame_columns
+    preprocess_defaults = _SCENES
 
-    def __init__(self, output: GridOutput, threshold: float | None = None) -> None:
+    def __init__(
+        self, outputs: ModelOutputs, output: GridOutput, threshold: float | None = None
+    ) -> None:
         """One channel holds class ids or, with a `threshold`, the score of class 1."""
-        super().__init__(output)
+        super().__init__(outputs)
+        self._output, self._input_size = output, outputs.input_size
         self._threshold, channels = threshold, output.grid[2]
         self.classes = channels if channels > 1 else 0 if threshold is None else 2
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
-        ids = _unpadded(self._class_ids(self._output.read(buffers), geometry), geometry)
+        stored = self._output.view(self.reader.stored(buffers, self._output.index))
+        ids = _unpadded(self._class_ids(stored, geometry), geometry)
         return {"map": _resized(ids, geometry.window.height, geometry.window.width, blend=False)}
 
-    def _class_ids(self, values: Array, geometry: Geometry) -> Array:
+    def warm_up(self, blank: Sequence[Array]) -> None:
+        size = self._input_size
+        self.decode(blank, place(size, size, "stretch"), self.default_options)
+
+    def _class_ids(self, stored: Array, geometry: Geometry) -> Array:
+        is_fine = len(stored) >= geometry.input_size[0]
+        if stored.shape[2] > 1 and is_fine and stored.strides[2] == stored.itemsize:
+            ids = np.empty(stored.shape[:2], np.int32)
+            kernels.maps.best_of_pixels(stored if self.reads_codes else self._real(stored), ids)
+            return ids
+        values = self._real(stored)
         if not self.classes:
-            ids: Array = values[..., 0].round().astype(np.int32)
-            return _at_input_size(ids, geometry, blend=False)
+            return _at_input_size(values[..., 0].round().astype(np.int32), geometry, blend=False)
         best = _at_input_size(values[..., 0], geometry)
         if self._threshold is not None:
             return (best > self._threshold).astype(np.int32)
-        ids = np.zeros(best.shape, np.int32)
+        ids, best = np.zeros(best.shape, np.int32), best.flatten()
         for class_id in range(1, self.classes):  # one at a time: all, enlarged, can be 150 MB
             scores = _at_input_size(values[..., class_id], geometry)
-            np.putmask(ids, scores > best, class_id)
-            best = np.maximum(best, scores)
+            kernels.maps.keep_better(scores.ravel(), class_id, best, ids.ravel())
         return ids
+
+    def _real(self, stored: Array) -> Array:
+        return self.reader.real(stored, self._output.index)
 
 
 def _resized(plane: Array, height: int, width: int, *, blend: bool = True) -> Array:
@@ -111,7 +131,18 @@ def _resized(plane: Array, height: int, width: int, *, blend: bool = True) -> Ar
 
     if blend:
         return cv2.resize(np.asarray(plane, np.float32), (width, height))
-    return cv2.resize(plane, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    # Rows that repeat are copied whole, which takes a fraction of the time of OpenCV's resize.
+    rows, columns = _nearest(plane.shape[0], height), _nearest(plane.shape[1], width)
+    resized: Array = plane.take(columns, 1, mode="clip").take(rows, 0, mode="clip")
+    return resized
+
+
+@lru_cache(maxsize=64)
+def _nearest(length: int, size: int) -> Array:
+    import cv2
+
+    indices = np.arange(length, dtype=np.int32)[None]
+    return cv2.resize(indices, (size, 1), interpolation=cv2.INTER_NEAREST_EXACT)[0].astype(np.intp)
 
 
 def _corner_to_corner(plane: Array, height: int, width: int) -> Array:

@@ -80,13 +80,13 @@ def _decoder(outputs: ModelOutputs, task: str, output: GridOutput, settings: Set
             raise ModelError("`log_depth` and `disparity` are both set, and an output is only one.")
         return DepthMap(output, config)
     if output.grid[2] > 1 or _holds_ids(outputs, output.index):
-        return SemanticMap(output)
+        return SemanticMap(outputs, output)
     low, high = span(outputs, output.index)
     threshold = 0.5 if low > -0.05 and high < 1.1 else 0.0
     settings.inferred["classes"] = (
         f"two, split at {threshold}, from the range {low:.3g}..{high:.3g}"
     )
-    decoder = SemanticMap(output, threshold)
+    decoder = SemanticMap(outputs, output, threshold)
     if config.labels and len(config.labels) == 1:  # a model of one class names only that
         decoder.labels = ("background", *config.labels)
     return decoder
