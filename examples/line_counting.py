@@ -1,16 +1,12 @@
-"""Track objects, and count those that cross the middle of the picture.
+"""Count what crosses the middle of the picture, and time its stay in the right half.
 
-pip install supervision trackers
 python examples/line_counting.py yolov5s door.mp4 --watch person
 """
 
 import argparse
 import signal
 
-import supervision as sv
-from trackers import ByteTrackTracker
-
-from edgerun import Model
+from edgerun import Line, Model, Zone
 
 
 def main() -> None:
@@ -21,18 +17,23 @@ def main() -> None:
     args = parser.parse_args()
     source = int(args.source) if args.source.isdecimal() else args.source
 
-    tracker, line = ByteTrackTracker(), None
-    # A low conf, because ByteTrack uses weak boxes to keep hold of an object that is half hidden.
-    with Model(args.model, classes=[args.watch], conf=0.1) as model, model.stream(source) as stream:
+    door = room = None
+    with (
+        Model(args.model, classes=[args.watch]) as model,
+        model.stream(source, track=True) as stream,
+    ):
         signal.signal(signal.SIGINT, lambda *_: stream.close())
         for result in stream:
-            if line is None:
+            if door is None:
                 height, width = result.image_size
-                line = sv.LineZone(sv.Point(width / 2, 0), sv.Point(width / 2, height))
-            tracked = tracker.update(result.to_supervision())
-            line.trigger(tracked[tracked.tracker_id >= 0])  # -1 is a track not yet confirmed
-    if line is not None:
-        print(f"{line.in_count} went right, {line.out_count} went left")
+                top, bottom = (width / 2, 0), (width / 2, height)
+                door = Line(top, bottom, name="door")  # from top to bottom, "in" is to the right
+                room = Zone([top, (width, 0), (width, height), bottom], name="room")
+            for event in door.update(result) + room.update(result):
+                print(f"{event.seconds:.1f} s: {event}")
+    if door is not None:
+        print(f"{door.counts['in'].total()} went right, {door.counts['out'].total()} went left")
+        print(f"{len(room.inside)} still in the room")
 
 
 if __name__ == "__main__":

@@ -10,12 +10,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
-import numpy as np
 import pytest
 
 from edgerun.tools.scenes import LABELS, draw_scene
 from tests.cli.test_cli import PASSWORD, network_camera, write_video
 from tests.support import networks
+from tests.support.walkers import write_clip
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -144,17 +144,11 @@ def test_read_sign_reads_from_the_top_down(run, data):
 
 
 def test_line_counting(run, tmp_path):
-    pytest.importorskip("trackers")
-    path = tmp_path / "clip.avi"
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 30, (640, 360))
-    for x in range(220, 420, 10):
-        frame = np.full((360, 640, 3), 220, np.uint8)
-        for centre in (x, 60), (x, 180), (640 - x, 300):
-            cv2.circle(frame, centre, 40, (60, 70, 220), -1, cv2.LINE_AA)
-        writer.write(frame)
-    writer.release()
+    path = write_clip(tmp_path / "clip.avi")
     lines = run("line_counting.py", "shapes", path, "--watch", "red circle")
-    assert lines == ["2 went right, 1 went left"]
+    assert lines[-2:] == ["2 went right, 1 went left", "2 still in the room"]
+    (dwell,) = (float(line.split()[-2]) for line in lines if "left room" in line)
+    assert dwell == pytest.approx((390 - 320) / 150, abs=0.11)  # to within a frame
 
 
 def test_the_applications_own_tests_pass():

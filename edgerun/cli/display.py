@@ -53,7 +53,11 @@ def print_result(result: "Result") -> None:
         print_table(rows, header=("label", "score", "keypoints"))
     elif len(result):
         cells = [(r.label, f"{r.score:.2f}", *(f"{v:.0f}" for v in r.box or ())) for r in result]
-        print_table(cells, header=("label", "score", "x1", "y1", "x2", "y2")[: len(cells[0])])
+        header = ("label", "score", "x1", "y1", "x2", "y2")[: len(cells[0])]
+        if hasattr(result, "track_ids"):
+            cells = [(*row, str(n)) for row, n in zip(cells, result.track_ids, strict=True)]
+            header += ("track",)
+        print_table(cells, header=header)
     else:
         click.echo("  nothing found")
 

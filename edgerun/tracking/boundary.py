@@ -124,12 +124,16 @@ class Boundary(ABC, Generic[_Visit]):
         return {"kind": self.kind, "name": self.name, **source, "points": points, **counts}
 
     def draw(self, picture: Array) -> Array:
-        """Draws it and its counts onto `picture` itself, and returns that."""
+        """Draws it and its counts onto `picture` itself, and returns that.
+
+        The picture may be a larger or smaller copy of the latest result's image.
+        """
         is_array = isinstance(picture, np.ndarray) and picture.flags.writeable
         if not (is_array and picture.dtype == np.uint8 and picture.shape[2:] == (3,)):
             raise InputError("draw takes a writable uint8 array of (height, width, 3).")
         canvas = np.ascontiguousarray(picture)  # all that OpenCV draws on
-        self._draw(canvas)
+        size = self._image_size or picture.shape[:2]
+        self._draw(canvas, np.multiply(self.points, np.divide(picture.shape[:2], size)[::-1]))
         if canvas is not picture:
             picture[:] = canvas
         return picture
@@ -144,7 +148,7 @@ class Boundary(ABC, Generic[_Visit]):
     def _end(self, visit: _Visit) -> Event | None: ...
 
     @abstractmethod
-    def _draw(self, picture: Array) -> None: ...
+    def _draw(self, picture: Array, points: Array) -> None: ...
 
     def _end_visits(self, seen_before: float) -> list[Event]:
         ended = [key for key, visit in self._visits.items() if visit.last_seen < seen_before]

@@ -1,7 +1,5 @@
 """The marks of lines and zones, in the style of a result's."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 
@@ -13,7 +11,7 @@ _LINE_COLOR, _ZONE_COLOR = 3, 2  # for `color_of`: yellow and blue
 _ARROW_LENGTH = 14  # line widths
 
 
-def draw_line(picture: Array, ends: Sequence[Point], inward: Point, text: str) -> None:
+def draw_line(picture: Array, ends: Array, inward: Point, text: str) -> None:
     """An arrow from its middle points the way that counts as "in"."""
     color, width = color_of(_LINE_COLOR), line_width(picture) + 1
     middle = np.mean(ends, axis=0)
@@ -24,12 +22,12 @@ def draw_line(picture: Array, ends: Sequence[Point], inward: Point, text: str) -
     _draw_name(picture, ends, _LINE_COLOR, text)
 
 
-def draw_zone(picture: Array, corners: Sequence[Point], text: str) -> None:
+def draw_zone(picture: Array, corners: Array, text: str) -> None:
     outline, width = np.rint(corners).astype(np.int32), line_width(picture) + 1
     cv2.polylines(picture, [outline], True, color_of(_ZONE_COLOR), width, cv2.LINE_AA)
     _draw_name(picture, corners, _ZONE_COLOR, text)
 
 
-def _draw_name(picture: Array, points: Sequence[Point], color: int, text: str) -> None:
-    x, y = min(points, key=lambda point: point[::-1])  # the highest
+def _draw_name(picture: Array, points: Array, color: int, text: str) -> None:
+    x, y = min(points.tolist(), key=lambda point: point[::-1])  # the highest
     draw_tag(picture, round(x), min(round(y), picture.shape[0]), color, text)

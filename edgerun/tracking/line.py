@@ -85,8 +85,8 @@ class Line(Boundary[_Passage]):
             return None
         return self._count("in" if visit.side > 0 else "out", visit.track_id, visit.class_id)
 
-    def _draw(self, picture: Array) -> None:
+    def _draw(self, picture: Array, points: Array) -> None:
         from edgerun.tracking.drawing import draw_line
 
         cos, sin = self._heading
-        draw_line(picture, self.points, (sin, -cos), str(self))
+        draw_line(picture, points, (sin, -cos), str(self))

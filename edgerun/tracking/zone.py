@@ -91,7 +91,7 @@ class Zone(Boundary[_Stay]):
         dwell, visit.entered = visit.last_inside - visit.entered, None
         return self._count("out", visit.track_id, visit.entered_as, dwell)
 
-    def _draw(self, picture: Array) -> None:
+    def _draw(self, picture: Array, points: Array) -> None:
         from edgerun.tracking.drawing import draw_zone
 
-        draw_zone(picture, self.points, str(self))
+        draw_zone(picture, points, str(self))

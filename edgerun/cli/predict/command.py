@@ -20,6 +20,7 @@ from edgerun.cli.flags import (
     replay_flag,
 )
 from edgerun.cli.predict.copies import Copies
+from edgerun.cli.predict.counting import Counters, counting_flags
 from edgerun.cli.predict.output import Reporter, holds_our_lines, json_lines, json_list
 from edgerun.cli.predict.recorded import RecordedCalls, wait_for_disk
 from edgerun.cli.predict.sources import (
@@ -56,6 +57,7 @@ _NOT_DECODED = (
 @click.option("--jsonl", metavar="FILE", help="Write a line of JSON a frame; - is standard output.")
 @click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
 @click.option("--tiles", is_flag=True, help="Also look in tiles, for small objects.")
+@counting_flags
 @record_flags
 @replay_flag
 @model_flags
@@ -69,6 +71,7 @@ def predict(
     jsonl: str | None,
     frames: int | None,
     tiles: bool,
+    track: bool,
     **flags: Any,
 ) -> None:
     """Run MODEL on SOURCES: pictures, folders, videos, camera numbers or RTSP addresses.
@@ -82,7 +85,14 @@ def predict(
         raise click.UsageError("Recorded frames have their own tiles. Leave out --tiles.")
     if flags["record_mb"] and flags["record"] is None:
         raise click.UsageError("--record-mb needs --record DIR.")
+    placements = [*flags.pop("lines"), *flags.pop("zones")]
+    track = track or bool(placements)
+    if track and not arguments:
+        raise click.UsageError(
+            "Tracking needs SOURCES. With --replay, name the recorded video too."
+        )
     sources = parse_sources(arguments)
+    counters = Counters(placements, sources, flags.pop("anchor"))
     if as_json and jsonl == "-":
         raise click.UsageError("--json and --jsonl - both need standard output. Choose one.")
     if as_json and not frames and has_camera(sources):
@@ -104,6 +114,7 @@ def predict(
                 on_error=lambda error: report(error),
                 keep_raw=as_text and not tiles,  # a task with no scores lists its outputs
                 tiles=tiles,
+                track=track,
             )
         else:
             stream = RecordedCalls(model, flags, lambda error: report(error))
@@ -113,7 +124,7 @@ def predict(
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
         sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
         sinks += [outputs.enter_context(json_list())] if as_json else []
-        reporter = Reporter(sources, model.device, sinks, as_text, total)
+        reporter = Reporter(sources, model.device, sinks, as_text, total, counters)
         outputs.callback(reporter.summarize)
         if copies:
             outputs.enter_context(copies)
@@ -128,7 +139,8 @@ def predict(
 
         can_wait = not has_camera(sources)
         for result in outputs.enter_context(closing(stream)):
-            report(_saved(result, copies) if copies else result)
+            counters.update(result)
+            report(_saved(result, copies, counters) if copies else result)
             if can_wait:
                 wait_for_disk(model)
 
@@ -176,9 +188,9 @@ def _stopped_by_signals(stream: Stream | RecordedCalls) -> Iterator[threading.Ev
         restore()
 
 
-def _saved(result: Result, copies: Copies) -> Result | EdgerunError:
+def _saved(result: Result, copies: Copies, counters: Counters) -> Result | EdgerunError:
     try:
-        copies.add(result, result.draw())
+        copies.add(result, counters.draw(result))
     except InputError as error:
         error.source, error.index = result.source, result.index
         return error

@@ -1,13 +1,16 @@
 """`--track`, `--line` and `--zone`, for every command that streams."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 import click
 
+from edgerun.core.arrays import Array
 from edgerun.errors import InputError, redact
+from edgerun.results.result import Result
 from edgerun.tracking.boundary import Anchor
+from edgerun.tracking.events import Event
 from edgerun.tracking.line import Line
 from edgerun.tracking.placement import COORDINATES, Kind, Placement, unused_name
 from edgerun.tracking.zone import Zone
@@ -50,6 +53,46 @@ def place(
                 )
             placed[source].append(placement.build(anchor))
     return placed
+
+
+class Counters:
+    """The lines and zones of `edgerun predict`, and what it tells of them."""
+
+    def __init__(
+        self, placements: Sequence[Placement], sources: Collection[str], anchor: Anchor
+    ) -> None:
+        self._placed = {s: own for s, own in place(placements, sources, anchor).items() if own}
+        self._events: dict[str, list[Event]] = {}  # not yet reported
+
+    def watches(self, source: str) -> bool:
+        return source in self._placed
+
+    def update(self, result: Result) -> None:
+        for boundary in self._placed.get(result.source, ()):
+            self._events.setdefault(result.source, []).extend(boundary.update(result))
+
+    def take_events(self, source: str) -> list[Event]:
+        return self._events.pop(source, [])
+
+    def draw(self, result: Result) -> Array:
+        picture = result.draw()
+        for boundary in self._placed.get(result.source, ()):
+            boundary.draw(picture)
+        return picture
+
+    def to_dict(self, source: str, events: Sequence[Event]) -> dict[str, Any]:
+        if not self.watches(source):
+            return {}
+        counts = [boundary.to_dict() for boundary in self._placed[source]]
+        return {"events": [event.to_dict() for event in events], "counts": counts}
+
+    def summary(self) -> Iterator[str]:
+        for source, boundaries in self._placed.items():
+            for boundary in boundaries:
+                yield f"{source}: {boundary}"
+                entered, left = boundary.counts["in"], boundary.counts["out"]
+                for label in sorted(entered | left):
+                    yield f"  {label}: {entered[label]} in, {left[label]} out"
 
 
 def _placement_flag(kind: Kind, summary: str) -> Callable[[_Command], _Command]:

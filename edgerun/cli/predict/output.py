@@ -14,6 +14,7 @@ import click
 import numpy as np
 
 from edgerun.cli.display import StatusLine, print_result, print_title, printable, shape_text
+from edgerun.cli.predict.counting import Counters
 from edgerun.cli.predict.sources import Pictures, Sources
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
@@ -93,10 +94,16 @@ class _Count:
 
 class Reporter:
     def __init__(
-        self, sources: Sources, device: str, sinks: Sequence[Sink], text: bool, total: int | None
+        self,
+        sources: Sources,
+        device: str,
+        sinks: Sequence[Sink],
+        text: bool,
+        total: int | None,
+        counters: Counters,
     ) -> None:
         self._sources, self._device, self._sinks = sources, device, sinks
-        self._text, self._expected = text, total
+        self._text, self._expected, self._counters = text, total, counters
         self._counts = {name: _Count() for name in sources}
         self._in_view: dict[str, str] = {}
         self._started, self._status = monotonic(), StatusLine()
@@ -104,10 +111,16 @@ class Reporter:
 
     def result(self, result: Result) -> None:
         self._count(result.source, result.index or 0, failed=False)
+        events = self._counters.take_events(result.source)
         if self._sinks:
             image = {"image": str(result.path)} if result.path else {}
-            self._write({**image, "device": self._device, **result.to_dict(), **_tensors(result)})
-        if self._text and result.path:
+            more = _tensors(result) | self._counters.to_dict(result.source, events)
+            self._write({**image, "device": self._device, **result.to_dict(), **more})
+        if self._text and self._counters.watches(result.source):
+            for event in events:
+                self._status.clear()
+                click.echo(printable(f"{event.source} frame {event.index}: {event}"))
+        elif self._text and result.path:
             self._status.clear()
             milliseconds = sum(result.timing[stage] for stage in STAGES)
             print_title(f"{result.path}: {milliseconds:.1f} ms on {self._device}")
@@ -129,6 +142,8 @@ class Reporter:
 
     def summarize(self) -> None:
         self._status.clear()
+        for line in self._counters.summary():
+            click.echo(printable(line), err=not self._text)
         if len(self._counts) > 1:
             for name, count in self._counts.items():
                 click.echo(printable(f"{name}: {count}"), err=True)

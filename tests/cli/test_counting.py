@@ -1,0 +1,63 @@
+import json
+import shlex
+
+import av
+import pytest
+
+from edgerun.tracking.placement import Placement
+from tests.cli.test_cli import edgerun
+from tests.support.walkers import write_clip
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("counting") / "clip.avi")
+
+
+def test_events_and_counts_are_printed_and_drawn(clip, tmp_path):
+    flags = "--line", "door=320,0,320,360", "--save", tmp_path / "out.mp4"
+    lines = edgerun("predict", "shapes", f"hall={clip}", *flags).stdout.splitlines()
+    assert [line.rpartition(" crossed ")[2] for line in lines[:3]].count("door (in)") == 2
+    assert lines[3:] == ["hall: door: 2 in, 1 out", "  red circle: 2 in, 1 out"]
+    with av.open(str(tmp_path / "out.mp4")) as video:
+        picture = next(video.decode(video=0)).to_ndarray(format="bgr24").astype(int)
+    assert abs(picture[120, 320] - picture[120, 340]).max() > 50
+
+
+def test_each_source_has_its_own_counts_in_json(clip):
+    flags = "--line", "320,0,320,360", "--zone", "top@b=300,0 640,0 640,120 300,120", "--jsonl", "-"
+    done = edgerun("predict", "shapes", f"a={clip}", f"b={clip}", *flags)
+    records = [json.loads(line) for line in done.stdout.splitlines()]
+    last = {record["source"]: record for record in records}
+    assert [count["name"] for count in last["a"]["counts"]] == ["line"]
+    line, zone = last["b"]["counts"]
+    assert (line["in"], line["out"]) == ({"red circle": 2}, {"red circle": 1})
+    assert zone["occupancy"] == {"red circle": 1}
+    events = [(e["source"], e["name"]) for record in records for e in record["events"]]
+    assert sorted(events) == [("a", "line")] * 3 + [("b", "line")] * 3 + [("b", "top")]
+    assert sorted(row["track_id"] for row in last["a"]["detections"]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--line 1,2,3", "X1,Y1,X2,Y2"),
+        ("--line 1,2,3,4,5,6", "X1,Y1,X2,Y2"),
+        ("--line 5,5,5,5", "two different points"),
+        ("--line 0.5,0,0.5,1", "in pixels"),
+        ("--line nan,0,5,9", "in pixels"),
+        ("--zone 0,0,9,9", "three or more"),
+        ("--line door@back=5,0,5,9", "the sources are hall"),
+        ("--line a=5,0,5,9 --zone a=0,0,9,0,9,9", "named a"),
+    ],
+)
+def test_bad_flags_name_their_cause(clip, flags, cause):
+    assert cause in edgerun("predict", "shapes", f"hall={clip}", *flags.split(), status=2).stderr
+
+
+@pytest.mark.parametrize("name", [None, "door", "Tür 2; $(x)"])
+@pytest.mark.parametrize("source", [None, "front", "rtsp://***@192.0.2.7/main?channel=1"])
+def test_a_flag_gives_back_what_it_was_made_from(name, source):
+    placement = Placement("zone", ((-4, 0.25), (1920, 0), (1234.5, 1080)), name, source)
+    flag, text = shlex.split(placement.flag())
+    assert Placement.parse(flag.removeprefix("--"), text) == placement
