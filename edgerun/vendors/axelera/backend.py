@@ -77,7 +77,7 @@ class AxeleraBackend:
 
     @property
     def parallel(self) -> int:
-        return len(self.instance_cards) * self.batch
+        return len(self._workers.cards) * self.batch
 
     @property
     def capacity(self) -> int:
@@ -90,7 +90,7 @@ class AxeleraBackend:
 
     @property
     def instance_cards(self) -> list[str]:
-        return self._workers.cards
+        return self._workers.cards.copy()
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
         # The runtime takes a bare pointer, so a wrong buffer would not be a mere exception.

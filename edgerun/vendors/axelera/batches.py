@@ -1,7 +1,7 @@
 """Gathers frames for a build that takes several at once.
 
-Each caller copies its own frame in, and gets a view of its own answer. A device thread that did
-those copies would leave the chip idle for a third of the time.
+Each caller copies its own frame in, with no lock held, and gets a view of its own answer. A device
+thread that did those copies would leave the chip idle for a third of the time.
 """
 
 import threading
@@ -23,6 +23,7 @@ _PATIENCE, _SHARE_OF_A_RUN = 0.002, 0.2
 class _Batch:
     inputs: Sequence[Array]
     frames: int = 0
+    copying: int = 0  # of those, the ones that are not yet in their slots
     may_wait: bool = True
     outputs: Sequence[Array] = ()
     failure: tuple[type[DeviceError], str] | None = None
@@ -60,16 +61,22 @@ class Batches:
             batch = self._filling = self._filling or _Batch(self._pool.borrow())
             slot = batch.frames
             batch.frames += 1
+            batch.copying += 1
             batch.may_wait &= wait_for_batch
-            for slots, frame in zip(batch.inputs, inputs, strict=True):
-                slots[slot : slot + 1] = frame
             if batch.frames == self._size:
                 self._filling = None
-            if self._filling is None or not wait_for_batch:
-                self._changed.notify_all()
+        try:
+            for slots, frame in zip(batch.inputs, inputs, strict=True):
+                slots[slot : slot + 1] = frame
+        finally:
+            with self._changed:
+                batch.copying -= 1
+                if not batch.copying and (self._filling is not batch or not batch.may_wait):
+                    self._changed.notify_all()
         if slot == 0:
             self._lead(batch)
-        batch.done.wait()
+        else:
+            batch.done.wait()
         if batch.failure:
             raise batch.failure[0](batch.failure[1])
         share = _Share(slots[slot : slot + 1] for slots in batch.outputs)
@@ -84,6 +91,7 @@ class Batches:
                 self._wait_for_company(batch)
                 is_first, is_sent = not self._sent, True
                 self._sent += 1
+                self._changed.wait_for(lambda: not batch.copying)
             for slots in batch.inputs:
                 slots[batch.frames :] = 0  # the results of spare slots are dropped
             started = monotonic()
@@ -97,7 +105,8 @@ class Batches:
             batch.done.set()
             with self._changed:
                 self._sent -= is_sent
-                self._changed.notify_all()
+                if self._sent < max(self._instances(), 1):  # else the next batch goes on filling
+                    self._changed.notify_all()
 
     def _wait_for_company(self, batch: _Batch) -> None:
         """While the device is busy waiting costs nothing, and its time limit bounds the wait."""

@@ -1,4 +1,8 @@
-"""One thread for each model instance, and a time limit on a vendor call that has none."""
+"""One thread for each model instance, and a time limit on a vendor call that has none.
+
+The runtime ties an instance to one thread, so a frame's own thread cannot make the call. Nor does
+an instance's thread prepare or decode frames, as its core would stand idle meanwhile.
+"""
 
 import threading
 import time
@@ -66,6 +70,7 @@ class Workers(Generic[_Instance]):
 
     def __init__(self, timeout: float, release: Callable[[Sequence[_Instance]], None]) -> None:
         self.hung = 0
+        self.cards: list[str] = []  # of each instance that takes frames; replaced whole
         self._timeout = min(timeout, threading.TIMEOUT_MAX)
         self._release = release
         self._waiting: deque[Job] = deque()
@@ -73,11 +78,6 @@ class Workers(Generic[_Instance]):
         self._refusal: str | None = None
         self._workers: list[_Worker[_Instance]] = []  # replaced whole, so read without the lock
         self._idle: list[_Worker[_Instance]] = []  # last in, first woken: its cache is the warmest
-
-    @property
-    def cards(self) -> list[str]:
-        """The card of each instance that takes frames."""
-        return [w.instance.card for w in self._workers if not (w.hung or w.leaving)]
 
     def add(self, instance: _Instance) -> None:
         worker = _Worker(instance)
@@ -93,6 +93,7 @@ class Workers(Generic[_Instance]):
                 self._release([instance])
                 raise
             self._workers = [*self._workers, worker]
+            self._list_cards()
 
     def dismiss(self, card: str, timeout: float) -> None:
         """Release an instance on this card between two frames, unless it is the last."""
@@ -104,10 +105,12 @@ class Workers(Generic[_Instance]):
             worker = min(here, key=lambda w: (bool(w.job), -w.started))  # the least likely hung
             worker.leaving = True
             worker.wake.put(None)
+            self._list_cards()
         if worker.thread:
             worker.thread.join(min(timeout, threading.TIMEOUT_MAX))
         with self._lock:
             worker.leaving = not worker.job  # one that is still running stays after all
+            self._list_cards()
 
     def run(self, job: Job) -> None:
         """Waiting for a core has no limit. Only a core that overruns `timeout` fails a frame."""
@@ -205,6 +208,7 @@ class Workers(Generic[_Instance]):
         """Its own thread releases the instance, if the call ever returns."""
         self.hung += not worker.hung
         worker.hung = True
+        self._list_cards()
         if worker.job:
             worker.job.settle(kind(message))
 
@@ -218,4 +222,8 @@ class Workers(Generic[_Instance]):
 
     def _remove(self, workers: list[_Worker[_Instance]]) -> None:
         self._workers = [worker for worker in self._workers if worker not in workers]
+        self._list_cards()
         self._release([worker.instance for worker in workers])
+
+    def _list_cards(self) -> None:
+        self.cards = [w.instance.card for w in self._workers if not (w.hung or w.leaving)]
