@@ -24,8 +24,10 @@ class Loan(list[Array]):
     _spares: deque[tuple[Array, ...]]
 
     def __del__(self) -> None:
-        if hasattr(self, "_spares"):  # Ctrl-C may have come between making and lending it
+        try:  # noqa: SIM105 - this runs twice a frame, and `suppress` is three more calls
             self._spares.append(tuple(self))
+        except AttributeError:  # Ctrl-C came between making and lending it
+            pass
 
 
 class BufferPool:

@@ -162,8 +162,11 @@ class Dispatcher:
         if job.counted:
             self._stats.begin(job)
 
-    def _find_threads(self, arriving: int = 0) -> None:
-        """Start or wake a thread for each waiting job that has a place. Call with the lock held."""
+    def _find_threads(self, arriving: int = 0, taking: int = 0) -> None:
+        """Start or wake a thread for each waiting job that has a place. Call with the lock held.
+
+        `taking` is 1 if this thread is itself about to take one of them.
+        """
         depth = self._depth()
         startable = min(len(self._waiting) + arriving, depth - self._running)
         wanted = self._running + self._in_callbacks + startable
@@ -178,7 +181,7 @@ class Dispatcher:
                     break
                 raise
             self._threads.append(thread)
-        for _ in range(startable - self._wakes.qsize()):
+        for _ in range(startable - taking - self._wakes.qsize()):
             self._wakes.put(None)
 
     def _serve(self) -> None:
@@ -218,12 +221,13 @@ class Dispatcher:
             self._finished += 1
             self._in_callbacks += has_callbacks
             if self._waiting:
-                self._find_threads()
+                self._find_threads(taking=not has_callbacks)
         try:
             job.deliver()
         finally:
-            with self._lock:
-                self._in_callbacks -= has_callbacks
+            if has_callbacks:
+                with self._lock:
+                    self._in_callbacks -= 1
 
     def _run(self, job: Job[Any]) -> Outcome:
         if not job.is_wanted():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -68,7 +68,7 @@ class Pipeline:
         self._is_unbatched = not device.is_chip or plan.spec.inputs[0].batch == 1
         self._completions = deque([0.0], _MOST_PARALLEL)  # when the latest frames left the device
 
-    @property
+    @cached_property
     def feed(self) -> ImagePreprocessor:
         if self._feed is None:
             raise ModelError(self.plan.why_no_pictures)

@@ -62,7 +62,7 @@ class StatsCollector:
     def __init__(self) -> None:
         self.pending: dict[object, tuple[Hashable, Flag | None]] = {}
         self._lock = threading.RLock()  # a signal handler may ask for the stats
-        self._totals: Counter[str] = Counter()
+        self._totals = dict.fromkeys(("results", "drops", "failures", "reconnects"), 0)
         self._sources: dict[Hashable, Counter[str]] = {}
         self._timings: deque[tuple[float, ...]] = deque(maxlen=_RECENT_FRAMES)
 
@@ -121,5 +121,5 @@ class StatsCollector:
             del self._sources[next(iter(self._sources))]
 
 
-def _with_frames(counts: Counter[str], pending: int) -> dict[str, int]:
+def _with_frames(counts: Mapping[str, int], pending: int) -> dict[str, int]:
     return {**counts, "frames": counts["results"] + counts["drops"] + counts["failures"] + pending}

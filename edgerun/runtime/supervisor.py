@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from edgerun.core.arrays import Array
 from edgerun.errors import CLOSED, DeviceError, EdgerunError, ModelError
+from edgerun.runtime.flag import Flag
 from edgerun.vendors.backend import Backend
 from edgerun.vendors.vendor import FrameError
 
@@ -29,7 +30,7 @@ class Supervisor:
         self.fault: EdgerunError | None = None  # of the present backend
         self._uses_all_devices = self._has_given_up = False
         self._reopening = threading.Lock()
-        self._closed = threading.Event()
+        self._closed = Flag()
         self._pid = os.getpid()
 
     @property
@@ -50,12 +51,12 @@ class Supervisor:
         return os.getpid() != self._pid
 
     def check(self) -> None:
-        if self.is_inherited:
+        if os.getpid() != self._pid:
             raise DeviceError(
                 "This model was opened before a fork, which its threads and its device do not "
                 "survive. Open it in the process that uses it, or send it there by pickling."
             )
-        if self._closed.is_set():
+        if self._closed.is_set:
             raise ModelError(CLOSED)
         if self._has_given_up:
             raise DeviceError(
@@ -78,7 +79,7 @@ class Supervisor:
         try:
             outputs = backend.run(inputs, wait_for_batch=wait_for_batch)
         except DeviceError as error:
-            if self._closed.is_set():
+            if self._closed.is_set:
                 raise ModelError(CLOSED) from error
             if backend is not self.backend or (self._reopening.locked() and self.fault):
                 raise DeviceError(
@@ -104,10 +105,11 @@ class Supervisor:
                 logging.getLogger("edgerun").warning(
                     "Reopening %s: %s", self.backend.device, self.fault
                 )
-                if not self._closed.wait(PAUSES[self._attempts]):
+                self._closed.wait(PAUSES[self._attempts])
+                if not self._closed.is_set:
                     self._attempts += 1
                     self._replace_backend()
-            if self._closed.is_set():  # while the new one was opening
+            if self._closed.is_set:  # while the new one was opening
                 self.backend.close()
 
     def _replace_backend(self) -> None:
