@@ -46,6 +46,8 @@ def _without_secrets(text: str, is_alone: bool) -> str:
     """`text` follows a scheme. In a message a space ends the address, though not its login."""
     starts = [0, *(at.end() for at in re.finditer("@", text))]
     host = next((at for at in starts if _FROM_HOST.fullmatch(text, at)), starts[-1])
+    if host != starts[-1] and re.match(r"[\w.-]+(/|:\d)", text[starts[-1] :]):
+        return "***"  # either of two hosts may be part of a password
     login, text = "***@" * bool(host), text[host:]
     # Some cameras have their fields in the path: /user=admin&password=secret
     fields = re.match(r"[^\s?=]*\?|[^\s?=]*/(?=[^\s/=]*=)", text)
