@@ -1,10 +1,12 @@
-"""One thread for each source, so that a slow or dead one holds up no other."""
+"""One thread for each source but a list, so that a slow or dead one holds up no other."""
 
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -105,5 +107,29 @@ class Reader:
             with suppress(IndexError):
                 self._stats.end(self._waiting.pop().token, "drops")
         self._waiting.append(capture)
-        self._on_frame()
+        if len(self._waiting) <= 1:  # or else the consumer knows already that it has frames to take
+            self._on_frame()
         return True
+
+
+class ListReader:
+    """The consumer takes a list's frames itself, which spares each of them two thread switches."""
+
+    interval, error = 0.0, None
+
+    def __init__(self, source: FrameSource, stats: StatsCollector, stop: Flag) -> None:
+        self.source, self._stats, self._stop = source, stats, stop
+        self._images = islice(enumerate(source.read(stop)), 0, None, min(source.every, sys.maxsize))
+        self._next = next(self._images, None)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._next is None
+
+    def take(self) -> Capture | None:
+        if self._next is None:
+            return None
+        (number, image), self._next = self._next, next(self._images, None)
+        capture = Capture(self.source, number, time.time(), image, object())
+        self._stats.begin(capture.token, self.source.name, self._stop)
+        return capture

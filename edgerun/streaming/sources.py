@@ -31,6 +31,7 @@ class FrameSource:
     is_bgr: bool = False  # whatever the `color` option says of the caller's own arrays
     region: Region | None = None
     every: int = 1
+    is_listed: bool = False  # its frames are there already, so reading never waits
 
 
 def open_sources(
@@ -116,6 +117,8 @@ def _source(
             "Expected images in a list or another iterable, a folder, a video file, a camera's "
             f"number, an address, or a dict of those; got one {type(source).__name__}."
         )
+    if type(source) in (list, tuple, np.ndarray) and not live:
+        return FrameSource(name, lambda _: iter(source), is_listed=True)
     return FrameSource(name, lambda _: _own_images(source), live)
 
 

@@ -24,13 +24,14 @@ from edgerun.results.result import Result
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.job import Job
 from edgerun.runtime.pipeline import Pipeline
-from edgerun.streaming.reader import Capture, Reader
+from edgerun.streaming.reader import Capture, ListReader, Reader
 from edgerun.streaming.sources import FrameSource
 from edgerun.streaming.steps import Steps
 
 OnError = Literal["raise", "skip"] | Callable[[EdgerunError], object]
 _POLL_SECONDS = 0.1  # how soon a stream with nothing to do notices that its model has closed
 _READER_GRACE = 0.5
+_QUEUED_AHEAD = 2  # so that a thread that has finished a frame finds the next, and need not sleep
 
 
 class Stream:
@@ -86,7 +87,7 @@ class _Scheduler:
         self._wakes: SimpleQueue[None] = SimpleQueue()
         # In order of delivery: frames, and the errors that ended sources.
         self._in_flight: deque[tuple[Capture, Job[Any]] | BaseException] = deque()
-        self._turns: deque[Reader] = deque()
+        self._turns: deque[Reader | ListReader] = deque()
         self._device_seconds = math.inf  # of the quickest frame, which did not have to queue
         # Ends the readers, cancels the jobs, and makes drops of the frames not yet delivered.
         self.stop = Flag()
@@ -95,12 +96,20 @@ class _Scheduler:
         if self._wakes.empty():
             self._wakes.put(None)
 
+    def _on_done(self) -> None:
+        """On the pool. Until the oldest frame is done, the consumer could do nothing."""
+        if self._is_ready():
+            self.wake()
+
     def results(self, sources: Sequence[FrameSource]) -> Generator[Result, None, None]:
-        readers = []
+        readers, stats = [], self._pipeline.stats
         try:
             for source in sources:
-                readers.append(Reader(source, self._pipeline.stats, self.stop, self.wake))
-            self._turns.extend(readers)
+                if source.is_listed:
+                    self._turns.append(ListReader(source, stats, self.stop))
+                else:
+                    readers.append(Reader(source, stats, self.stop, self.wake))
+                    self._turns.append(readers[-1])
             while not self.stop.is_set:
                 if self._pipeline.device.is_inherited or self._pipeline.dispatcher.was_aborted:
                     self._pipeline.check()
@@ -123,9 +132,10 @@ class _Scheduler:
 
     def _is_ready(self) -> bool:
         """Whether the oldest frame can be delivered."""
-        if not self._in_flight:
+        try:
+            oldest = self._in_flight[0]
+        except IndexError:  # asked of the deque itself, as the pool's threads call this too
             return False
-        oldest = self._in_flight[0]
         return isinstance(oldest, BaseException) or oldest[1].is_done
 
     def _fill(self) -> None:
@@ -134,7 +144,8 @@ class _Scheduler:
         while len(self._in_flight) < window and not dispatcher.is_closing:
             if (capture := self._next_capture()) is None:
                 return
-            job = Job(partial(self._steps.start, capture, self.stop), self.stop, notify=self.wake)
+            work = partial(self._steps.start, capture, self.stop)
+            job = Job(work, self.stop, notify=self._on_done)
             try:
                 dispatcher.start([job])
             except ModelError as closed:  # just now, by another thread
@@ -161,7 +172,7 @@ class _Scheduler:
         if self._steps.fills_device:
             return 1 if intervals else 2
         if not intervals:
-            return device.depth
+            return device.depth + _QUEUED_AHEAD
         shortest = min(filter(None, intervals), default=0)
         return min(device.depth, device.parallel * (1 + int(shortest / self._device_seconds)))
 
