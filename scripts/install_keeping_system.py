@@ -24,7 +24,8 @@ def main() -> None:
         needed = [line for line in needed if not line.startswith("opencv")]
     if importlib.util.find_spec("numpy"):
         needed.append(f"numpy=={importlib.metadata.version('numpy')}")
-    pip_install("--no-warn-conflicts", *needed)
+    # Bookworm's PyAV is too old, and so is its FFmpeg for building a new one: take the wheel.
+    pip_install("--no-warn-conflicts", "--only-binary=av", *needed)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import heapq
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from edgerun.errors import InputError, printable
 from edgerun.streaming.containers import is_cut_off
@@ -24,24 +24,18 @@ class DamagedFrame(InputError):
     """Stands for one frame, where a plain `InputError` is about the whole file."""
 
 
-class Header(NamedTuple):
-    """What a file says of itself, which is good enough for a progress bar."""
-
-    rate: float = _USUAL_RATE
-    length: int | None = None
-
-
-def read_header(path: Path) -> Header:
+def estimate_length(path: Path) -> int | None:
+    """In frames, by what the file says of itself, which is good enough for a progress bar."""
     import av
 
     try:
         with _open(path) as container:
             if (stream := video_stream(container)) is None:
-                return Header()
-            rate, seconds = _rate(stream), _seconds(stream) or (container.duration or 0) / 1e6
-            return Header(rate, round(seconds * rate) or None)
+                return None
+            seconds = _seconds(stream) or (container.duration or 0) / av.time_base
+            return round(seconds * _rate(stream)) or None
     except (av.FFmpegError, OSError):
-        return Header()  # playing it will say why
+        return None  # playing it will say why
 
 
 def play(path: Path) -> Iterator[Timed | InputError]:

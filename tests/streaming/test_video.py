@@ -241,6 +241,21 @@ def test_a_name_that_is_not_utf8_or_holds_an_escape(tmp_path):
     assert {record["source"] for record in records} == {str(clip), str(text)}
 
 
+def test_the_commands_flags(tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", [draw_scene(0, 360, 640).image] * 7)
+    done = edgerun("predict", "shapes", clip, "--every", 3, "--region", "0,0, 320,360", "--json")
+    records = json.loads(done.stdout)
+    assert [(r["index"], r["position"]) for r in records] == [(0, 0), (3, 0.12), (6, 0.24)]
+    assert 0 < max(row["box"][2] for row in records[0]["detections"]) <= 320
+    assert "3 frames, 3 predicted, 0 dropped" in done.stderr
+    for flag, text, status, cause in [
+        ("--region", "1,2,3", 2, "X1,Y1,X2,Y2"),
+        ("--camera-size", "720p", 2, "WIDTHxHEIGHT"),
+        ("--camera-size", "1280X720", 1, "Only a camera"),
+    ]:
+        assert cause in edgerun("predict", "shapes", clip, flag, text, status=status).stderr
+
+
 def test_a_video_is_recorded_and_replayed(tmp_path):
     clip = write_clip(tmp_path / "a.mp4", [draw_scene(n, 360, 640).image for n in range(2)])
     answers = []

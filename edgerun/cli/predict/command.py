@@ -18,6 +18,8 @@ from edgerun.cli.flags import (
     overwrite_flag,
     record_flags,
     replay_flag,
+    stream_flags,
+    take_stream_flags,
 )
 from edgerun.cli.predict.copies import Copies
 from edgerun.cli.predict.counting import Counters, counting_flags
@@ -57,6 +59,7 @@ _NOT_DECODED = (
 @click.option("--jsonl", metavar="FILE", help="Write a line of JSON a frame; - is standard output.")
 @click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
 @click.option("--tiles", is_flag=True, help="Also look in tiles, for small objects.")
+@stream_flags
 @counting_flags
 @record_flags
 @replay_flag
@@ -85,6 +88,10 @@ def predict(
         raise click.UsageError("Recorded frames have their own tiles. Leave out --tiles.")
     if flags["record_mb"] and flags["record"] is None:
         raise click.UsageError("--record-mb needs --record DIR.")
+    settings = take_stream_flags(flags)
+    if settings and not arguments:
+        raise click.UsageError(f"--{next(iter(settings)).replace('_', '-')} needs SOURCES.")
+    every = settings.get("every", 1)
     placements = [*flags.pop("lines"), *flags.pop("zones")]
     track = track or bool(placements)
     if track and not arguments:
@@ -115,16 +122,17 @@ def predict(
                 keep_raw=as_text and not tiles,  # a task with no scores lists its outputs
                 tiles=tiles,
                 track=track,
+                **settings,
             )
         else:
             stream = RecordedCalls(model, flags, lambda error: report(error))
             sources = stream.sources
-        total = min(filter(None, (count_frames(sources), frames)), default=None)
+        total = min(filter(None, (count_frames(sources, every), frames)), default=None)
         copies = Copies(sources, save, keep, overwrite) if save else None
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
         sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
         sinks += [outputs.enter_context(json_list())] if as_json else []
-        reporter = Reporter(sources, model.device, sinks, as_text, total, counters)
+        reporter = Reporter(sources, model.device, sinks, as_text, total, counters, every)
         outputs.callback(reporter.summarize)
         if copies:
             outputs.enter_context(copies)

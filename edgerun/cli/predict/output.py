@@ -101,7 +101,9 @@ class Reporter:
         text: bool,
         total: int | None,
         counters: Counters,
+        every: int = 1,
     ) -> None:
+        self._every = every
         self._sources, self._device, self._sinks = sources, device, sinks
         self._text, self._expected, self._counters = text, total, counters
         self._counts = {name: _Count() for name in sources}
@@ -156,7 +158,7 @@ class Reporter:
             sink(record)
 
     def _count(self, name: str, index: int, failed: bool) -> None:
-        new_frames = index + 1 - self._counts[name].frames
+        new_frames = len(range(0, index, self._every)) + 1 - self._counts[name].frames
         for count in self._counts[name], self.total:
             count.frames += new_frames
             count.results += not failed

@@ -1,8 +1,9 @@
-"""The SOURCES of `edgerun predict`, and names for their copies that overwrite no input."""
+"""The SOURCES of `edgerun predict`."""
 
+import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,10 +13,9 @@ import click
 from edgerun.core.limits import user_path
 from edgerun.errors import redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
-from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
 from edgerun.streaming.cameras import check_address
 from edgerun.streaming.sources import NO_SCHEME, is_live, may_hold_login
-from edgerun.streaming.video import read_header
+from edgerun.streaming.video import estimate_length
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
 _MOTION_JPEG = (".mjpeg", ".mjpg")  # these begin as a picture does
@@ -32,7 +32,6 @@ class Video:
 
     address: Path | int | str = field(repr=False)
     stem: str  # for its annotated copy
-    rate: float | None = None  # frames a second, where a file says
     length: int | None = None
 
 
@@ -66,9 +65,9 @@ def has_camera(sources: Sources) -> bool:
     return any(isinstance(one, Video) and is_live(one.address) for one in sources.values())
 
 
-def count_frames(sources: Sources) -> int | None:
+def count_frames(sources: Sources, every: int = 1) -> int | None:
     lengths = [len(s.paths) if isinstance(s, Pictures) else s.length for s in sources.values()]
-    return None if None in lengths else sum(filter(None, lengths))
+    return None if None in lengths else sum(math.ceil((n or 0) / every) for n in lengths)
 
 
 def input_files(sources: Sources) -> list[Path]:
@@ -79,39 +78,6 @@ def input_files(sources: Sources) -> list[Path]:
         elif isinstance(source.address, Path):
             files.append(source.address)
     return files
-
-
-def copy_paths(sources: Sources, folder: Path, keep: Iterable[Path]) -> dict[Path | str, Path]:
-    """By picture, or by a video's name: a path that is neither in `keep` nor another copy's."""
-    wanted: dict[Path | str, str] = {}
-    for name, source in sources.items():
-        if isinstance(source, Video):
-            wanted[name] = f"{source.stem}.mp4"
-        else:
-            wanted |= {path: _copy_name(path) for path in source.paths}
-    taken, copies = set(map(identity, keep)), {}
-    for key, file_name in wanted.items():
-        copy, number = folder / file_name, 1
-        while identity(copy) in taken:
-            number += 1
-            copy = copy.with_stem(f"{Path(file_name).stem}-{number}")
-        taken.add(identity(copy))
-        copies[key] = copy
-    return copies
-
-
-def _copy_name(path: Path) -> str:
-    is_picture = path.suffix and not path.suffix.startswith(FRAME_SUFFIX)
-    return path.name if is_picture else f"{path.name}.png"
-
-
-def identity(path: Path) -> object:
-    """Equal for two names of one file, be it through a link or a card that ignores case."""
-    try:
-        status = path.stat()
-    except OSError:
-        return os.path.realpath(path)
-    return status.st_dev, status.st_ino
 
 
 def _split(argument: str) -> tuple[str | None, str]:
@@ -136,7 +102,7 @@ def _source(text: str) -> Pictures | Video:
     path = user_path(text)
     if os.path.lexists(path):
         return (
-            Video(path, path.stem, *read_header(path))
+            Video(path, path.stem, estimate_length(path))
             if _is_video(path)
             else Pictures(list_images([path]))
         )
