@@ -1,6 +1,8 @@
-"""Numbers that only a graph's nodes hold. Reading them needs no `onnx` package."""
+"""Numbers and names that only a graph's nodes hold. Reading them needs no `onnx` package."""
 
+import os
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,9 @@ Fields = dict[int, list[Any]]
 _GRAPH = 7
 _NODES, _INITIALIZERS = 1, 5
 _INPUTS, _OUTPUTS, _OP_TYPE, _ATTRIBUTES = 1, 2, 4, 5
-_TENSOR = 5
-_DATA_TYPE, _NAME, _RAW_DATA = 2, 8, 9
+_TENSOR, _SUBGRAPH = 5, 6
+_DATA_TYPE, _NAME, _RAW_DATA, _EXTERNAL_DATA = 2, 8, 9, 13
+_KEY, _VALUE = 1, 2
 _INT64 = 7
 
 
@@ -41,14 +44,34 @@ def ranked_classes(path: Path) -> int | None:
     return divisors.pop() if len(divisors) == 1 else None
 
 
-def _read(path: Path) -> tuple[list[Fields], dict[bytes, tuple[int, ...]]]:
-    """The nodes, and the int64 constants by name."""
+def external_files(path: Path) -> list[Path]:
+    """The files beside an ONNX file that hold its weights, as far as they exist."""
+    entries = (_fields(e) for tensor in _tensors(_graph(path)) for e in tensor[_EXTERNAL_DATA])
+    names = {b"".join(entry[_VALUE]) for entry in entries if entry[_KEY] == [b"location"]}
+    return [file for name in sorted(names) if (file := path.parent / os.fsdecode(name)).is_file()]
+
+
+def _tensors(graph: Fields) -> Iterator[Fields]:
+    yield from map(_fields, graph[_INITIALIZERS])
+    for node in map(_fields, graph[_NODES]):
+        for attribute in map(_fields, node[_ATTRIBUTES]):
+            yield from map(_fields, attribute[_TENSOR])
+            for subgraph in map(_fields, attribute[_SUBGRAPH]):
+                yield from _tensors(subgraph)
+
+
+def _graph(path: Path) -> Fields:
     from google.protobuf.message import DecodeError
 
     try:
-        graph = _fields(b"".join(_fields(path.read_bytes())[_GRAPH]))
+        return _fields(b"".join(_fields(path.read_bytes())[_GRAPH]))
     except DecodeError:  # onnxruntime also opens a format of its own
-        return [], {}
+        return _fields(b"")
+
+
+def _read(path: Path) -> tuple[list[Fields], dict[bytes, tuple[int, ...]]]:
+    """The nodes, and the int64 constants by name."""
+    graph = _graph(path)
     nodes = list(map(_fields, graph[_NODES]))
     tensors = {b"".join(each[_NAME]): each for each in map(_fields, graph[_INITIALIZERS])}
     for node in nodes:

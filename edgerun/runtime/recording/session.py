@@ -1,17 +1,17 @@
 """What tells one model from another in a recording."""
 
-import hashlib
 import platform
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from edgerun.core.options import Options
 from edgerun.core.spec import ModelSpec
-from edgerun.errors import ModelError
 from edgerun.runtime.recording.format import Session, layouts
+from edgerun.vendors.hashing import hash_files
 
 _PACKAGES = (
     "edgerun",
@@ -23,7 +23,6 @@ _PACKAGES = (
     "hailo_platform",
     "axelera.runtime",
 )
-_BLOBS = (".bin", ".elf")  # the weights and kernels beside a program that is only a JSON index
 
 
 def describe_session(
@@ -51,20 +50,14 @@ def describe_session(
 
 def model_hash(spec: ModelSpec) -> str:
     """Of what the device runs. Labels and settings may change, and so may the files' names."""
-    files, digest = [spec.program], hashlib.sha256()
-    if spec.program.suffix == ".json":
-        beside = sorted(spec.program.parent.glob("[!.]*"))
-        files += [path for path in beside if path.suffix in _BLOBS]
-    if not spec.program.exists():  # a manifest alone can be emulated
-        files = [spec.path] if spec.path.is_file() else []
-    try:
-        for path in files:
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-    except OSError as error:
-        raise ModelError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    return digest.hexdigest()
+    program = spec.program if spec.program.exists() else spec.path  # a lone manifest is emulated
+    files = [file for file in (program, spec.preprocess_graph) if file and file.is_file()]
+    if spec.program == spec.path:
+        return hash_files(*files)
+    # A build's scales are not in its program, and with others the same codes mean other values.
+    tensors = (*spec.inputs, *spec.outputs)
+    numbers = [np.ravel(part) for t in tensors for part in (t.padding, t.scale, t.zero_point)]
+    return hash_files(*files, extra=np.concatenate(numbers).astype("<f8").tobytes())
 
 
 def _freezes_thresholds(spec: ModelSpec) -> bool:
