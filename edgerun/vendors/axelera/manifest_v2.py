@@ -1,5 +1,6 @@
 """Manifest 2.0 without the keys of 1.1. Its own are not published, so the runtime is asked."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,6 +11,8 @@ import msgspec
 
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
+from edgerun.onnx_graph.session import Graph
+from edgerun.vendors.axelera.layout import readings
 from edgerun.vendors.axelera.manifest import PROGRAM_FILE, Shapes, resolve
 from edgerun.vendors.axelera.runtime import Description
 from edgerun.vendors.axelera.tensors import Tensors, check_batch, with_nchw_source, with_originals
@@ -115,10 +118,12 @@ def _tensors(
     fed = with_originals(fed, originals, behind_graph=before is not None)
     outputs = with_originals(outputs, known.output_shapes_original, others=fed)
     notes = []
-    if not originals:  # a picture gets the same bytes either way, and `run` checks shapes
+    if not (originals or before):  # a picture gets the same bytes either way
         notes.append("`run` takes NCHW, since no original shapes are given")
+        _warn_of_unchecked_layout(fed)
     if not known.output_shapes_original and after:
-        notes.append("the postprocess graph takes NCHW, as the vendor documents")
+        outputs, note = _as_graph_takes(outputs, after)
+        notes.append(note)
     elif not known.output_shapes_original:
         outputs = tuple(map(_as_on_device, outputs))
         notes.append("outputs stay NHWC as on the device, since no original shapes are given")
@@ -126,10 +131,47 @@ def _tensors(
     return tuple(replicas.get(i) or next(remaining) for i in range(len(listed))), outputs, notes
 
 
+def _warn_of_unchecked_layout(inputs: Tensors) -> None:
+    """`run` refuses a tensor in the other layout, unless that has the same shape."""
+    for tensor in inputs:
+        if tensor.source_shape == tensor.frame.unpadded_shape and _layout_matters(tensor):
+            logging.getLogger("edgerun").warning(
+                "Nothing states the layout of %s, and its shape %s fits both. `run` takes it with "
+                "channels first; transpose a tensor that has them last.",
+                tensor.name,
+                tensor.source_shape,
+            )
+
+
+def _as_graph_takes(outputs: Tensors, graph: Path) -> tuple[Tensors, str]:
+    """The outputs in the layout that the graph's own input shapes show, and a note on that."""
+    documented = "the postprocess graph takes NCHW, as the vendor documents"
+    try:
+        wanted = [port.fixed_shape for port in Graph(graph, optimize=False).inputs]
+    except ModelError:  # reported when the graph is needed, which `tail=` or `head` may avoid
+        return outputs, documented
+    frames = [tensor.frame.unpadded_shape for tensor in outputs]
+    allowed = [set().union(*(readings(frame, shape) for frame in frames)) for shape in wanted]
+    if all(True in each for each in allowed):
+        is_certain = not all(False in each for each in allowed)
+        return outputs, "the postprocess graph's shapes are NCHW" if is_certain else documented
+    if all(False in each for each in allowed):
+        return tuple(map(_as_on_device, outputs)), "the postprocess graph's shapes are NHWC"
+    raise ModelError(
+        f"{graph.name} takes {wanted}, which is not the device's {frames} in one layout. If both "
+        "come from the same build, add output_shapes_original to the manifest."
+    )
+
+
+def _layout_matters(tensor: TensorSpec) -> bool:
+    """A vector has the same values in either layout."""
+    shape = tensor.frame.unpadded_shape
+    return math.prod(shape) != shape[-1]
+
+
 def _as_on_device(tensor: TensorSpec) -> TensorSpec:
     shape = tensor.frame.unpadded_shape
-    is_vector = math.prod(shape) == shape[-1]  # the same values in either layout
-    return tensor if is_vector else tensor.with_source(shape, transposed=False)
+    return tensor.with_source(shape, transposed=False) if _layout_matters(tensor) else tensor
 
 
 def _filled(tensor: TensorSpec) -> TensorSpec:

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, save_model
 
 from edgerun import Model, ModelError
 from edgerun.loading.files import read_spec
@@ -88,6 +89,36 @@ def test_version_2_transposes_nothing_on_a_guess(tmp_path):
     output, assumed = run_version_2(tmp_path)
     np.testing.assert_array_equal(output, NHWC)
     assert "outputs stay NHWC" in assumed
+
+
+def write_identity(path, shape):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "tail", [x], [y])
+    opsets = [helper.make_opsetid("", 13)]
+    save_model(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+
+
+@pytest.mark.parametrize("expected", [NHWC, NCHW, NCHW.reshape(1, 40, 64), NHWC.reshape(1, 64, 40)])
+def test_version_2_follows_the_shapes_of_its_graph(tmp_path, expected):
+    write_identity(tmp_path / "postprocess_graph.onnx", expected.shape)
+    np.testing.assert_array_equal(run_version_2(tmp_path)[0], expected)
+
+
+def test_version_2_refuses_a_graph_that_fits_neither_layout(tmp_path):
+    write_identity(tmp_path / "postprocess_graph.onnx", (1, 20, 128))
+    with pytest.raises(ModelError, match="add output_shapes_original"):
+        run_version_2(tmp_path)
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_version_2_warns_where_run_cannot_check_the_layout(tmp_path, caplog, channels):
+    padding = [[0, 0, 0, 0, 0, 0, 0, 8 - channels]]
+    numbers = NUMBERS | {"input_shapes": [[1, 8, 8, 8]], "n_padded_ch_inputs": padding}
+    write_model_json(tmp_path, numbers)
+    save(tmp_path / "manifest.json", {"manifest_version": "2.0"})
+    with Metis(manifest=numbers).installed():
+        read_spec(tmp_path)
+    assert ("fits both" in caplog.text) == (channels == 8)
 
 
 def test_a_per_channel_scale_from_the_runtime(tmp_path):
