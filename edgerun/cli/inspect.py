@@ -12,6 +12,7 @@ from edgerun.core.spec import Port, TensorSpec
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan, read_source
 from edgerun.loading.info import ModelInfo
+from edgerun.loading.tails import tail_network
 from edgerun.preprocess.preprocessors import source_ports
 
 _LABELS_SHOWN = 8
@@ -23,13 +24,19 @@ _LABELS_SHOWN = 8
 @click.option("--compile-kernels", "warm", is_flag=True, help="Also fill the kernel cache for it.")
 @setting_flags
 @decoder_flag
+@click.option(
+    "--tail",
+    metavar="[auto|onnx|kernel|FLOAT.onnx]",
+    default="auto",
+    help="Show the model as predict would run it with this tail.",
+)
 @device_option_flag
-def inspect(source: str, as_json: bool, warm: bool, decoder: Any, **flags: Any) -> None:
+def inspect(source: str, as_json: bool, warm: bool, decoder: Any, tail: Any, **flags: Any) -> None:
     """Show MODEL's tensors, and what edgerun makes of them. Needs no device."""
-    spec, settings = read_source(source, **flags)
+    spec, settings = read_source(source, tail=tail, **flags)
     problem = None
     try:
-        plan = ModelPlan(spec, settings, decoder=decoder)
+        plan = ModelPlan(spec, settings, "auto" if tail_network(tail) else tail, decoder=decoder)
         info = plan.info()
         if warm:
             plan.compile_kernels()
