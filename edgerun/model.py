@@ -28,7 +28,13 @@ from edgerun.loading.tails import tail_network
 from edgerun.results.result import Result
 from edgerun.runtime.pipeline import Pipeline, Request
 from edgerun.runtime.recording.answers import RecordedAnswers
-from edgerun.runtime.recording.opening import RECORD_MB, how_to_find, open_folder, start_recording
+from edgerun.runtime.recording.opening import (
+    RECORD_MB,
+    how_to_find,
+    open_folder,
+    recorded_facts,
+    start_recording,
+)
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
 from edgerun.runtime.recording.replay import ReplayBackend, ReplayPipeline
 from edgerun.runtime.regions import Align, lay_regions
@@ -104,7 +110,8 @@ class Model:
             "labels": labels,
             "device_options": device_options,
         }
-        spec, settings = read_source(source, emulated=emulated, tail=tail, network=emulate, **files)
+        read = {**files, "device_options": dict(device_options or {}) | recorded_facts(recording)}
+        spec, settings = read_source(source, emulated=emulated, tail=tail, network=emulate, **read)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
             mode = "auto" if tail_network(tail) else cast("TailMode", tail)

@@ -24,6 +24,8 @@ Yuv = Literal["nv12", "nv21", "i420", "yuyv"]
 # What runs with no accelerator: an ONNX file, a packed folder, and a split one not yet compiled.
 HOST_FORMATS = ("onnx", "packed", "split")
 
+RECORDED_FACTS = "recorded_facts"
+
 
 @dataclass(frozen=True)
 class Port:
@@ -270,6 +272,9 @@ class ModelSpec:
     open_inputs: tuple[Port, ...] = ()  # an ONNX file's own, whose sizes may be open
     nms: NmsSpec | None = None
     split: SplitSpec | None = None
+    # JSON of what only the vendor's runtime could tell. A replay gives it back to `Vendor.read`,
+    # as the option `RECORDED_FACTS`.
+    runtime_facts: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def release(self) -> None:
         """Delete what was unpacked from an archive."""

@@ -51,6 +51,7 @@ class Session(msgspec.Struct, frozen=True):
     arguments: dict[str, Any]  # those of `Model` that can change its outputs
     thresholds: tuple[float, float] | None  # conf and iou, if the runtime's own NMS applied them
     versions: dict[str, str]
+    runtime_facts: dict[str, Any] = {}  # `ModelSpec`'s, for a desk that has no such runtime
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from edgerun.core.options import Options
+from edgerun.core.spec import RECORDED_FACTS
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
 from edgerun.loading.devices import parse_device
@@ -48,3 +49,10 @@ def how_to_find(recording: Recording, device: str) -> tuple[str, bool]:
         return "cpu", False
     chips = {session.device.partition(":")[0] for session in sessions} - {"cpu", "emulator"}
     return (chips.pop() if kind == "auto" and len(chips) == 1 else kind), True
+
+
+def recorded_facts(recording: Recording | None) -> dict[str, Any]:
+    """Further `device_options` for `read_source`, in place of asking a vendor's runtime."""
+    headers = recording._headers.values() if recording else ()
+    facts = {key: fact for h in headers for key, fact in h.session.runtime_facts.items()}
+    return {RECORDED_FACTS: facts} if facts else {}

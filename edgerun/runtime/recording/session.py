@@ -45,6 +45,7 @@ def describe_session(
         arguments=msgspec.to_builtins(arguments, enc_hook=str),
         thresholds=(options.conf, options.iou) if _freezes_thresholds(spec) else None,
         versions={**versions, "python": platform.python_version(), "machine": platform.machine()},
+        runtime_facts=dict(spec.runtime_facts),
     )
 
 

@@ -1,16 +1,17 @@
 """The Axelera Metis."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgerun.core.spec import ModelSpec
+from edgerun.core.spec import RECORDED_FACTS, ModelSpec
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.backend import AxeleraBackend, AxeleraOptions
 from edgerun.vendors.axelera.build import read_build
+from edgerun.vendors.axelera.descriptions import Descriptions
 from edgerun.vendors.axelera.diagnoses import AxeleraDiagnoses
 from edgerun.vendors.axelera.manifest import CLI_MANIFEST_FILE, MANIFEST_FILE
-from edgerun.vendors.axelera.runtime import describe
 from edgerun.vendors.axelera.zoo import REPOSITORY
 from edgerun.vendors.backend import Backend
 from edgerun.vendors.diagnoses import Diagnoses
@@ -37,7 +38,8 @@ class Axelera(Vendor):
                 f"{path} is a whole pipeline for Axelera's Pipeline Builder, not one model. It is "
                 "a zip: unpack it and pass one of the .axm files inside."
             )
-        return read_build(path, describe)
+        descriptions = Descriptions(options.get(RECORDED_FACTS, {}))
+        return replace(read_build(path, descriptions), runtime_facts=descriptions.given)
 
     def find_builds(self, folder: Path) -> dict[Path, Path]:
         """One model may have a manifest for each batch size, so `read` chooses among them."""

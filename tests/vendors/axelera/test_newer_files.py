@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -119,6 +120,22 @@ def test_version_2_warns_where_run_cannot_check_the_layout(tmp_path, caplog, cha
     with Metis(manifest=numbers).installed():
         read_spec(tmp_path)
     assert ("fits both" in caplog.text) == (channels == 8)
+
+
+def test_version_2_is_replayed_without_the_runtime(tmp_path):
+    folder, tensor = tmp_path / "build", np.zeros((1, 3, 8, 8), np.float32)
+    folder.mkdir()
+    write_model_json(folder, NUMBERS)
+    save(folder / "manifest.json", {"manifest_version": "2.0"})
+    told = {"output_shapes_original": [[1, 40, 8, 8]]}
+    metis = Metis(compute=lambda _: [CODES], manifest=NUMBERS, properties=told)
+    with metis.installed(), Model(folder, record=tmp_path / "r") as model:
+        model.run(tensor)
+    with pytest.raises(ModelError, match="not installed"):
+        Model(folder)
+    with Model(folder, replay=tmp_path / "r") as model, pickle.loads(pickle.dumps(model)) as copy:
+        for each in model, copy:
+            np.testing.assert_array_equal(each.run(tensor)[0], NCHW)
 
 
 def test_a_per_channel_scale_from_the_runtime(tmp_path):
