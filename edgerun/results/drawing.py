@@ -152,11 +152,10 @@ def _draw_list(
 
 
 def _draw_mask(picture: Array, patch: MaskPatch, class_id: int) -> None:
-    part = picture[patch.rect.rows, patch.rect.columns]
-    if part.size:
-        inside = patch.crop()[: part.shape[0], : part.shape[1]]  # scaling may round past the edge
-        halfway = np.hstack([np.eye(3), np.reshape(color_of(class_id), (3, 1))]) / 2
-        cv2.copyTo(cv2.transform(part, halfway), inside.view(np.uint8), part)
+    from edgerun.results.kernels import tint
+
+    inside, rows = patch.crop().view(np.uint8), picture.reshape(len(picture), -1)
+    tint(inside, *patch.rect[:2], color_of(class_id), rows)
 
 
 def _draw_rotated(picture: Array, corners: Array, class_id: int, text: str) -> None:

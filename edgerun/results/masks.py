@@ -29,15 +29,16 @@ class MaskPatch:
 
     def crop(self) -> Array:
         """The mask within `rect`."""
-        rect, (height, width) = self.rect, self.logits.shape
+        from edgerun.results.kernels import enlarge_mask
+
+        left, top, width, height = self.rect
         if not self.logits.size:
-            return np.zeros((rect.height, rect.width), bool)
-        left, right, across = _neighbours(rect.columns, self.origin[0], self.step[0], width)
-        upper, lower, down = _neighbours(rect.rows, self.origin[1], self.step[1], height)
-        wide = self.logits[:, left] * (1 - across) + self.logits[:, right] * across
-        # a * (1 - t) + b * t > 0, rearranged so that it takes one full-size product and not two
-        inside: Array = wide[upper] > wide[lower] * (down / (down - 1))[:, None]
-        return inside
+            return np.zeros((height, width), bool)
+        start = float(left + 0.5 - self.origin[0]), float(top + 0.5 - self.origin[1])
+        step = float(self.step[0]), float(self.step[1])
+        inside, work = np.empty((height, width), np.uint8), np.empty((3, width), np.float32)
+        enlarge_mask(np.ascontiguousarray(self.logits, np.float32), start, step, work, inside)
+        return inside.view(bool)
 
     def paste(self, canvas: Array) -> Array:
         canvas[self.rect.rows, self.rect.columns] = self.crop()
@@ -53,12 +54,4 @@ class MaskPatch:
         outlines, _ = cv2.findContours(
             inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=self.rect[:2]
         )
-        return int(inside.sum()), [outline[:, 0].tolist() for outline in outlines]
-
-
-def _neighbours(pixels: slice, origin: float, step: float, size: int) -> tuple[Array, Array, Array]:
-    """The logit before and after each pixel's centre, and the weight of the second."""
-    places = (np.arange(pixels.start, pixels.stop) + 0.5 - origin) / step - 0.5
-    places = np.minimum(np.maximum(places, 0), size - 1).astype(np.float32)
-    before = places.astype(np.intp)
-    return before, np.minimum(before + 1, size - 1), places - np.floor(places)
+        return cv2.countNonZero(inside), [outline[:, 0].tolist() for outline in outlines]
