@@ -7,7 +7,7 @@ from edgerun.core.arrays import Array
 from edgerun.results.drawing import color_of, draw_tag, line_width
 from edgerun.tracking.boundary import Point
 
-_LINE_COLOR, _ZONE_COLOR = 3, 2  # for `color_of`: yellow and blue
+_LINE_COLOR, _ZONE_COLOR = 3, 2  # for `color_of`
 _ARROW_LENGTH = 14  # line widths
 
 

@@ -139,7 +139,9 @@ def _correct(track: Array, box: Array, score: float, class_id: int) -> None:
     track["speed_variance"] -= speed_gain * track["covariance"]
     track["covariance"] *= 1 - gain
     track["variance"] *= 1 - gain
-    track["unseen"], track["misses"], track["class_id"] = 0.0, 0, class_id
+    track["unseen"], track["misses"] = 0.0, 0
+    if score >= track["score"]:  # a poor look at it does not change what it is
+        track["class_id"] = class_id
     track["score"] += _SCORE_SMOOTHING * (score - track["score"])
     track["evidence"] += score
 

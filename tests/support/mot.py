@@ -27,21 +27,14 @@ class Sequence:
     def results(self):
         return [self._result(rows[:, :4], rows[:, 4]) for rows in self.detections]
 
-    def true_results(self):
-        people = [rows[(rows[:, 5] == 1) & (rows[:, 6] == 1)] for rows in self.truth]
-        return [
-            self._result(rows[:, 1:5], np.ones(len(rows)), track_ids=rows[:, 0].astype(int))
-            for rows in people
-        ]
-
     def tracked(self):
         tracker = Tracker()
         return [tracker.update(one, i / self.rate) for i, one in enumerate(self.results())]
 
-    def _result(self, boxes, scores, **columns):
+    def _result(self, boxes, scores):
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
         rows = {"scores": scores, "class_ids": np.zeros(len(scores)), "boxes": corners}
-        return Result.from_arrays(self.size, names=["person"], **rows, **columns)
+        return Result.from_arrays(self.size, names=["person"], **rows)
 
 
 def load_sequences(folder):

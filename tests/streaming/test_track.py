@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgerun import InputError, Model
+from edgerun.streaming.track import with_weak_boxes
+from tests.support import walkers
+
+FILES = Path(__file__).parents[1] / "release" / "files"
+
+
+def test_each_source_has_its_own_tracker(shapes):
+    clip = list(walkers.frames())[:4]
+    results = list(shapes.stream({"a": clip, "b": clip[::-1]}, track=True))
+    for source in "ab":
+        own = [r.track_ids[r.boxes[:, 1].argsort()].tolist() for r in results if r.source == source]
+        assert own[0] == [-1, -1, -1]
+        assert own[1] == own[2] == own[3]
+        assert sorted(own[1]) == [1, 2, 3]
+
+
+def test_a_row_below_conf_shows_only_where_it_continues_a_track():
+    def decoder(outputs):  # the first box is sure while the model sees anything
+        sure = outputs[0][..., 4].max() > 0.5
+        boxes = [[100, 200, 200, 300], [400, 200, 500, 300]]
+        return {"scores": [0.9 if sure else 0.15, 0.3], "class_ids": [0, 0], "boxes": boxes}
+
+    busy = next(walkers.frames())
+    with Model("shapes", decoder=decoder, conf=0.5, device_options={"threads": 1}) as model:
+        results = list(model.stream([busy, busy, np.full_like(busy, 220)], track=True))
+    assert [r.track_ids.tolist() for r in results] == [[-1], [1], [1]]
+    assert results[-1].scores == pytest.approx([0.15])
+
+
+@pytest.mark.parametrize(("opened", "weakest"), [(0.05, 0.1), (0.2, 0.2), (0.5, 0.5)])
+def test_a_runtimes_nms_gives_boxes_as_weak_as_it_was_opened_for(opened, weakest):
+    with Model(FILES / "nms.hef", emulate=FILES / "detect.onnx", conf=opened) as model:
+        pipeline = model._pipeline
+        assert with_weak_boxes(pipeline, pipeline.choose({"conf": 0.5})).conf == weakest
+        (result,) = model.stream([next(walkers.frames())], track=True, conf=0.5)
+        assert (result.scores >= 0.5).all()
+
+
+def test_tiles_are_tracked(shapes):
+    frame = next(walkers.frames())
+    *_, last = shapes.stream([frame] * 2, track=True, tiles=True)
+    assert sorted(last.track_ids) == [1, 2, 3]
+
+
+def test_a_model_without_boxes_is_refused():
+    with Model(FILES / "classify.onnx") as model, pytest.raises(InputError, match="gives none"):
+        model.stream([], track=True)
