@@ -10,7 +10,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.geometry import Rect
 from edgerun.jit import compile_for
 from edgerun.jit.simd import LANES, ZERO_LANE
-from edgerun.preprocess.kernels.resizing import WHOLE, by_taps, by_whole_factor
+from edgerun.preprocess.kernels.resizing import WHOLE, by_picking, by_taps, by_whole_factor
 
 ANY_PIXELS = np.broadcast_to(np.uint8(0), (2, 2, 3))  # strided and read-only: the general case
 Bytes = tuple[
@@ -32,8 +32,9 @@ def resize(
 
 def compile_kernels() -> None:
     out, wanted = np.zeros((4, 4, 1), np.uint8)[::2, ::2], ((0, 0),)
-    for side in 2, 3:
-        kernel, _, plan = _plan((side, side, 3), Rect(0, 0, side, side), wanted, out.shape, (1, 1))
+    for side, subsampling in (2, (1, 1)), (3, (1, 1)), (2, (2, 2)):
+        window = Rect(0, 0, side, side)
+        kernel, _, plan = _plan((side, side, 3), window, wanted, out.shape, subsampling)
         compile_for(kernel, ANY_PIXELS, *plan, out)
 
 
@@ -57,12 +58,28 @@ def _plan(
     assert np.less((rows.max(), columns.max()), shape[:2]).all()
     blends = bool((down * np.diff(rows, axis=0)).any() or (across * np.diff(columns, axis=0)).any())
     columns *= pixel_bytes
+    (channel, flip), *others = wanted
+    if subsampling != (1, 1) and not (blends or flip or others or channel is None):
+        picks = _picks(columns[0] + channel, shape[1] * pixel_bytes)
+        return by_picking, (), (rows[0], *picks)
     readable = np.searchsorted(columns[1], shape[1] * pixel_bytes - 4, side="right") // 4
     bursts = max(0, min(int(readable), (width * out_bytes - LANES) // (4 * out_bytes) + 1))
     row_weights = np.repeat(np.stack([WHOLE - down, down], 1)[..., None], LANES, 2)
     column_weights = np.repeat(across[:, None], 4, 1)
     plan = rows, row_weights, columns, column_weights, bursts, blends, _lanes(wanted, 4, 4)
     return by_taps, (), plan
+
+
+def _picks(columns: Array, row_bytes: int) -> tuple[Array, int, Array]:
+    """As many columns to a vector as always fit in one, while whole vectors fit in both rows."""
+    burst = min(LANES, len(columns))
+    while (columns[burst - 1 :] - columns[: len(columns) - burst + 1]).max() >= LANES:
+        burst -= 1
+    starts = np.arange(0, len(columns) - LANES + 1, burst)
+    starts = starts[columns[starts] + LANES <= row_bytes]
+    orders = np.zeros((len(starts), LANES), np.uint8)
+    orders[:, :burst] = columns[starts[:, None] + np.arange(burst)] - columns[starts, None]
+    return columns.astype(np.int32), burst, orders
 
 
 def _taps(start: int, length: int, size: int, subsampling: int) -> tuple[Array, Array]:

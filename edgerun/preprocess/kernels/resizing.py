@@ -123,6 +123,29 @@ def by_taps(
                 out[y, x, channel] = (total >> 2) ^ lanes[1, channel]
 
 
+@kernel
+def by_picking(
+    source: Array, rows: Array, columns: Array, burst: int, orders: Array, out: Array
+) -> None:
+    """One byte a pixel and no blending, as for a plane of colour that shrinks by a whole factor.
+
+    `columns` are byte offsets. Each of `orders` picks `burst` of them out of one vector.
+    """
+    height, width, _ = out.shape
+    stride = source.strides[0]
+    for y in range(height):
+        read, ahead = rows[y] * stride, rows[min(y + 1, height - 1)] * stride
+        write = y * out.strides[0]
+        for index in range(len(orders)):
+            x = np.uint32(index * burst)
+            prefetch(source, ahead + columns[x])
+            picked = permute(load(source, read + columns[x]), load(orders, index * LANES))
+            store(out, write + x, picked)
+        for rest in range(len(orders) * burst, width):
+            column, lane = divmod(columns[rest], source.shape[2])
+            out[y, rest, 0] = source[rows[y], column, lane]
+
+
 @inline
 def _four(offsets: Array, burst: int) -> tuple[int, int, int, int]:
     at = np.uint32(4 * burst)
