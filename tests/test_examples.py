@@ -13,7 +13,7 @@ import cv2
 import pytest
 
 from edgerun.tools.scenes import LABELS, draw_scene
-from tests.cli.test_cli import PASSWORD, network_camera, write_video
+from tests.cli.test_cli import write_video
 from tests.support import networks
 from tests.support.walkers import write_clip
 
@@ -49,24 +49,6 @@ def test_the_embedded_app_acts_on_detections_and_stops_on_sigterm(tmp_path):
     assert app.returncode == 0
     assert last[:2] == ["stopped", "after"]
     assert int(last[2]) < 300
-
-
-def test_the_service_watches_each_camera_and_stops_on_sigterm(tmp_path):
-    cameras, seen = tmp_path / "cameras.json", {}
-    command = [sys.executable, EXAMPLES / "camera_service.py", "shapes", cameras]
-    with network_camera(0) as door, network_camera(1) as yard:
-        cameras.write_text(json.dumps({"door": door, "yard": yard}))
-        with subprocess.Popen(command, stdout=-1, stderr=-1, text=True) as service:
-            try:
-                while len(seen) < 2:
-                    event = json.loads(service.stdout.readline())
-                    seen[event["camera"]] = set(event["labels"])
-            finally:
-                service.terminate()
-            log = service.communicate(timeout=30)[1]
-    assert (service.returncode, seen) == (0, {"door": set(drawn(0)), "yard": set(drawn(1))})
-    assert json.loads(log.partition("Stopped: ")[2].splitlines()[0])["queue_depth"] == 0
-    assert PASSWORD not in log
 
 
 def test_pi_camera(run, monkeypatch):

@@ -10,6 +10,7 @@ from edgerun.errors import EdgerunError
 _COMMANDS = (
     "demo",
     "predict",
+    "serve",
     "inspect",
     "doctor",
     "bench",

@@ -1,0 +1,1 @@
+"""`edgerun serve`: one process owns the chip, and shares it. Needs the `serve` extra."""

@@ -1,0 +1,119 @@
+"""`POST /predict`: pictures from clients, within limits that a small board can bear."""
+
+import asyncio
+import base64
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from edgerun.core.buffers import return_free_memory
+from edgerun.errors import InputError
+from edgerun.images import load_image
+from edgerun.model import Model
+from edgerun.serve.pictures import SIDES, to_jpeg
+
+MAX_UPLOAD_BYTES = 20 << 20
+MAX_WAITING = 64  # requests, from their first byte to their answer
+MAX_WAITING_BYTES = 64 << 20
+UPLOAD_SECONDS = 30.0
+_ON_DEVICE = 4  # at a time, so that a burst cannot crowd out the cameras
+_IDLE_SECONDS = 1.0
+
+
+class _Query(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    conf: float | None = None
+    iou: float | None = None
+    max_det: int | None = None
+    classes: str | None = None
+    agnostic: bool | None = None
+    multi_label: bool | None = None
+    top_k: int | None = None
+    draw: bool = False
+
+
+class Uploads:
+    def __init__(self, model: Model) -> None:
+        self.waiting = self._waiting_bytes = 0
+        self._model = model
+        self._workers = ThreadPoolExecutor(_ON_DEVICE, "edgerun-upload")
+        self._decoding = threading.Lock()  # a small file can unpack to hundreds of megabytes
+        self._trim: asyncio.TimerHandle | None = None
+
+    async def predict(self, request: web.Request) -> dict[str, Any]:
+        options = _options(request.query)
+        size = request.content_length  # None if it comes in chunks
+        if request.content_type.startswith("multipart/") or not request.body_exists:
+            raise InputError("Send the picture itself as the body: curl --data-binary @photo.jpg")
+        if size is not None and size > MAX_UPLOAD_BYTES:
+            raise _too_large(size)
+        reserved = size or MAX_UPLOAD_BYTES
+        if self.waiting >= MAX_WAITING or self._waiting_bytes + reserved > MAX_WAITING_BYTES:
+            raise web.HTTPServiceUnavailable(
+                text="Too many pictures are waiting. Try again.", headers={"Retry-After": "1"}
+            )
+        self._count(1, reserved)
+        try:
+            body = await asyncio.wait_for(_read(request), UPLOAD_SECONDS)
+            return await asyncio.wrap_future(self._workers.submit(self._run, body, options))
+        except asyncio.TimeoutError:
+            raise web.HTTPRequestTimeout(
+                text=f"The picture did not arrive within {UPLOAD_SECONDS:g} s."
+            ) from None
+        finally:
+            self._count(-1, -reserved)
+
+    def close(self) -> None:
+        self._workers.shutdown(wait=False, cancel_futures=True)
+
+    def _count(self, requests: int, size: int) -> None:
+        self.waiting += requests
+        self._waiting_bytes += size
+        if self._trim:
+            self._trim.cancel()
+        if not self.waiting:  # or the heap would stay as large as the worst burst made it
+            self._trim = asyncio.get_running_loop().call_later(_IDLE_SECONDS, return_free_memory)
+
+    def _run(self, body: bytes, options: dict[str, Any]) -> dict[str, Any]:
+        should_draw = options.pop("draw", False)
+        with self._decoding:
+            frame = load_image(body)
+        result = self._model.predict(frame.pixels, color=frame.color, keep_raw=False, **options)
+        values = result.to_dict()
+        if should_draw:
+            with self._decoding:
+                jpeg = to_jpeg(result, frame.pixels, SIDES[-1], is_rgb=True)
+            values["picture"] = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+        return values
+
+
+async def _read(request: web.Request) -> bytes:
+    """Not `request.read`, whose copy would live for as long as the connection."""
+    chunks, size = [], 0
+    async for chunk in request.content.iter_any():
+        if (size := size + len(chunk)) > MAX_UPLOAD_BYTES:
+            raise _too_large(size)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _too_large(size: int) -> web.HTTPException:
+    text = f"A picture may have up to {MAX_UPLOAD_BYTES >> 20} MiB. Shrink it, or send a JPEG."
+    return web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, size, text=text)
+
+
+def _options(query: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        options: dict[str, Any] = msgspec.to_builtins(
+            msgspec.convert(dict(query), _Query, strict=False)
+        )
+    except msgspec.ValidationError as error:
+        known = ", ".join(_Query.__struct_fields__)
+        raise InputError(f"Bad option: {error}. The options are {known}.") from error
+    if "classes" in options:
+        names = [name.strip() for name in options["classes"].split(",") if name.strip()]
+        options["classes"] = [int(n) if n.isdecimal() and len(n) < 9 else n for n in names] or None
+    return options
