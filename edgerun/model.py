@@ -255,6 +255,11 @@ class Model:
         ...     print(result.source, result.index, result.labels)
         """
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
+        if track not in (True, False):
+            raise InputError(
+                f"track= is True or False, not {track!r}. Give a Tracker of your own each result, "
+                "through its `update`."
+            )
         asked = with_weak_boxes(pipeline, chosen) if track else chosen
         steps: Steps = WholeFrames(pipeline, asked, keep_raw)
         if tiles:

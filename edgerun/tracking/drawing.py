@@ -29,5 +29,5 @@ def draw_zone(picture: Array, corners: Array, text: str) -> None:
 
 
 def _draw_name(picture: Array, points: Array, color: int, text: str) -> None:
-    x, y = min(points.tolist(), key=lambda point: point[::-1])  # the highest
+    x, y = max(points.tolist(), key=lambda p: (p[1], -p[0]))  # the lowest, away from boxes' tags
     draw_tag(picture, round(x), min(round(y), picture.shape[0]), color, text)

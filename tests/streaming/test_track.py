@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgerun import InputError, Model
+from edgerun import InputError, Model, Tracker
 from edgerun.streaming.track import with_weak_boxes
 from tests.support import walkers
 
@@ -51,3 +51,8 @@ def test_tiles_are_tracked(shapes):
 def test_a_model_without_boxes_is_refused():
     with Model(FILES / "classify.onnx") as model, pytest.raises(InputError, match="gives none"):
         model.stream([], track=True)
+
+
+def test_a_tracker_is_not_taken_for_true(shapes):
+    with pytest.raises(InputError, match="True or False"):
+        shapes.stream([], track=Tracker(lost_after=5))
