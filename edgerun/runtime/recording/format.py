@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.options import Color
 from edgerun.errors import InputError, ModelError
 
 VERSION = 1
@@ -109,6 +110,7 @@ def read_frame(path: Path) -> tuple[Header, list[Array], list[list[Array]]]:
 
     try:
         header = msgspec.json.decode(data[_START.size : position], type=Header)
+        msgspec.convert(header.options.get("color", "bgr"), Color)
         inputs = [take(layout) for layout in header.inputs]
         answers = [[take(layout) for layout in answer.outputs] for answer in header.answers]
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
