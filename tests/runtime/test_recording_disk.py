@@ -2,8 +2,12 @@
 
 import errno
 import os
+import resource
 import shutil
+import signal
 import struct
+import subprocess
+import sys
 import threading
 import zlib
 from types import SimpleNamespace
@@ -41,6 +45,7 @@ def test_the_latest_frames_stay_within_the_bound_across_restarts(tmp_path, board
     (folder / "notes.txt").write_text("mine")
     (folder / "000000000000-00000000.frame").write_text("mine too")
     (folder / "000000000004-00000000.frame.part").write_bytes(b"EDGE")  # a power cut's
+    (folder / "000000000005-00000000.frame.part").write_bytes(bytes(4096))  # another's
     assert record(board, folder, run(range(3, 20)), record_mb=0.05).recorded == 17
     assert kept(folder) == list(range(20))[-(50_000 // size) :]
     assert (folder / "notes.txt").exists()
@@ -100,9 +105,10 @@ def test_changed_bytes_are_noticed_and_no_header_crashes(tmp_path, board):
         except EdgerunError:
             refused += 1
     assert refused > 100
-    path.write_bytes(resealed(whole[:-4].replace(b"|u1", b"|O8")))
-    with pytest.raises(ModelError, match="does not describe"):
-        Recording(path)
+    for right, wrong in (b"|u1", b"|O8"), (b'"color":"bgr"', b'"color":"xyz"'):
+        path.write_bytes(resealed(whole[:-4].replace(right, wrong)))
+        with pytest.raises(ModelError, match="does not describe"):
+            Recording(path)
     path.write_bytes(resealed(whole[:8] + struct.pack("<I", 2) + whole[12:-4]))
     with pytest.raises(ModelError, match=r"format 2.*Upgrade"):
         Recording(path)
@@ -125,6 +131,46 @@ def test_a_full_disk_stops_neither_the_application_nor_later_frames(
     assert (stats.recorded, stats.unrecorded, stats.failures) == (2, 3, 0)
     assert (kept(tmp_path / "r"), len(list((tmp_path / "r").iterdir()))) == ([1, 5], 2)
     assert caplog.text.count("No space left") == 1
+
+
+def test_a_write_that_the_kernel_cuts_short_costs_only_its_frame(tmp_path, board):
+    def use(model):
+        run([1])(model)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        try:
+            run([2, 3])(model)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        return run([4])(model)
+
+    assert record(board, tmp_path / "r", use).unrecorded == 2
+    assert (kept(tmp_path / "r"), len(list((tmp_path / "r").iterdir()))) == ([1, 4], 2)
+
+
+KILLED = """
+import os, signal, sys
+from pathlib import Path
+import numpy as np
+from edgerun.runtime.recording.folder import FrameFolder
+
+def header_then_death(file, header, arrays):
+    file.write(b"EDGERUN\\n" + header)
+    file.flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+sys.modules[FrameFolder.__module__].write_frame = header_then_death
+FrameFolder(Path(sys.argv[1]), 1 << 20).add(b"{}", [np.zeros(9)])
+"""
+
+
+def test_a_process_killed_inside_a_write_leaves_a_recording_that_goes_on(tmp_path, board):
+    folder = tmp_path / "r"
+    record(board, folder, run([1, 2]))
+    killed = subprocess.run([sys.executable, "-c", KILLED, folder], check=False)
+    assert (killed.returncode, len(list(folder.glob("*.part")))) == (-signal.SIGKILL, 1)
+    record(board, folder, run([3]))
+    assert (kept(folder), Recording(folder).damaged) == ([1, 2, 3], [])
 
 
 def test_on_a_nearly_full_disk_it_stops_growing(tmp_path, board, monkeypatch):

@@ -22,7 +22,7 @@ _NAME = re.compile(rf"(\d{{12}})-[0-9a-f]{{8}}{re.escape(SUFFIX)}(\.part)?")
 
 
 class FrameFolder:
-    """Deletes only files that have a frame's name and a frame's first bytes. For one thread.
+    """Deletes only files with a frame's name and, unless unfinished, its first bytes. One thread.
 
     Other models and processes may write there too: each has its own mark in the files' names.
     """
@@ -91,7 +91,8 @@ class FrameFolder:
             elif match := _NAME.fullmatch(name):
                 self._number, path = max(self._number, int(match[1])), self.path / name
                 with suppress(OSError):
-                    if path.is_file() and is_frame(path):
+                    # A power cut may leave an unfinished file full of zeros.
+                    if path.is_file() and (match[2] or is_frame(path)):
                         sizes[name] = path.stat().st_size
         self._sizes, self._total, self._scanned = sizes, sum(sizes.values()), monotonic()
 
