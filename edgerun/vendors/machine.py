@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,6 +48,24 @@ def describe_system() -> dict[str, str]:
         "kernel": platform.release(),
         "machine": platform.machine(),
         "board": _read(ROOT / "proc/device-tree/model").rstrip("\0"),
+    }
+
+
+def describe_processor() -> dict[str, str | int | None]:
+    """Arm's kernels give a core no name, so there it is LLVM's, such as "cortex-a76"."""
+    from llvmlite.binding import get_host_cpu_name
+
+    named = re.search(r"^model name\s*: (?!ARMv\d)(.+)", _read(ROOT / "proc/cpuinfo"), re.M)
+    clocks = "sys/devices/system/cpu/cpufreq/policy*"
+    kilohertz = [
+        text for text in map(_read, glob([f"{clocks}/scaling_max_freq"])) if text.isdigit()
+    ]
+    governors = set(map(_read, glob([f"{clocks}/scaling_governor"])))
+    return {
+        "processor": named[1] if named else get_host_cpu_name(),
+        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "max_mhz": max(map(int, kilohertz), default=0) // 1000 or None,
+        "governor": ", ".join(sorted(governors)) or None,
     }
 
 

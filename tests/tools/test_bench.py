@@ -9,7 +9,7 @@ import pytest
 
 from edgerun import Model
 from edgerun.tools.bench.plot import save_plot
-from edgerun.tools.bench.report import Report, Run
+from edgerun.tools.bench.report import Provenance, Report, Run
 from tests.cli.test_cli import edgerun
 from tests.support import builds, networks
 from tests.support.standins.axelera import CORES, Metis
@@ -32,6 +32,10 @@ REPORT = Report(
     device_alone=Run(200, 1.0, 0.1),
     threads=3,
     memory=None,
+    ages=STEPS * 20,
+    provenance=Provenance(
+        "ab" * 32, {"board": "", "processor": "cortex-a76", "cores": 4, "os": "Linux"}, {}, {}
+    ),
 )
 
 
@@ -100,8 +104,8 @@ def test_no_chip_is_said_everywhere(where, tmp_path):
 def test_throughput_is_that_of_a_stream(monkeypatch):
     streamed, stream = [], Model.stream
 
-    def watched(model, pictures):
-        for result in stream(model, pictures):
+    def watched(model, pictures, **arguments):
+        for result in stream(model, pictures, **arguments):
             streamed.append(result.index)
             yield result
 

@@ -1,57 +1,72 @@
-"""The timed loops: one frame at a time, the device kept full, and the device alone."""
+"""The timed loops: one frame at a time, the device kept full, the device alone, and decoding."""
 
 import re
 import threading
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from operator import add
 from pathlib import Path
-from time import perf_counter, process_time
+from time import perf_counter, process_time, time
 
 from edgerun.core.arrays import Array
 from edgerun.model import Model
-from edgerun.tools.bench.report import END_TO_END, Memory, Report, Run
+from edgerun.results.result import Result
+from edgerun.tools.bench.report import DECODE, END_TO_END, Memory, Provenance, Report, Run
 from edgerun.tools.bench.workloads import Workload
 
-LOOPS = 3  # each has its own warm-up
 _SPARE_THREADS = 2  # one prepares and one decodes while the device is full
+_STEP = "step"
+
+
+def count_loops(workload: Workload) -> int:
+    return 4 if workload.video else 3
 
 
 def measure(
     model: Model,
     workload: Workload,
+    provenance: Provenance,
     *,
     name: str,
     frames: int,
     warmup: int,
     advance: Callable[[], object] = lambda: None,
 ) -> Report:
-    """`advance` is called once a frame: `LOOPS * (warmup + frames)` times."""
+    """`advance` is called once a frame: `warmup + frames` times in each loop."""
+    clock, video, device = _Clock(frames, warmup, advance), workload.video, model._pipeline.device
+    decoding_alone = None
+    decoded: _Samples = {}
+    if video:
+        decoding_alone, decoded = clock.time_endless(_decoding(video.frames()))
+        serial, stages = clock.time_endless(_one_at_a_time(workload, video.frames()))
+    else:
+        serial, stages = clock.time(lambda count: _one_at_a_time(workload, range(count)))
 
-    def timed(loop: Iterable[object]) -> Run:
-        """`loop` yields as each frame ends."""
-        started, cpu_started = perf_counter(), process_time()
-        for _ in loop:
-            advance()
-        return Run(frames, perf_counter() - started, process_time() - cpu_started)
-
-    samples: dict[str, array[float]] = defaultdict(lambda: array("d"))
-    timed(map(workload.run, range(warmup)))
-    serial = timed(_one_at_a_time(workload, frames, samples))
-
-    device = model._pipeline.device
     device.acquire_free_devices()  # as a stream does, and before the clock starts
-    threads = device.depth if workload.pictures else device.backend.capacity + _SPARE_THREADS
-    timed(_pipelined(model, workload, warmup, threads))
-    pipelined = timed(_pipelined(model, workload, frames, threads))
+    takes_tensors = not (workload.pictures or video)
+    threads = device.backend.capacity + _SPARE_THREADS if takes_tensors else device.depth
+    if video:
+        pipelined, loaded = clock.time_endless(_aged(video.results(model)))
+    else:
+        pipelined, loaded = clock.time(lambda count: _pipelined(model, workload, count, threads))
     memory = _memory()
 
     buffers = [workload.device_inputs() for _ in range(threads)]
-    timed(_device_alone(model, buffers, warmup))
-    alone = timed(_device_alone(model, buffers, frames))
+    alone, _ = clock.time(lambda count: _device_alone(model, buffers, count))
 
-    notes = workload.notes
+    notes, dropped = workload.notes, None
+    if video and video.is_live:
+        dropped = round(sum(loaded[_STEP])) // video.every - frames
+    if video:
+        for samples in stages, loaded:
+            samples[END_TO_END] = array("d", map(add, samples[END_TO_END], decoded[DECODE]))
+        if video.restarts:
+            notes += ("The video was too short and was played again, so opening it is timed too.",)
     if frames < 100:
         notes += ("With fewer than 100 frames, p99 is the slowest frame.",)
     return Report(
@@ -59,39 +74,90 @@ def measure(
         device=model.device,
         inputs=workload.description,
         warmup=warmup,
-        samples=dict(samples),
+        samples={**decoded, **stages},
         serial=serial,
         pipelined=pipelined,
         device_alone=alone,
         threads=threads,
         memory=memory,
+        ages=loaded[END_TO_END],
+        provenance=provenance,
+        decoding_alone=decoding_alone,
+        dropped=dropped,
         notes=notes,
     )
 
 
-def _one_at_a_time(
-    workload: Workload, frames: int, samples: "dict[str, array[float]]"
-) -> Iterator[None]:
-    for number in range(frames):
+_Loop = Generator[Mapping[str, float], None, None]  # yields each frame's figures as it ends
+_Samples = dict[str, "array[float]"]
+
+
+@dataclass(frozen=True)
+class _Clock:
+    frames: int
+    warmup: int
+    advance: Callable[[], object]
+
+    def time(self, loop: Callable[[int], _Loop]) -> tuple[Run, _Samples]:
+        """`loop` runs so many frames, from an empty device to an empty one."""
+        self._run(loop(self.warmup))
+        return self._run(loop(self.frames))
+
+    def time_endless(self, loop: _Loop) -> tuple[Run, _Samples]:
+        """Opening a video is no frame's cost, so the first frame is never timed."""
+        with closing(loop):
+            next(loop)
+            self._run(islice(loop, self.warmup))
+            return self._run(islice(loop, self.frames))
+
+    def _run(self, loop: Iterable[Mapping[str, float]]) -> tuple[Run, _Samples]:
+        samples: _Samples = defaultdict(lambda: array("d"))
+        started, cpu_started = perf_counter(), process_time()
+        for figures in loop:
+            for name, value in figures.items():
+                samples[name].append(value)
+            self.advance()
+        run = Run(self.frames, perf_counter() - started, process_time() - cpu_started)
+        return run, dict(samples)
+
+
+def _decoding(frames: Iterable[object]) -> _Loop:
+    """In CPU time: the clock would miss a decoder's own threads, and count a camera's pauses."""
+    before = process_time()
+    for _ in frames:
+        now = process_time()
+        yield {DECODE: (now - before) * 1e3}
+        before = now
+
+
+def _one_at_a_time(workload: Workload, frames: Iterable[object]) -> _Loop:
+    for frame in frames:
         started = perf_counter()
-        stages = workload.run(number)
-        whole = (perf_counter() - started) * 1e3
-        for stage, milliseconds in (*stages.items(), (END_TO_END, whole)):
-            samples[stage].append(milliseconds)
-        yield
+        stages = workload.run(frame)
+        yield {**stages, END_TO_END: (perf_counter() - started) * 1e3}
 
 
-def _pipelined(model: Model, workload: Workload, frames: int, threads: int) -> Iterator[object]:
+def _pipelined(model: Model, workload: Workload, frames: int, threads: int) -> _Loop:
     """Whole frames, with the device kept full."""
     if pictures := workload.pictures:
         # A list, since a stream copies each array that a generator gives it.
-        return model.stream([pictures[number % len(pictures)] for number in range(frames)])
+        listed = [pictures[number % len(pictures)] for number in range(frames)]
+        return _aged(model.stream(listed, region=workload.region))
     return _from_threads(workload.run, frames, threads)
 
 
-def _device_alone(
-    model: Model, buffers: Sequence[Sequence[Array]], frames: int
-) -> Iterator[object]:
+def _aged(results: Iterable[Result]) -> _Loop:
+    """How old each frame is when its result arrives, and how far its index is from the last."""
+    previous = -1
+    for result in results:
+        assert result.timestamp is not None
+        assert result.index is not None
+        age = (time() - result.timestamp) * 1e3
+        yield {END_TO_END: age, _STEP: result.index - previous}
+        previous = result.index
+
+
+def _device_alone(model: Model, buffers: Sequence[Sequence[Array]], frames: int) -> _Loop:
     """The rate that no host code can pass. Each thread resends buffers of its own."""
     spare, own = list(buffers), threading.local()
 
@@ -103,12 +169,17 @@ def _device_alone(
     return _from_threads(send, frames, len(buffers))
 
 
-def _from_threads(call: Callable[[int], object], frames: int, threads: int) -> Iterator[object]:
+def _from_threads(call: Callable[[int], object], frames: int, threads: int) -> _Loop:
+    def timed(number: int) -> Mapping[str, float]:
+        started = perf_counter()
+        call(number)
+        return {END_TO_END: (perf_counter() - started) * 1e3}
+
     # Few frames wait at a time, so an error or Ctrl-C ends the run at once.
-    pending: deque[Future[object]] = deque()
+    pending: deque[Future[Mapping[str, float]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for number in range(frames):
-            pending.append(pool.submit(call, number))
+            pending.append(pool.submit(timed, number))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING
 
 from edgerun.core.saving import check_replaceable, has_mark, write_marked
 from edgerun.errors import EdgerunError, InputError
-from edgerun.tools.bench.report import END_TO_END, Report
+from edgerun.tools.bench.report import DECODE, END_TO_END, UNDER_LOAD, Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _COLOURS = {
+    DECODE: "#cc79a7",
     "preprocess": "#0072b2",
     "inference": "#e69f00",
     "postprocess": "#009e73",
     END_TO_END: "#444444",
+    UNDER_LOAD: "#999999",
 }
 
 
@@ -60,7 +62,7 @@ def save_plot(report: Report, path: Path, title: str, overwrite: bool = False) -
             panel.spines[["top", "right"]].set_visible(False)
         heading = [*textwrap.wrap(title, 95), *filter(None, [report.caveat])]
         figure.suptitle("\n".join(heading), fontweight="bold")
-        figure.supxlabel("\n".join(report.verdicts()), fontsize="medium")
+        figure.supxlabel("\n".join([*report.verdicts(), *report.origin()]), fontsize="medium")
         figure.savefig(chart := io.BytesIO(), format=path.suffix[1:].lower(), dpi=120)
     write_marked(path, chart.getvalue(), overwrite)
 
@@ -70,18 +72,19 @@ def _unwritable(path: Path, error: OSError) -> InputError:
 
 
 def _draw_stages(axes: Axes, report: Report) -> None:
-    latency = report.latency
+    latency = report.latency_rows
     for stage, times in latency.items():
         name, median, tail = stage.replace("_", " "), times["p50"], times["p99"]
         bar = axes.barh(name, median, xerr=[[0], [tail - median]], color=_COLOURS[stage], capsize=3)
         axes.bar_label(bar, [f"{median:.2f} / {tail:.2f}"], padding=5)
-    axes.set(title="Latency, p50 / p99", xlabel="ms", xlim=(0, 1.35 * latency[END_TO_END]["p99"]))
+    longest = max(times["p99"] for times in latency.values())
+    axes.set(title="Latency, p50 / p99", xlabel="ms", xlim=(0, 1.45 * longest))
     axes.invert_yaxis()
 
 
 def _draw_rates(axes: Axes, report: Report) -> None:
     rates = [run.fps for run in report.runs.values()]
-    colours = [_COLOURS[stage] for stage in (END_TO_END, END_TO_END, "inference")]
+    colours = [_COLOURS[stage] for stage in (END_TO_END, END_TO_END, "inference", DECODE)]
     axes.bar_label(axes.barh(list(report.runs), rates, color=colours), fmt="%.1f", padding=5)
     axes.set(title="Throughput", xlabel="frames/s", xlim=(0, 1.2 * max(rates)))
     axes.invert_yaxis()
@@ -93,4 +96,4 @@ def _draw_frames(axes: Axes, report: Report) -> None:
     axes.set(title="Each frame", xlabel="frame", ylabel="ms")
     axes.margins(y=0.25)  # room for the legend
     axes.set_ylim(bottom=0)
-    axes.legend(loc="upper right", ncols=4, frameon=False, markerscale=3)
+    axes.legend(loc="upper right", ncols=5, frameon=False, markerscale=3)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-END_TO_END = "end_to_end"
+VERSION = 1
+DECODE, END_TO_END, UNDER_LOAD = "decode", "end_to_end", "under_load"
 STATISTICS = ("p50", "p90", "p99", "max")
-_DEVICE_BOUND = 0.85  # of the device's own rate; two runs differ by less than the rest
+_BOUND = 0.85  # of the device's or the video's own rate; two runs differ by less than the rest
 _NOT_CHIPS = {"cpu": "the CPU", "emulator": "the emulator"}
 
 
@@ -41,6 +42,14 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    sha256: str
+    system: Mapping[str, Any]
+    versions: Mapping[str, str | None]
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Report:
     model: str
     device: str
@@ -52,6 +61,10 @@ class Report:
     device_alone: Run
     threads: int
     memory: Memory | None
+    ages: Sequence[float]  # each pipelined frame's milliseconds, queueing included
+    provenance: Provenance
+    decoding_alone: Run | None = None  # of a video or a camera
+    dropped: int | None = None  # a camera's frames that the pipelined loop had no room for
     notes: tuple[str, ...] = ()
 
     @property
@@ -65,11 +78,16 @@ class Report:
         return {stage: _summarize(times) for stage, times in self.samples.items()}
 
     @property
+    def latency_rows(self) -> dict[str, dict[str, float]]:
+        return {**self.latency, UNDER_LOAD: _summarize(self.ages)}
+
+    @property
     def runs(self) -> dict[str, Run]:
         return {
             "one at a time": self.serial,
             "pipelined": self.pipelined,
             "inference alone": self.device_alone,
+            **({"decoding alone": self.decoding_alone} if self.decoding_alone else {}),
         }
 
     @property
@@ -80,8 +98,14 @@ class Report:
 
     @property
     def throughput_limit(self) -> str:
-        is_full = self.pipelined.fps >= _DEVICE_BOUND * self.device_alone.fps
-        return "inference" if is_full else "host"
+        name, ceiling = self._ceiling
+        return name if self.pipelined.fps >= _BOUND * ceiling.fps else "host"
+
+    @property
+    def _ceiling(self) -> tuple[str, Run]:
+        if self.decoding_alone and self.decoding_alone.fps < self.device_alone.fps:
+            return "decoding" if self.dropped is None else "camera", self.decoding_alone
+        return "inference", self.device_alone
 
     def verdicts(self) -> list[str]:
         where = _NOT_CHIPS.get(self.device, "the device")
@@ -91,28 +115,44 @@ class Report:
             share = latency[stage]["p50"] / latency[END_TO_END]["p50"]
             name = f"inference on {where}" if stage == "inference" else stage
             lines.append(f"Latency: the slowest stage is {name}, {share:.0%} of a frame.")
-        if self.throughput_limit == "inference":
-            lines.append(f"Throughput: limited by inference on {where}.")
-        else:
-            share = self.pipelined.fps / self.device_alone.fps
-            lines.append(
-                "Throughput: limited by the host's work around inference, "
-                f"to {share:.0%} of what {where} does alone."
-            )
+        name, ceiling = self._ceiling
+        limit, alone = {
+            "inference": (f"inference on {where}", f"what {where} does alone"),
+            "decoding": ("decoding the video", "decoding alone"),
+            "camera": ("the camera's rate", "the camera's rate"),
+        }[name]
+        if self.throughput_limit == "host":
+            share = self.pipelined.fps / ceiling.fps
+            limit = f"the host's work around inference, to {share:.0%} of {alone}"
+        lines.append(f"Throughput: limited by {limit}.")
         return lines
+
+    def origin(self) -> list[str]:
+        """The machine and the model in two lines, for whoever sees only the table or the plot."""
+        system, versions = self.provenance.system, self.provenance.versions
+        host = [system["board"], f"{system['processor']} x{system['cores']}", system["os"]]
+        return [
+            f"{', '.join(filter(None, host))}; model SHA-256 {self.provenance.sha256[:12]}",
+            ", ".join(f"{name} {version}" for name, version in versions.items() if version),
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            "version": VERSION,
             "model": self.model,
+            **asdict(self.provenance),
             "device": self.device,
             "on_chip": self.caveat is None,
             "inputs": self.inputs,
             "frames": self.serial.frames,
             "warmup": self.warmup,
             "latency_ms": self.latency,
+            "latency_under_load_ms": _summarize(self.ages),
             "serial": self.serial.to_dict(),
             "pipelined": self.pipelined.to_dict(),
             "inference_alone": self.device_alone.to_dict(),
+            "decoding_alone": self.decoding_alone and self.decoding_alone.to_dict(),
+            "dropped": self.dropped,
             "threads": self.threads,
             "memory_mb": self.memory and asdict(self.memory),
             "bottleneck": {"latency": self.slowest_stage, "throughput": self.throughput_limit},

@@ -1,18 +1,22 @@
-"""What is fed to the model. All of it is made before the clock starts."""
+"""What is fed to the model. All but a video is made before the clock starts."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.geometry import Region
 from edgerun.core.spec import Port
 from edgerun.errors import InputError
 from edgerun.images import load_bgr, load_image
 from edgerun.model import Model
 from edgerun.runtime.stats import STAGES
+from edgerun.tools.bench.videos import Video
 from edgerun.tools.scenes import draw_scene
 
 MAX_PICTURES = 16  # decoded, they all stay in memory
@@ -23,20 +27,29 @@ _SCENE_SIZE = (1920, 1080)
 @dataclass(frozen=True)
 class Workload:
     description: str
-    run: Callable[[int], Mapping[str, float]]  # a frame's number -> its stages' milliseconds
+    run: Callable[[Any], Mapping[str, float]]  # a frame, or its number -> its stages' milliseconds
     device_inputs: Callable[[], Sequence[Array]]  # new buffers for the backend
     notes: tuple[str, ...]
     pictures: Sequence[Array] = ()  # none for a network that takes tensors
+    video: Video | None = None
+    region: Region | None = None
 
 
-def choose_workload(model: Model, paths: Sequence[Path], size: tuple[int, int] | None) -> Workload:
+def choose_workload(
+    model: Model,
+    source: Sequence[Path] | Video,
+    size: tuple[int, int] | None,
+    region: Region | None = None,
+) -> Workload:
     """`size` is a width and a height."""
     pipeline = model._pipeline
     if reason := pipeline.plan.why_no_pictures:
-        if paths or size:
-            raise InputError(f"{reason} Leave out IMAGES and --size to time model.run.")
+        if source or size or region:
+            raise InputError(f"{reason} Leave out SOURCES, --size and --region to time model.run.")
         return _tensors(model)
-    notes = []
+    if isinstance(source, Video):
+        return _video(model, source, region)
+    paths, notes = source, []
     if paths:
         pictures = [_resized(load_bgr(path), size) for path in paths[:MAX_PICTURES]]
         if len(paths) > MAX_PICTURES:
@@ -44,12 +57,12 @@ def choose_workload(model: Model, paths: Sequence[Path], size: tuple[int, int] |
     else:
         scenes = (draw_scene(seed, *_SCENE_SIZE).image for seed in range(_SCENES))
         pictures = [_resized(scene, size) for scene in scenes]
-        notes.append("Real pictures give a truer postprocess time than drawn scenes: pass IMAGES.")
+        notes.append("Real pictures give a truer postprocess time than drawn scenes: pass some.")
     sizes = {f"{picture.shape[1]}x{picture.shape[0]}" for picture in pictures}
     kind = ("picture" if paths else "drawn scene") + "s" * (len(pictures) > 1)
 
     def run(number: int) -> Mapping[str, float]:
-        timing = model.predict(pictures[number % len(pictures)]).timing
+        timing = model.predict(pictures[number % len(pictures)], region=region).timing
         return {stage: timing[stage] for stage in STAGES}
 
     return Workload(
@@ -58,6 +71,26 @@ def choose_workload(model: Model, paths: Sequence[Path], size: tuple[int, int] |
         lambda: pipeline.feed(load_image(pictures[0]))[0],
         tuple(notes),
         pictures,
+        region=region,
+    )
+
+
+def _video(model: Model, video: Video, region: Region | None) -> Workload:
+    def run(frame: Any) -> Mapping[str, float]:
+        # A stream reads the decoder's own planes, where `predict` would want them converted.
+        [result] = model.stream([frame], region=region)
+        return {stage: result.timing[stage] for stage in STAGES}
+
+    with closing(video.frames()) as frames:
+        [first] = model.stream([next(frames)], region=region)
+    picture, (height, width) = first.frame, first.image_size
+    assert picture is not None
+    return Workload(
+        f"{'camera' if video.is_live else 'video'} {video.name} of {width}x{height}",
+        run,
+        lambda: model._pipeline.feed(load_image(picture))[0],
+        (),
+        video=video,
     )
 
 

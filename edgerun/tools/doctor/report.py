@@ -22,7 +22,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Fit to publish: without home folders and the user's name."""
-        findings = [{**asdict(item), "cause": _redact(item.cause)} for item in self.findings]
+        findings = [{**asdict(item), "cause": without_user(item.cause)} for item in self.findings]
         return {
             "ok": self.ok,
             "system": self.system,
@@ -31,7 +31,7 @@ class Report:
         }
 
 
-def _redact(text: str) -> str:
+def without_user(text: str) -> str:
     if home := os.path.expanduser("~").rstrip(os.sep):  # noqa: PTH111 - Path's own may raise
         text = re.sub(rf"{re.escape(home)}(?![\w-])", "~", text)
     text = re.sub(r"/(?:home|Users)/[\w.@-]+", "~", text)
