@@ -78,7 +78,7 @@ def _draw_stages(axes: Axes, report: Report) -> None:
         bar = axes.barh(name, median, xerr=[[0], [tail - median]], color=_COLOURS[stage], capsize=3)
         axes.bar_label(bar, [f"{median:.2f} / {tail:.2f}"], padding=5)
     longest = max(times["p99"] for times in latency.values())
-    axes.set(title="Latency, p50 / p99", xlabel="ms", xlim=(0, 1.45 * longest))
+    axes.set(title="Latency, p50 / p99", xlabel="ms", xlim=(0, 1.6 * longest))
     axes.invert_yaxis()
 
 
