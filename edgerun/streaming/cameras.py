@@ -16,7 +16,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_SIDE
 from edgerun.errors import InputError, printable, redact
 from edgerun.runtime.flag import Flag
-from edgerun.streaming.decoding import LIMITS, Decoded, Timed, orientation_of, video_stream
+from edgerun.streaming.decoding import Decoded, Timed, open_container, orientation_of, video_stream
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -175,15 +175,12 @@ def _network(address: int | str, settings: CameraSettings) -> _Shots:
 
 
 def _connect(address: str, transport: Transport) -> InputContainer:
-    import av
-
-    options = dict(LIMITS)
+    options: dict[str, str] = {}
     if address.startswith("rtsp"):
         # The camera describes its stream, so FFmpeg need not study it for long.
         options |= {"allowed_media_types": "video", "analyzeduration": "200000"}
         options |= {"rtsp_transport": transport}
-    limits = _OPEN_SECONDS, _READ_SECONDS
-    return av.open(address, options=options, timeout=limits, metadata_errors="replace")
+    return open_container(address, options, (_OPEN_SECONDS, _READ_SECONDS))
 
 
 def _live_stream(container: InputContainer) -> VideoStream | None:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-LIMITS = {"max_pixels": str(MAX_IMAGE_PIXELS)}
 _PLANAR = re.compile(r"yuv[ja]?(420|422|440|444)p(?:(\d+)le)?")
 _SUBSAMPLING = {"420": (2, 2), "422": (1, 2), "440": (2, 1), "444": (1, 1)}
 # By H.273's numbers. FFmpeg takes a picture that names no matrix for BT.601, and so do we.
@@ -69,11 +68,20 @@ class Decoded:
         return self._orientation.upright(stored.copy())
 
 
+def open_container(
+    name: str, options: dict[str, str] | None = None, timeout: tuple[float, float] | None = None
+) -> InputContainer:
+    import av
+
+    # With `options=`, PyAV 12 crashes on a format whose streams turn up late, such as MPEG-PS.
+    return av.open(name, container_options=options, timeout=timeout, metadata_errors="replace")
+
+
 def video_stream(container: InputContainer) -> VideoStream | None:
     """FFmpeg would also play a text file, as a terminal that scrolls."""
     for stream in container.streams.video:
         if stream.codec_context is not None and container.format.name != "tty":
-            stream.codec_context.options = dict(LIMITS)
+            stream.codec_context.options = {"max_pixels": str(MAX_IMAGE_PIXELS)}
             return stream
     return None
 

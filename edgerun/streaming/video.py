@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from edgerun.errors import InputError, printable
 from edgerun.streaming.containers import is_cut_off
-from edgerun.streaming.decoding import LIMITS, Decoded, Timed, orientation_of, video_stream
+from edgerun.streaming.decoding import Decoded, Timed, open_container, orientation_of, video_stream
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
 _USUAL_RATE = 25.0
+_JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # these may begin before a key frame
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 
 
@@ -63,10 +64,8 @@ def play(path: Path) -> Iterator[Timed | InputError]:
 
 
 def _open(path: Path) -> InputContainer:
-    import av
-
     # Absolute, or FFmpeg would take the start of "12:30.mp4" for a protocol.
-    return av.open(str(path.absolute()), options=LIMITS, metadata_errors="replace")
+    return open_container(str(path.absolute()))
 
 
 def _rate(stream: VideoStream) -> float:
@@ -109,7 +108,7 @@ def _frames(
 
     stream.thread_type = "AUTO"
     awaited: list[int] = []
-    failures = 0
+    failures, has_begun = 0, container.format.name not in _JOINED_ANYWHERE
     for packet in container.demux(stream):
         if is_cut and packet.is_corrupt:  # the cut runs through it
             continue
@@ -120,8 +119,9 @@ def _frames(
         try:
             frames = stream.decode(packet)
         except av.FFmpegError:
-            frames, failures = [], failures + 1
+            frames, failures = [], failures + has_begun
         for frame in frames:
+            has_begun = True
             lost = failures if frame.pts is None else 0
             while awaited and frame.pts is not None and awaited[0] <= frame.pts:
                 lost += heapq.heappop(awaited) < frame.pts

@@ -156,13 +156,24 @@ def test_a_dropped_result_frees_its_picture_at_once(model, tmp_path):
         gc.enable()
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.h264", "12:30 %d.mov"])
+@pytest.mark.parametrize(
+    "name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.h264", "a.flv", "a.mpg", "12:30 %d.mov"]
+)
 def test_frames_and_positions_keep_their_order_in_any_container(model, tmp_path, name, monkeypatch):
     write_clip(tmp_path / name, moving(20), rate=10)
     monkeypatch.chdir(tmp_path)
     results = list(model.stream(name))
     assert [number_in(result.frame) for result in results] == list(range(20))
     assert [result.position for result in results] == pytest.approx(np.arange(20) / 10)
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.h264"])
+def test_a_recording_that_begins_between_key_frames_plays_from_the_next(model, tmp_path, name):
+    clip = write_clip(tmp_path / name, moving(30), options={"g": "10", "sc_threshold": "0"})
+    with av.open(str(clip)) as container:
+        start = [packet.pos for packet in container.demux()][4]
+    clip.write_bytes(clip.read_bytes()[start:])
+    assert [number_in(result.frame) for result in model.stream(clip)] == list(range(10, 30))
 
 
 def test_positions_go_on_through_joined_recordings(model, tmp_path):
