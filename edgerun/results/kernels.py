@@ -19,12 +19,14 @@ def enlarge_mask(
     places, above, below = work[0], work[1], work[2]
     for x in range(out.shape[1]):
         places[x] = _place(start[0] + x, step[0], logits.shape[1])
-    widened = -1
+    widened = -2  # the row of logits that `above` holds
     for y in range(out.shape[0]):
         place = _place(start[1] + y, step[1], logits.shape[0])
         upper = int(place)
         if upper != widened:
-            _widen(logits[upper], places, above)
+            above, below = below, above
+            if upper != widened + 1:
+                _widen(logits[upper], places, above)
             _widen(logits[min(upper + 1, logits.shape[0] - 1)], places, below)
             widened = upper
         # a * (1 - t) + b * t > 0, rearranged so that it takes one product a pixel and not two
