@@ -9,6 +9,7 @@ from pathlib import Path
 
 import av
 import cv2
+import numpy as np
 import onnx
 import PIL.Image
 import pytest
@@ -65,6 +66,22 @@ def test_another_days_picture_stops_the_run_before_anything_is_written():
     edgerun("predict", "shapes", "a.png", "b.png", "--save", "out", "--jsonl", "lines", status=1)
     assert [path.name for path in Path("out").iterdir()] == ["b.png"]
     assert not Path("lines").exists()
+
+
+def test_a_damaged_picture_fails_alone():
+    whole = cv2.imencode(".jpg", small_scene(0))[1].tobytes()
+    random = np.random.default_rng(0)
+    for number in range(8):
+        data = bytearray(whole[: random.integers(len(whole))] if number % 2 else whole)
+        data[random.integers(200)] ^= 0xFF
+        Path(f"out/{number}.jpg").write_bytes(data)
+    done = edgerun("predict", "shapes", "out", "a.png", "--json", "--save", "drawn", status=1)
+    records = json.loads(done.stdout)
+    assert len(records) == 9
+    assert all("error" in record for record in records[1:8:2])
+    assert records[-1]["detections"]
+    good = [Path(record["image"]).name for record in records if "error" not in record]
+    assert sorted(path.name for path in Path("drawn").iterdir()) == good
 
 
 def test_overwrite_spares_the_inputs():

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from edgerun import InputError
+from edgerun import InputError, Result
 from edgerun.cli.predict.command import predict
+from edgerun.core.options import Options
+from edgerun.streaming import tiles
 from tests.support import numbered
 from tests.support.networks import ANCHORS
 from tests.support.numbered import frame, running
@@ -60,3 +62,20 @@ def test_the_command_runs_no_frame_twice_and_outlives_a_device_error(tmp_path, f
     assert [record["index"] for record in records] == list(range(5))
     assert (done.exit_code, f"{failed} failed" in done.output) == (faults, True)
     assert 1 <= failed <= 2 if faults else (failed, chip.runs) == (0, 5 * (1 + 9))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_merging_with_near_boxes_is_merging_with_all(seed, monkeypatch):
+    random, size = np.random.default_rng(seed), (300, 420)
+    regions = tiles.lay_tiles(size, (70, 90), 0.2)
+    corners = random.uniform(0, 400, (25, 2))
+    objects = np.hstack([corners, corners + random.uniform(5, 200, (25, 2))])
+    results = []
+    for region in regions:
+        seen = (objects + random.normal(size=(25, 4))).clip(region[:2] * 2, region[2:] * 2)
+        ids = np.flatnonzero((seen[:, 2:] > seen[:, :2]).all(1) & (random.random(25) < 0.7))
+        scores = random.random(len(ids))
+        results.append(Result.from_arrays(size, scores=scores, class_ids=ids % 4, boxes=seen[ids]))
+    found = tiles.merge(results, regions, Options()).boxes
+    monkeypatch.setattr(tiles._Grid, "_touched", lambda *_: [(0, 0)])
+    np.testing.assert_array_equal(found, tiles.merge(results, regions, Options()).boxes)

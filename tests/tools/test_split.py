@@ -17,7 +17,7 @@ import PIL.Image
 import pytest
 from click.testing import CliRunner
 
-from edgerun import EdgerunError, Model
+from edgerun import EdgerunError, InputError, Model
 from edgerun.cli import main
 from edgerun.loading.files import read_spec
 from edgerun.loading.names import SHAPES
@@ -229,6 +229,14 @@ def test_a_record_that_cannot_be_read(folder, change, message):
     record.write_text(json.dumps(json.loads(record.read_text()) | change))
     with pytest.raises(EdgerunError, match=message):
         Model(folder, emulate=True)
+
+
+def test_a_calibration_set_of_the_users_is_not_replaced(tmp_path):
+    _, folder = make(tmp_path, networks.yolov5())
+    (folder / "calibration.npy").write_bytes(b"mine")
+    with pytest.raises(InputError, match="would overwrite"):
+        make(tmp_path, networks.yolov5(), calibration=IMAGES)
+    assert (folder / "calibration.npy").read_bytes() == b"mine"
 
 
 def test_calibration_quantizes_the_emulator_and_feeds_the_compiler(tmp_path, caplog):

@@ -13,7 +13,7 @@ from edgerun.tools.staging import PROMPTS_FILE, staged_folder
 _REMOVED = {SPLIT_FILE, BEFORE, DEVICE, AFTER, CONFIG_FILE, PROMPTS_FILE, SCRIPT, TRANSFORM}
 
 
-def staged_split(folder: Path, model_path: Path) -> AbstractContextManager[Path]:
+def staged_split(folder: Path, model_path: Path, calibrates: bool) -> AbstractContextManager[Path]:
     def check(names: set[str]) -> None:
         foreign = names - _REMOVED - {CALIBRATION} if {SPLIT_FILE, DEVICE} <= names else names
         if model_path.resolve().parent == folder.resolve():
@@ -24,7 +24,13 @@ def staged_split(folder: Path, model_path: Path) -> AbstractContextManager[Path]
                 f"{folder} holds {name}, which `edgerun split` may not replace or leave beside "
                 "another model. Choose a new or empty folder."
             )
-        if names:
-            read_record(folder)  # raises if the earlier split is damaged or of a newer version
+        if not names:
+            return
+        earlier = read_record(folder)  # raises if it is damaged or of a newer version
+        if calibrates and CALIBRATION in names and not earlier.calibrated:
+            raise InputError(
+                f"--calib would overwrite {folder / CALIBRATION}, which the last split there did "
+                "not write. Move it away, or choose another folder."
+            )
 
     return staged_folder(folder, check=check, index_file=SPLIT_FILE, remove=_REMOVED)

@@ -79,7 +79,8 @@ def split(
     for the command of a compiler that reads them itself.
     """
     network, folder = user_path(network), user_path(folder)
-    with staged_split(folder, network) as staged:
+    calibrates = calibration is not None and target == "hailo8"
+    with staged_split(folder, network, calibrates) as staged:
         source = load_source_network(network, target, config, labels)
         known = check(source.network.model, target)
         refused = {name for finding in _refusals(known) for name in finding.outputs}
