@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -31,19 +31,30 @@ class Loan(list[Array]):
 
 
 class BufferPool:
-    """Lends sets of writable C-contiguous arrays. Safe from several threads."""
+    """Lends sets of writable C-contiguous arrays. Safe from several threads.
 
-    def __init__(self, layouts: Iterable[tuple[Shape, np.dtype[Any]]]) -> None:
-        self._layouts = tuple(layouts)
+    Those whose index is in `planar_rows` are contiguous only with their last two axes swapped.
+    """
+
+    def __init__(
+        self, layouts: Iterable[tuple[Shape, np.dtype[Any]]], planar_rows: Collection[int] = ()
+    ) -> None:
+        self._layouts, self._planar_rows = tuple(layouts), planar_rows
         self._spares: deque[tuple[Array, ...]] = deque(maxlen=_MAX_SPARE_SETS)
 
     def borrow(self) -> Loan:
         try:
             loan = Loan(self._spares.pop())  # the last one back is the likeliest to be in cache
         except IndexError:
-            loan = Loan([np.zeros(shape, dtype) for shape, dtype in self._layouts])
+            loan = Loan(map(self._new, range(len(self._layouts))))
         loan._spares = self._spares
         return loan
+
+    def _new(self, index: int) -> Array:
+        shape, dtype = self._layouts[index]
+        if index in self._planar_rows:
+            return np.zeros((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+        return np.zeros(shape, dtype)
 
 
 def return_free_memory() -> None:

@@ -69,6 +69,7 @@ class TensorSpec:
     replica_of: int | None = None  # this input must get the same bytes as that one
     has_batch_axis: bool = True  # if not, `frame` and `source_shape` add it
     yuv: Yuv | None = None  # an input whose bytes are a picture in this format
+    planar_rows: bool = False  # an input that in memory has each row as one line for each channel
 
     def __post_init__(self) -> None:
         if not self.padding:

@@ -65,6 +65,20 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_channels(_: Any, array: Any, offset: Any) -> Any:
+    """Sixteen pixels of three bytes, as a vector for each channel."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        block, order = ir.VectorType(ir.IntType(8), 3 * LANES), ir.VectorType(ir.IntType(32), LANES)
+        pixels = builder.load(_address(context, builder, signature, args, block), align=1)
+        lanes = (order(list(range(channel, 3 * LANES, 3))) for channel in range(3))
+        channels = [builder.shuffle_vector(pixels, pixels, each) for each in lanes]
+        return context.make_tuple(builder, signature.return_type, channels)
+
+    return types.UniTuple(_Vector(types.uint8), 3)(array, types.intp), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=1)

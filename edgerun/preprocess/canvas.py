@@ -25,10 +25,16 @@ class Canvas:
         self._frame = frame.start  # the others, of a fixed batch or of padding, stay blank
         rows = np.full((frames, 2, width, channels), tensor.fill.view(self._bits))
         rows[self._frame, 1, self._columns] = grey
-        planes = rows[:, None] if self._channels_last else rows.transpose(0, 3, 1, 2)
-        self._templates = planes.copy().view(np.uint8).reshape(frames * planes.shape[1], 2, -1)
+        if tensor.planar_rows:
+            planes = rows.swapaxes(2, 3)[:, None]
+        else:
+            planes = rows[:, None] if self._channels_last else rows.transpose(0, 3, 1, 2)
+        self._planar_rows, lines = tensor.planar_rows, channels if tensor.planar_rows else 1
+        count = frames * planes.shape[1]
+        self._templates = planes.copy().view(np.uint8).reshape(count, 2, lines, -1)
+        self._shape = (count, self._height, *self._templates.shape[2:])
         self._shows = np.repeat(np.arange(frames) == self._frame, planes.shape[1])
-        self._pixel_bytes = self._templates.shape[2] // width
+        self._pixel_bytes = self._templates.shape[3] // width
         self._place = lru_cache(maxsize=64)(self._plan)
         edges = self._plan(Rect(0, 0, 1, 1))[1]
         compile_for(surround, self._templates, self._shows, edges, self._templates)
@@ -36,10 +42,8 @@ class Canvas:
     def prepare(self, buffer: Array, target: Rect) -> Array:
         """Write all around `target`, and return it as (height, width, channels) of plain bits."""
         index, edges = self._place(target)
-        planes = buffer.view(np.uint8).reshape(
-            len(self._shows), self._height, self._templates.shape[2]
-        )
-        surround(self._templates, self._shows, edges, planes)
+        stored = buffer.swapaxes(2, 3) if self._planar_rows else buffer
+        surround(self._templates, self._shows, edges, stored.view(np.uint8).reshape(self._shape))
         bits = buffer.view(self._bits)
         return (bits if self._channels_last else bits.transpose(0, 2, 3, 1))[index]
 

@@ -11,10 +11,11 @@ from edgerun.core.planes import Planes
 from edgerun.core.spec import TensorSpec
 from edgerun.images import Frame
 from edgerun.jit import compile_for
+from edgerun.jit.simd import LANES
 from edgerun.preprocess import cameras, filters, resizing
 from edgerun.preprocess.canvas import Canvas, as_nhwc
 from edgerun.preprocess.config import PreprocessConfig
-from edgerun.preprocess.kernels.pixels import look_up, look_up_words
+from edgerun.preprocess.kernels.pixels import look_up, look_up_words, to_planar_rows
 from edgerun.preprocess.resizing import ANY_PIXELS, Bytes, resize
 from edgerun.preprocess.warping import warp
 
@@ -48,10 +49,24 @@ class Painter:
         has_byte_pixels = tensor.channels_last and bits.itemsize == 1 and len(self._tables) <= 4
         self._xors = self._as_xors() if has_byte_pixels else None
         self._words = self._as_words() if has_byte_pixels else None
+        # The resize writes whole pixels, whereas a table's codes can go anywhere.
+        self._splits_rows = bool(self._xors and tensor.planar_rows)
         self._compile()
 
     def paint(self, frame: Frame | Planes, geometry: Geometry, buffer: Array) -> None:
         out = self._canvas.prepare(buffer, geometry.target)
+        if not self._splits_rows:
+            self._fill(frame, geometry, out)
+            return
+        scratch = self._scratch.borrow()
+        pixels = scratch[0][: out.size].reshape(out.shape)
+        self._fill(frame, geometry, pixels)
+        if out.shape[1] >= LANES:
+            to_planar_rows(pixels, out)
+        else:
+            out[:] = pixels
+
+    def _fill(self, frame: Frame | Planes, geometry: Geometry, out: Array) -> None:
         if (
             self._xors
             and isinstance(frame, Frame)
@@ -126,9 +141,11 @@ class Painter:
         cameras.compile_kernels()
         if self._preprocessing.resample == "bicubic":
             filters.compile_bicubic()
+        order, out = self._orders["bgr", 3], np.zeros((4, 4, 4), self._tables.dtype)[::2, ::2]
+        if self._splits_rows:
+            compile_for(to_planar_rows, out.copy(), out)
         if self._xors:
             return
-        order, out = self._orders["bgr", 3], np.zeros((4, 4, 4), self._tables.dtype)[::2, ::2]
         if self._words is None:
             compile_for(look_up, ANY_PIXELS, order, self._tables, out)
         else:

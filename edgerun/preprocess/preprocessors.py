@@ -24,7 +24,10 @@ class TensorPreprocessor:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.tensors = tuple(tensor.frame for tensor in spec.fed_inputs)
-        self.pool = BufferPool((tensor.shape, tensor.dtype) for tensor in self.tensors)
+        self.pool = BufferPool(
+            ((tensor.shape, tensor.dtype) for tensor in self.tensors),
+            [index for index, tensor in enumerate(self.tensors) if tensor.planar_rows],
+        )
         self.graph = Graph(spec.preprocess_graph) if spec.preprocess_graph else None
         self._is_open, self._takes_rgbx = bool(spec.open_inputs), spec.takes_rgbx
         if self.graph is None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.jit import brief_kernel, inline, kernel
+from edgerun.jit.simd import LANES, load_channels, store
 
 ONE = 1 << 20  # among the factors of `yuv_to_bgrx`
 
@@ -33,19 +34,38 @@ def look_up(source: Array, order: Array, tables: Array, out: Array) -> None:
 
 @brief_kernel
 def surround(templates: Array, shows: Array, edges: Array, out: Array) -> None:
-    """Write all but the picture. `out` is (planes, rows, bytes); `shows` marks those with one.
+    """Write all but the picture. `out` is (planes, rows, lines, bytes), where a row is one line
+    unless it has one for each channel. `shows` marks the planes with a picture.
 
     Each plane has two `templates`: a row of padding, and one of letterbox grey within padding.
-    `edges` has the first row of grey, picture, grey and padding, then the picture's bytes in a row.
+    `edges` has the first row of grey, picture, grey and padding, then a line's bytes of picture.
     """
     for plane in range(out.shape[0]):
         for y in range(out.shape[1]):
-            row, template = out[plane, y], templates[plane, int(edges[0] <= y < edges[3])]
-            if shows[plane] and edges[1] <= y < edges[2]:
-                _copy(template[: edges[4]], row[: edges[4]])
-                _copy(template[edges[5] :], row[edges[5] :])
-            else:
-                _copy(template, row)
+            for line in range(out.shape[2]):
+                row = out[plane, y, line]
+                template = templates[plane, int(edges[0] <= y < edges[3]), line]
+                if shows[plane] and edges[1] <= y < edges[2]:
+                    _copy(template[: edges[4]], row[: edges[4]])
+                    _copy(template[edges[5] :], row[edges[5] :])
+                else:
+                    _copy(template, row)
+
+
+@kernel
+def to_planar_rows(source: Array, out: Array) -> None:
+    """Both are (height, width, 3) bytes, at least 16 wide. `source` is contiguous, and in `out` a
+    row's bytes of one channel lie side by side.
+    """
+    height, width, _ = source.shape
+    for y in range(height):
+        for block in range(0, width, LANES):
+            x = min(block, width - LANES)  # the last may overlap the one before
+            first, second, third = load_channels(source, (y * width + x) * 3)
+            at = y * out.strides[0] + x
+            store(out, at, first)
+            store(out, at + out.strides[2], second)
+            store(out, at + 2 * out.strides[2], third)
 
 
 @kernel

@@ -37,6 +37,7 @@ class HailoBackend:
         self._options = parse_device_options(options, HailoOptions)
         self._spec = spec
         self._frames = [(t.frame.shape, t.dtype) for t in spec.inputs]
+        self._planar_rows = [i for i, tensor in enumerate(spec.inputs) if tensor.planar_rows]
         self._outputs = BufferPool((t.frame.shape, t.dtype) for t in spec.outputs)
         self._pid = os.getpid()
         self._closing = threading.Lock()  # taken once, for good
@@ -72,18 +73,18 @@ class HailoBackend:
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
         # HailoRT takes a wrong shape silently, and a wrong size ends the model.
-        given = [(buffer.shape, buffer.dtype) for buffer in inputs if buffer.flags.carray]
-        if given != self._frames or len(given) != len(inputs):
+        given = [(buffer.shape, buffer.dtype) for buffer in inputs]
+        sent = _AsStored(inputs, self._planar_rows) if given == self._frames else None
+        if sent is None or not all(buffer.flags.carray for buffer in sent):
             raise InputError(
-                f"The Hailo takes writable C-contiguous buffers {self._frames}, "
-                f"not {[(buffer.shape, buffer.dtype) for buffer in inputs]} as given."
+                f"The Hailo takes writable C-contiguous buffers {self._frames}, not {given}."
             )
         if os.getpid() != self._pid:
             raise DeviceError("A model does not survive a fork. Open it in the process using it.")
         outputs = self._outputs.borrow()
         chips = self._chips
         chip = chips[0] if len(chips) == 1 else min(chips, key=lambda chip: chip.queue.load)
-        chip.queue.run(inputs, outputs)
+        chip.queue.run(sent, outputs)
         if self._masks_with_offsets is not None:
             byte_masks.drop_offsets(outputs[self._masks_with_offsets][0])
         return outputs
@@ -128,6 +129,18 @@ class HailoBackend:
             chips = self._chips
         for chip in chips:
             chip.close()
+
+
+class _AsStored(list[Array]):
+    """The buffers with their axes in memory's order. It holds their loan, as `Backend.run` asks."""
+
+    def __init__(self, buffers: Sequence[Array], planar_rows: Sequence[int]) -> None:
+        super().__init__(buffers)
+        self._loan = buffers
+        for index in planar_rows:
+            lines = self[index].swapaxes(-1, -2)
+            # Preprocessing's own buffers lie so already. A plain array has to be reordered.
+            self[index] = lines.copy() if self[index].flags.carray else lines
 
 
 def _chip_if_known(device_id: str | None) -> str | None:

@@ -136,6 +136,8 @@ class Chip:
                 self._model.output(name).set_nms_iou_threshold(thresholds[1])
         for tensor in spec.inputs:
             _check_stream(tensor, self._model.input(tensor.name))
+            if tensor.planar_rows:  # the chip's own order, so HailoRT has nothing to move
+                self._model.input(tensor.name).set_format_order(import_runtime().FormatOrder.NHCW)
         for tensor in spec.outputs:
             stream = self._model.output(tensor.name)
             is_computed = tensor.name in spec.computed_outputs

@@ -113,6 +113,9 @@ def _describe(path: Path, file: HefFile, name: str | None, by_score: bool) -> He
     group = _choose_group(groups, name)
     layers = file.layers(group)
     inputs = tuple(layer.tensor() for layer in layers if not layer.is_output)
+    chip = _CHIPS[file.root.header.architecture]
+    if not chip.startswith("hailo8"):  # what HailoRT 5 does with an order of ours is unconfirmed
+        inputs = tuple(replace(tensor, planar_rows=False) for tensor in inputs)
     outputs = _outputs(group, [layer for layer in layers if layer.is_output], by_score)
     if not (inputs and outputs):
         raise inconsistent(f"it has {len(inputs)} inputs and {len(outputs)} outputs")
@@ -123,7 +126,7 @@ def _describe(path: Path, file: HefFile, name: str | None, by_score: bool) -> He
             "HEF of its own."
         )
     hef = HefSpec(
-        chip=_CHIPS[file.root.header.architecture],
+        chip=chip,
         compiler=file.compiler,
         header_version=file.header.version,
         extensions=file.extensions,

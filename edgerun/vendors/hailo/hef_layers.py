@@ -15,6 +15,7 @@ from edgerun.vendors.hailo.hef_schema import Message, inconsistent
 
 # The file's numbering of formats. All that are not named here are plain channels-last.
 VECTOR, PLANE, CHIP_NMS = 2, 5, 6
+_NHCW = 1  # on the chip; HailoRT shows it as channels-last unless asked otherwise
 _LAST_FORMAT = 16
 _YUV_FORMATS: dict[int, Yuv] = {11: "yuyv", 14: "nv12", 15: "nv21", 16: "i420"}
 _PLANE_FORMATS = {0: 14, 1: 15, 2: 16}
@@ -31,6 +32,7 @@ class Layer:
     scale: float | tuple[float, ...]
     zero_point: float | tuple[float, ...]
     pad: int | None  # by which the ops on the host refer to it
+    planar_rows: bool = False  # the chip takes a picture's bytes in NHCW, with nothing added
 
     def tensor(self, shape: Shape | None = None) -> TensorSpec:
         if self.value_bytes not in _DTYPES:
@@ -42,6 +44,7 @@ class Layer:
             scale=self.scale,
             zero_point=self.zero_point,
             yuv=None if self.is_output else _YUV_FORMATS.get(self.format),
+            planar_rows=self.planar_rows,
         )
 
 
@@ -75,15 +78,24 @@ def _edge_layers(edge: Message, core: Message, per_channel: bool) -> Iterator[La
         raise inconsistent(f"{edge.planes.name} has no planes of a known kind")
     for info in [edge.planes.members[0].layer] if is_planar else _unmux(edge):
         name, grid, format = _planar(edge.planes) if is_planar else _plain(info, core)
-        if (core.metadata.transposed or info.transposed) and format not in (VECTOR, CHIP_NMS):
+        is_transposed = core.metadata.transposed or info.transposed
+        if is_transposed and format not in (VECTOR, CHIP_NMS):
             grid = (grid[1], grid[0], grid[2])
         scale, zero_point = info.quantization.scale, info.quantization.zero_point
         if per_channel and format != CHIP_NMS:
             scale = _per_channel(info.quantization.scales, scale)
             zero_point = _per_channel(info.quantization.zero_points, zero_point)
         pad = edge.pad[-1] if edge.pad and not edge.HasField("mux") else None
-        value_bytes = info.base.value_bytes
-        yield Layer(name, edge.is_output, grid, format, value_bytes, scale, zero_point, pad)
+        is_plain_input = edge.HasField("layer") and not (edge.is_output or is_transposed)
+        planar_rows = is_plain_input and _is_unpadded_nhcw_picture(info.base)
+        numbers = info.base.value_bytes, scale, zero_point
+        yield Layer(name, edge.is_output, grid, format, *numbers, pad, planar_rows)
+
+
+def _is_unpadded_nhcw_picture(base: Message) -> bool:
+    padded = base.padded_height, base.padded_width, base.padded_channels
+    is_picture = (base.format, base.channels, base.value_bytes) == (_NHCW, 3, 1)
+    return is_picture and padded == (base.height, base.width, 3) and not base.argmax
 
 
 def _unmux(node: Message) -> Iterator[Message]:

@@ -31,7 +31,8 @@ _SCHEMA = {
     "6 channels uint32",
     "Layer": "1 name string, 2 base Base, 3 quantization Quantization, 6 transposed bool",
     "Base": "1 height uint32, 3 width uint32, 5 channels uint32, 7 format uint32, 11 extra Extra,"
-    "12 value_bytes uint32, 14 argmax bool",
+    "12 value_bytes uint32, 14 argmax bool, 2 padded_height uint32, 4 padded_width uint32,"
+    "6 padded_channels uint32",
     "Extra": "1 nms ChipNms",
     "ChipNms": "2 classes uint64, 3 boxes uint64, 5 is_split bool, 6 whole Whole, 7 factor uint64",
     "Whole": "3 name string",

@@ -67,6 +67,7 @@ class Hailo:
         self.score_threshold = self.iou_threshold = self.format_order = None
         self.format_type = self.mask_bytes = None
         self.batch_size = self.priority = None
+        self.reordered = []  # its inputs that HailoRT has to turn into NHCW, for every frame
         self.runs = self.running = self.most_queued = 0
         self.seconds_in_run = 0.0  # in the calls for each frame and in the worker, less callbacks
         self.resume = threading.Event()

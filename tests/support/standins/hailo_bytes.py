@@ -7,6 +7,7 @@ import hashlib
 import struct
 import zlib
 from collections import defaultdict
+from types import SimpleNamespace
 
 import xxhash
 
@@ -42,6 +43,25 @@ def load(content, require):
     return {"container": {"hw_arch": architecture}, "runtime": runtime}
 
 
+def inputs_on_chip(content, group_name):
+    """By name: whether the chip takes NHCW, and whether with no padding or transposing."""
+    version, length = struct.unpack_from(">II", content, 4)
+    root = fields(memoryview(content)[_HEADER_BYTES[version] :][:length])
+    cores = {bytes(fields(core[1][0])[1][0]): core for core in map(_core, map(fields, root[2]))}
+    core = cores[group_name.encode()]
+    inputs = defaultdict(lambda: SimpleNamespace(is_nhcw=False))
+    for edge in _edges(core):
+        if edge[3] and not _first(edge, 1):
+            layer = fields(edge[3][0])
+            base = fields(layer[2][0])
+            is_transposed = _first(layer, 6) or _first(fields(core[1][0]), 3)
+            inputs[bytes(layer[1][0]).decode()] = SimpleNamespace(
+                is_nhcw=_first(base, 7) == 1,
+                is_as_given=all(base[n] == base[n + 1] for n in (1, 3, 5)) and not is_transposed,
+            )
+    return inputs
+
+
 def fields(message):
     """Field number -> its values: integers for varints, and otherwise bytes."""
     found, at = defaultdict(list), 0
@@ -67,14 +87,19 @@ def _first(message, number, default=0):
     return message[number][0] if message[number] else default
 
 
+def _core(group):
+    core = next((fields(op[4][0]) for op in map(fields, group[8]) if op[4]), group)
+    return fields(fields(core[7][0])[1][0]) if core[7] else core
+
+
+def _edges(core):
+    return [fields(edge) for context in core[3] for edge in fields(fields(context)[3][0])[2]]
+
+
 def _group(group, require):
-    ops = [fields(op) for op in group[8]]
-    core = next((fields(op[4][0]) for op in ops if op[4]), group)
-    if core[7]:
-        core = fields(fields(core[7][0])[1][0])
-    edges = [fields(edge) for context in core[3] for edge in fields(fields(context)[3][0])[2]]
+    ops, core = [fields(op) for op in group[8]], _core(group)
     sides = [], []
-    for edge in edges:
+    for edge in _edges(core):
         require(not any(isinstance(pad, bytes) for pad in edge[7]), "a packed pad index", 26)
         if not _first(fields(_first(edge, 5, b"")), 3):
             sides[_first(edge, 1)].append(_layer(fields(edge[3][0])))

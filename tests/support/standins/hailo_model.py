@@ -7,10 +7,12 @@ import sys
 import threading
 import time
 from collections import deque
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
+from tests.support.standins import hailo_bytes
 from tests.support.standins.common import seconds, sleep_until
 from tests.support.standins.hailo_types import FormatType, HailoRTException
 
@@ -145,17 +147,38 @@ class InferModel:
         hailo.score_threshold = hailo.iou_threshold = hailo.format_order = hailo.priority = None
         hailo.batch_size = self._batch_size
         for stream in self.inputs + self.outputs:
-            is_plain = set(stream._set) <= {"format_type"}
+            if stream._order == "NHCW":
+                self._check_nhcw(stream)
+            is_plain = set(stream._set) <= {"format_type"} or stream._order == "NHCW"
             hailo.require(stream.is_nms or is_plain, "NMS settings on a plain stream")
             is_softmax = stream.name.endswith("_softmax")  # as `write_hef` names that op
             hailo.check(stream._type == "FLOAT32" or not is_softmax, 6)
             by_score = stream._order == "HAILO_NMS_BY_SCORE"
             hailo.require(not by_score or hailo.release >= (4, 21), "by score needs 4.21", 2)
-            vars(hailo).update(stream._set)
+            vars(hailo).update({} if stream._order == "NHCW" else stream._set)
             assert stream._layout
+        hailo.reordered = [
+            stream.name
+            for stream in self.inputs
+            if self._on_chip[stream.name].is_nhcw and stream._order != "NHCW"
+        ]
         self._configured.append(ConfiguredInferModel(native.device()._scheduled, self))
         hailo.events.append("configure")
         return self._configured[-1]
+
+    @functools.cached_property
+    def _on_chip(self):
+        source = self._native.source
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        return hailo_bytes.inputs_on_chip(content, self._native.group["name"])
+
+    def _check_nhcw(self, stream):
+        """Only the case that is known to work passes. Others can give zeros and a success."""
+        require = self._hailo.require
+        require(stream.name in self._inputs, "NHCW for an output")
+        require(self._hailo.release < (5,), "NHCW is unconfirmed on 5.x")
+        require(self._on_chip[stream.name].is_nhcw, "NHCW for an input in another order")
+        require(self._on_chip[stream.name].is_as_given, "NHCW for a padded or transposed input")
 
     def _is_running(self):
         return any(not configured._exited for configured in self._configured)
@@ -338,10 +361,15 @@ class ConfiguredInferModel:
     def _compute(self, buffers):
         if self._hailo.compute is None:
             return [np.zeros(*stream._layout[:2]) for stream in self._outputs]
-        layouts = [(buffers[stream.name], *stream._layout) for stream in self._inputs]
-        return self._hailo.compute(
-            [buffer.reshape(-1).view(dtype).reshape(shape) for buffer, shape, dtype, _ in layouts]
-        )
+        return self._hailo.compute([self._read(s, buffers[s.name]) for s in self._inputs])
+
+    def _read(self, stream, buffer):
+        """HailoRT sees only bytes, whatever the array's shape."""
+        shape, dtype, _ = stream._layout
+        values = buffer.reshape(-1).view(dtype)
+        if stream._order == "NHCW":
+            return values.reshape(shape[0], shape[2], shape[1]).transpose(0, 2, 1)
+        return values.reshape(shape)
 
     def _write(self, stream, result, target):
         """A failed job's buffers are written too, and what follows an NMS list is undefined."""
