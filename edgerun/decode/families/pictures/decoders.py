@@ -142,7 +142,7 @@ def _nearest(length: int, size: int) -> Array:
     import cv2
 
     indices = np.arange(length, dtype=np.int32)[None]
-    return cv2.resize(indices, (size, 1), interpolation=cv2.INTER_NEAREST_EXACT)[0].astype(np.intp)
+    return cv2.resize(indices, (size, 1), interpolation=cv2.INTER_NEAREST_EXACT).ravel()
 
 
 def _corner_to_corner(plane: Array, height: int, width: int) -> Array:
