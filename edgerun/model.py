@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
+from edgerun.core import spellings
 from edgerun.core.arrays import Array
 from edgerun.core.buffers import return_free_memory
 from edgerun.core.geometry import Region
@@ -367,6 +368,12 @@ class Model:
     def _close_later(self) -> None:
         self._pipeline.dispatcher.drain(patience=math.inf)
         self._closer()
+
+    if not TYPE_CHECKING:  # so that type checkers still report a wrong name
+        __getattr__ = spellings.hinting(spellings.OF_MODEL)
+
+        def __call__(self, *_, **__):
+            raise TypeError(spellings.CALLING_A_MODEL)
 
     def __enter__(self) -> Self:
         return self

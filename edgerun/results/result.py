@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
+from edgerun.core import spellings
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.geometry import Rect
 from edgerun.core.labels import label_of
@@ -201,6 +202,9 @@ class Result:
     def raw(self) -> Array:
         """The source model's first output, such as (1, 25200, 85). Indexing leaves it whole."""
         return self.outputs[0]
+
+    if not TYPE_CHECKING:  # so that type checkers still report a wrong name
+        __getattr__ = spellings.hinting(spellings.OF_RESULT)
 
     def __len__(self) -> int:
         return len(self._rows.get("scores", ()))

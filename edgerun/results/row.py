@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgerun.core import spellings
 from edgerun.core.arrays import Array, Floats
 from edgerun.results.masks import MaskPatch
 
@@ -26,6 +27,9 @@ class Row:
     data: Mapping[str, Any] = field(default_factory=dict, compare=False)  # see `Result.data`
     text: str | None = None
     track_id: int | None = None  # -1 until the track is confirmed
+
+    if not TYPE_CHECKING:  # so that type checkers still report a wrong name
+        __getattr__ = spellings.hinting(spellings.OF_ROW)
 
     @property
     def mask(self) -> Array | None:
