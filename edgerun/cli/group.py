@@ -1,6 +1,7 @@
 """Thin commands over the library. Exit status: 0 done, 1 a problem found or met, 2 wrong usage."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -38,6 +39,14 @@ class _Commands(click.Group):
         name = _MODULES.get(cmd_name, cmd_name)
         command: click.Command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each summary, where click would cut it off at the end of the line."""
+        commands = {name: self.get_command(ctx, name) for name in _COMMANDS}
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, c.get_short_help_str(sys.maxsize)) for name, c in commands.items() if c]
+            )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
