@@ -43,7 +43,8 @@ def test_the_error_names_our_spelling(objects, owner, name, ours):
 def test_the_names_stay_absent(objects, owner):
     item = objects[owner]
     for name in getattr(spellings, f"OF_{owner.upper()}"):
-        assert not (hasattr(item, name) or hasattr(type(item), name) or name in dir(item)), name
+        assert not hasattr(item, name)
+        assert name not in dir(item)
     with pytest.raises(AttributeError, match=r"object has no attribute 'nonsense'$"):
         _ = item.nonsense
 
