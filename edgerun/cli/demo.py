@@ -9,6 +9,7 @@ from time import perf_counter
 
 import click
 import numpy as np
+from click.core import ParameterSource
 
 from edgerun.cli.display import (
     print_json,
@@ -24,7 +25,8 @@ from edgerun.errors import InputError
 from edgerun.images import load_bgr, save_image
 from edgerun.loading.names import SHAPES
 from edgerun.model import Model
-from edgerun.tools.scenes import draw_scene
+from edgerun.streaming.writer import VideoWriter
+from edgerun.tools.scenes import DOORWAY_FPS, draw_doorway, draw_scene
 
 _PICTURE = "edgerun-demo.png"
 _SAME_BOX = 0.7
@@ -40,10 +42,19 @@ _SAME_BOX = 0.7
     help="Where to write the picture.",
 )
 @click.option("--seed", default=0, type=click.IntRange(0), help="Draw another scene.")
+@click.option(
+    "--video",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Only write an MP4 of shapes that pass a door, to try tracking and counting on.",
+)
 @overwrite_flag
 @json_flag
-def demo(save: Path, seed: int, overwrite: bool, as_json: bool) -> None:
+def demo(save: Path, seed: int, video: Path | None, overwrite: bool, as_json: bool) -> None:
     """Find shapes in a drawn scene through the int8 path. Needs no download and no device."""
+    if video is not None:
+        _write_video(video, overwrite, as_json)
+        return
     scene = draw_scene(seed)
     click.echo("Loading the built-in model. The first run compiles the kernels.", err=True)
     with Model(SHAPES) as model:
@@ -75,10 +86,28 @@ def demo(save: Path, seed: int, overwrite: bool, as_json: bool) -> None:
         print_title(f"Found {found} of the {drawn} shapes drawn, and {extra or 'nothing'} else.")
         print_result(result)
         click.echo(f"\nThe picture is in {printable(save)}. For real photos:")
-        program = "edgerun" if shutil.which("edgerun") else shlex.quote(sys.argv[0])
-        click.echo(f"  {program} predict yolov5s photo.jpg --save drawn")
+        click.echo(f"  {_program()} predict yolov5s photo.jpg --save drawn")
     if found < drawn or extra:
         raise click.ClickException("The boxes do not match what was drawn.")
+
+
+def _write_video(path: Path, overwrite: bool, as_json: bool) -> None:
+    source_of = click.get_current_context().get_parameter_source
+    if ParameterSource.COMMANDLINE in (source_of("save"), source_of("seed")):
+        raise click.UsageError("--save and --seed are for the picture. Give --video alone.")
+    with VideoWriter(path, fps=DOORWAY_FPS, overwrite=overwrite) as writer:
+        for frame in draw_doorway():
+            writer.write(frame)
+    if as_json:
+        print_json({"video": str(path)})
+        return
+    name = printable(shlex.quote(str(path)))
+    click.echo(f"Wrote {name}. Three shapes cross its middle to the right, and one to the left.")
+    click.echo(f"To count them:\n  {_program()} predict shapes {name} --line door=320,0,320,360")
+
+
+def _program() -> str:
+    return "edgerun" if shutil.which("edgerun") else shlex.quote(sys.argv[0])
 
 
 def _is_earlier_demo(path: Path, shape: tuple[int, ...]) -> bool:

@@ -1,6 +1,7 @@
 """Pictures of coloured shapes with known boxes: what the built-in "shapes" model detects."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
@@ -46,6 +47,45 @@ _KINDS = (
     _Kind((1.0,) * 3, -90, _SHARED_COLOURS),
     _Kind((1.0, 0.48) * 5, -90, _SHARED_COLOURS),
 )
+
+
+DOORWAY_FPS = 15
+_DOORWAY_SECONDS, _DOORWAY_SIZE, _WALKER_SIDE = 7, (640, 360), 72
+
+
+@dataclass(frozen=True)
+class _Walker:
+    label: str
+    colour: tuple[int, int, int]
+    y: int
+    seconds: tuple[float, ...]
+    x: tuple[int, ...]  # of its centre, at each of those times
+
+
+_WALKERS = (
+    _Walker("red circle", _RED, 105, (0, 3.4), (-40, 680)),
+    _Walker("star", _AMBER, 205, (0.4, 4), (680, -40)),
+    _Walker("square", _GREEN, 305, (1, 4.8), (-40, 680)),
+    _Walker("blue circle", _BLUE, 105, (2.6, 6.6), (-40, 680)),
+    _Walker("triangle", _PURPLE, 205, (4.1, 5.4, 5.6, 6.9), (-40, 240, 240, -40)),
+)
+
+
+def draw_doorway() -> Iterator[NDArray[np.uint8]]:
+    """Seven seconds of BGR frames, 640 x 360 at `DOORWAY_FPS`, in which shapes pass a door.
+
+    The door is the middle. Three shapes cross it to the right, one to the left, and one turns back.
+    """
+    rng, (width, height), margin = Random(0), _DOORWAY_SIZE, 2 * _WALKER_SIDE
+    # The floor is wider than the picture, so that shapes can walk in and out of view.
+    floor = _background(rng, width + 2 * margin, height)
+    outlines = [_outline(rng, _KINDS[LABELS.index(w.label)]) * _WALKER_SIDE for w in _WALKERS]
+    for index in range(_DOORWAY_SECONDS * DOORWAY_FPS):
+        image = floor.copy()
+        for walker, outline in zip(_WALKERS, outlines, strict=True):
+            x = margin + np.interp(index / DOORWAY_FPS, walker.seconds, walker.x)
+            _paint(image, outline - outline.max(axis=0) / 2 + (x, walker.y), list(walker.colour))
+        yield image[:, margin:-margin].copy()
 
 
 def draw_scene(seed: int, width: int = 1280, height: int = 720) -> Scene:
