@@ -84,7 +84,8 @@ def serve(
 
     broker = None if mqtt is None else Broker.from_url(mqtt)
     endpoints = Endpoints(host, port, token, broker, frigate)
-    sources = parse_sources(arguments)
+    # A file's name need not be text that JSON and MQTT can carry.
+    sources = {printable(name): one for name, one in parse_sources(arguments).items()}
     if len(sources) > MAX_SOURCES:
         raise click.UsageError(f"There are {len(sources)} sources; the limit is {MAX_SOURCES}.")
     if missing := [path for path in input_files(sources) if not path.exists()]:

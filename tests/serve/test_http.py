@@ -6,6 +6,7 @@ import itertools
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -310,6 +311,18 @@ def test_a_file_plays_at_its_own_pace_and_loses_no_frame(shapes, tmp_path, loop)
             until(lambda: client.source()["state"] == "ended")
             assert (client.source()["results"], line.counts["in"]) == (16, {"red circle": 1})
             assert client.get("/healthz").status == client.get("/picture").status == 200
+
+
+@pytest.mark.parametrize("task", ["classify", "embed", "map", "picture", "segment"])
+def test_other_tasks_are_shown_too_and_only_boxes_are_counted(task, camera):
+    path = Path(__file__).parents[1] / "release" / "files" / f"{task}.onnx"
+    config = {"task": "image"} if task == "picture" else None
+    with Model(path, config=config) as model, served(model, {"door": camera.address}) as client:
+        until(lambda: client.source()["state"] == "live")
+        assert decoded(until(lambda: client.get("/picture").body)) is not None
+        answer = client.post("/predict?draw=1", encoded(ball(99))).json
+        assert (answer["task"], "picture" in answer) == (model.info.task, True)
+        assert client.post("/boundaries", GATE).status == (201 if task == "segment" else 400)
 
 
 def test_a_port_in_use_is_named(shapes):

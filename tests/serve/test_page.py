@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,11 @@ from tests.serve.rigs import (
     until,
 )
 
-playwright = pytest.importorskip("playwright.sync_api", reason="needs pip install playwright")
+if sys.version_info < (3, 11):
+    pytest.skip("the test extra has Playwright from Python 3.11 on", allow_module_level=True)
+
+from playwright import sync_api as playwright
+
 expect = playwright.expect
 expect.set_options(timeout=30_000)
 
@@ -85,7 +90,7 @@ def placed(page):
     return Placement.parse(flag[2:], value)
 
 
-def test_a_live_picture_a_drawn_line_and_a_camera_that_returns(shapes, camera, visit, impatient):
+def test_a_live_picture_a_drawn_line_and_a_camera_that_returns(shapes, camera, visit, request):
     with served(shapes, {"door": camera.address}) as server:
         page = visit(server)
         image = page.locator(".view img")
@@ -108,6 +113,7 @@ def test_a_live_picture_a_drawn_line_and_a_camera_that_returns(shapes, camera, v
         until(lambda: image.evaluate(IS_RED_AT, [320, 135]))
         screenshot(page, "line")
 
+        request.getfixturevalue("impatient")
         camera.is_dead = True
         expect(page.locator(".notice")).to_contain_text("No frames")
         expect(page.locator("#problem")).to_contain_text("No camera")
