@@ -42,8 +42,8 @@ def check(rig, clip):
         ours = [result for _, result in zip(range(3), stream, strict=False)]
     theirs = [rig.model.predict(result.frame) for result in ours]
     for one, other in zip(ours + theirs, theirs + ours, strict=True):
-        clear = one.boxes[one.scores > 0.4]
-        assert (np.abs(clear[:, None] - other.boxes).max(2).min(1) < 8).all()
+        clear = one.boxes[one.scores > 0.3]
+        assert (np.abs(clear[:, None] - other.boxes).max(2).min(1) <= 2).all()
         assert len(clear)
     rig.learn([ours[0].frame]).predict(0)  # from here on, the chip copies this answer
 
