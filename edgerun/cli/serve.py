@@ -16,7 +16,6 @@ from edgerun.cli.flags import (
 )
 from edgerun.cli.predict.counting import counting_flags, place
 from edgerun.cli.predict.sources import Pictures, input_files, parse_sources
-from edgerun.core.extras import needing_extra
 from edgerun.core.limits import MAX_SOURCES
 from edgerun.errors import InputError, printable
 from edgerun.tracking.boundary import Anchor
@@ -77,10 +76,16 @@ def serve(
     SOURCES are as for `predict`, or in EDGERUN_SOURCES, which keeps passwords off the command
     line. Files play at their own pace.
     """
-    with needing_extra("serve", "edgerun serve"):
+    try:
         from edgerun.serve.mqtt import Broker
         from edgerun.serve.server import Endpoints
         from edgerun.serve.service import Service, Watched
+    except ImportError as error:
+        # By name, since installing edgerun again would replace a board's numpy and OpenCV.
+        raise click.ClickException(
+            f"edgerun serve needs the serve extra ({error}). To get it, run: "
+            "pip install -U aiohttp paho-mqtt prometheus-client pyzmq"
+        ) from error
 
     broker = None if mqtt is None else Broker.from_url(mqtt)
     endpoints = Endpoints(host, port, token, broker, frigate)

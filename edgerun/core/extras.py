@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from edgerun.errors import ModelError
 
 
 @contextmanager
-def needing_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn a failed import of one of the package's extras into advice."""
+def needing_tools(purpose: str) -> Iterator[None]:
+    """Turn a failed import of the `tools` extra into advice."""
     try:
         yield
     except ImportError as error:
         raise ModelError(
-            f"{purpose} needs the {extra} extra ({error}). In edgerun's folder, run: "
-            f'pip install ".[{extra}]"'
+            f"{purpose} needs the tools extra ({error}). In edgerun's folder, run: "
+            'pip install ".[tools]"'
         ) from error
-
-
-needing_tools = partial(needing_extra, "tools")
