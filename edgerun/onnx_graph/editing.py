@@ -54,6 +54,24 @@ def drop_weight_inputs(model: ModelProto) -> None:
     model.ir_version = max(model.ir_version, 4)
 
 
+def mend_batch_norms(model: ModelProto) -> int:
+    """MXNet writes `spatial = 0` beside one scale a channel, which runs only once it is fused.
+
+    Returns how many nodes had it.
+    """
+    vectors = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 1}
+    flags = [
+        attribute
+        for node in model.graph.node
+        if node.op_type == "BatchNormalization" and vectors.intersection(node.input[1:2])
+        for attribute in node.attribute
+        if attribute.name == "spatial" and not attribute.i
+    ]
+    for flag in flags:
+        flag.i = 1
+    return len(flags)
+
+
 def drop_unused_nodes(model: ModelProto) -> None:
     graph = model.graph
     needed = {value.name for value in graph.output}

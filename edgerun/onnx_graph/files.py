@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto
 from onnx.external_data_helper import load_external_data_for_tensor
 
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.editing import drop_weight_inputs, to_float32
+from edgerun.onnx_graph.editing import drop_weight_inputs, mend_batch_norms, to_float32
 from edgerun.onnx_graph.functions import inline_functions
 from edgerun.onnx_graph.protos import is_small, stored_tensors
 
@@ -46,6 +46,7 @@ def load_model(path: Path) -> ModelProto:
             model = inline_functions(model)
         onnx.checker.check_model(model)
     drop_weight_inputs(model)
+    mend_batch_norms(model)
     to_float32(model)
     return model
 

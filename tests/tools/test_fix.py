@@ -194,6 +194,19 @@ def test_training_mode_becomes_inference_mode(fixed, form):
     assert report.reference == "inference mode"
 
 
+def test_mxnets_batch_norms(fixed):
+    def network(spatial):
+        net = Builder(SHAPE)
+        statistics = [np.arange(1.0, SIDE + 1) * factor for factor in (1, 2, 3, 4)]
+        x = net.op("Relu", net.conv("images", SIDE, SIDE))
+        model = finish(net, net.op("BatchNormalization", x, *statistics, spatial=spatial), opset=8)
+        model.ir_version = 4
+        return model
+
+    _, report = fixed(network(spatial=0), like=network(spatial=1))
+    assert "Set spatial = 1 in 1 BatchNormalization node" in report.changes
+
+
 @pytest.mark.parametrize(
     "step",
     [

@@ -12,6 +12,7 @@ from edgerun.core.arrays import Shape
 from edgerun.core.config import CONFIG_FILE
 from edgerun.core.saving import mark_text, write_marked
 from edgerun.errors import InputError, ModelError
+from edgerun.onnx_graph.editing import mend_batch_norms
 from edgerun.onnx_graph.files import read_model, weight_files
 from edgerun.onnx_graph.protos import (
     STANDARD_DOMAINS,
@@ -33,6 +34,7 @@ class FileFacts:
     float16: bool
     weight_files: list[Path]
     header: ModelProto  # all but the graph
+    mended_norms: int  # see `mend_batch_norms`
 
     @classmethod
     def read(cls, path: Path) -> "FileFacts":
@@ -42,7 +44,8 @@ class FileFacts:
             types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
             types |= {v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)}
         header = ModelProto(**{f.name: v for f, v in model.ListFields() if f.name != "graph"})
-        return cls(TensorProto.FLOAT16 in types, weight_files(model, path), header)
+        float16 = TensorProto.FLOAT16 in types
+        return cls(float16, weight_files(model, path), header, mend_batch_norms(model))
 
 
 def check_destination(out: Path, sources: Sequence[Path]) -> None:

@@ -22,6 +22,7 @@ from edgerun.tools.check import Finding, Target, check
 from edgerun.tools.fix import files, training
 from edgerun.tools.fix.rewriting import OPSETS, rewrite
 from edgerun.tools.fix.verifying import Difference, differences, run_trials
+from edgerun.tools.fix.wording import counted
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # of an output's range
 
@@ -108,6 +109,10 @@ def _normalize(
     """Fix the shapes, raise an opset that is too old, and simplify. Adds to `changes`."""
     if stored.float16:
         changes.append("Widened float16 to float32")
+    if stored.mended_norms:
+        changes.append(
+            f"Set spatial = 1 in {counted(stored.mended_norms, 'BatchNormalization node')}"
+        )
     if stored.weight_files:
         changes.append("Embedded the external weights")
     for value in model.graph.input:
@@ -134,6 +139,8 @@ def _run_reference(
 ) -> tuple[Reference, list[dict[str, Array]]]:
     if was_training:
         return "inference mode", run_trials(_open(loaded.SerializeToString()), shapes)
+    if stored.mended_norms and not stored.float16:  # its weights and arithmetic are the file's
+        return "original", run_trials(_open(loaded.SerializeToString()), shapes)
     try:
         return "original", run_trials(_open(path), shapes)
     except ModelError as error:

@@ -47,7 +47,6 @@ def load_source_network(
         raise ModelError(f"{error} Run `edgerun fix` on it first.") from error
     spec, settings = read_source(path, device="cpu", config=config, labels=labels)
     plan = ModelPlan(spec, settings)
-    _mend_batch_norms(model)
     whole = Graph(model.SerializeToString(), threads=0, optimize=False)
     _name_nodes_by_position(model)
     fixed = fix_shapes(model, [tensor.shape for tensor in spec.inputs])
@@ -70,16 +69,6 @@ def load_source_network(
     return SourceNetwork(
         whole, Network(fixed), resolved, plan.preprocessing, prepare, assumed, probes
     )
-
-
-def _mend_batch_norms(model: ModelProto) -> None:
-    """MXNet writes `spatial = 0` beside one scale a channel, which runs only once it is fused."""
-    vectors = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 1}
-    for node in model.graph.node:
-        if node.op_type == "BatchNormalization" and node.input[1] in vectors:
-            for attribute in node.attribute:
-                if attribute.name == "spatial":
-                    attribute.i = 1
 
 
 def _name_nodes_by_position(model: ModelProto) -> None:
