@@ -269,6 +269,7 @@ class ModelSpec:
     metadata_origin: str = "the model's metadata"
     config_folders: tuple[Path, ...] = ()  # where edgerun.toml may lie, nearest first
     assumed: Mapping[str, str] = field(default_factory=dict)  # topic -> what and why
+    warnings: tuple[str, ...] = ()  # the topics of `assumed` that are also logged
     resources: TemporaryFolder | None = field(default=None, compare=False, repr=False)
     open_inputs: tuple[Port, ...] = ()  # an ONNX file's own, whose sizes may be open
     nms: NmsSpec | None = None

@@ -66,6 +66,7 @@ def read_source(
         spec.release()
         raise
     settings.assumed.update(spec.assumed)
+    settings.warnings.update(spec.warnings)
     return spec, settings
 
 

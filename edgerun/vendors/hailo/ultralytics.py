@@ -42,8 +42,9 @@ def with_export_metadata(spec: HefModelSpec) -> HefModelSpec:
     try:
         metadata = _read_metadata(file, spec)
     except ModelError as error:
-        cause = str(error).rstrip(".")
-        return replace(spec, assumed={**spec.assumed, METADATA_FILE: f"not this HEF's. {cause}"})
+        text = f"not this HEF's, so its task and names are not used. {str(error).rstrip('.')}"
+        assumed, warnings = {**spec.assumed, METADATA_FILE: text}, (*spec.warnings, METADATA_FILE)
+        return replace(spec, assumed=assumed, warnings=warnings)
     return replace(spec, metadata=metadata, metadata_origin=str(file))
 
 

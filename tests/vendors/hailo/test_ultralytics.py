@@ -158,12 +158,13 @@ def test_depth_is_stretched_clamped_and_calibrated(tmp_path):
         ("- a list", "metadata.yaml"),
     ],
 )
-def test_another_model_s_metadata_is_left_aside(tmp_path, text, cause):
+def test_another_model_s_metadata_is_left_aside(tmp_path, caplog, text, cause):
     folder = detector_with_nms(tmp_path).folder
     (folder / "metadata.yaml").write_text(text)
     with Hailo().installed(), Model(folder) as model:
         assert model.info.labels == ("0", "1")
         assert cause in model.info.assumed["metadata.yaml"]
+    assert any(cause in each.message for each in caplog.records if each.levelname == "WARNING")
 
 
 def test_a_folder_of_several_hefs_is_no_export(tmp_path):
