@@ -5,7 +5,8 @@ from edgerun.core.labels import fit_labels, known_labels, labels_for
 from edgerun.decode.decoder import Decoder
 
 # Class counts that give a data set away. The odd ones start with the background.
-_DETECTORS = {80: ("coco", "COCO's"), **dict.fromkeys((90, 91), ("coco90", "COCO's, by id"))}
+_YOLOS = {80: ("coco", "COCO's")}  # none numbers COCO's classes by their ids
+_DETECTORS = {**_YOLOS, **dict.fromkeys((90, 91), ("coco90", "COCO's, by id"))}
 _CLASSIFIERS = dict.fromkeys((1000, 1001), ("imagenet", "ImageNet's"))
 
 
@@ -30,7 +31,8 @@ def _usual_labels(decoder: Decoder) -> tuple[tuple[str, ...], str]:
     classes, usual = decoder.classes, decoder.preprocess_defaults.labels
     if usual and (names := labels_for(usual, classes)):
         return names, "those that are usual for this kind of network"
-    by_count = {"classify": _CLASSIFIERS, **dict.fromkeys(BOX_TASKS, _DETECTORS)}
+    detectors = _YOLOS if (decoder.family or "").startswith("yolo") else _DETECTORS
+    by_count = {"classify": _CLASSIFIERS, **dict.fromkeys(BOX_TASKS, detectors)}
     if known := by_count.get(decoder.task, {}).get(classes):
         dataset, whose = known
         names = ("background", *known_labels(dataset))[-classes:]

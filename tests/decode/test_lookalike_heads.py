@@ -326,3 +326,20 @@ def test_nms_in_the_graph(tmp_path, exporter):
 
 def test_seven_probabilities_are_no_box(tmp_path):
     assert on_cpu(tmp_path, [[[0, 0, 0.9, 0.01, 0.01, 0.04, 0.04]]])[1].task == "classify"
+
+
+@pytest.mark.parametrize("classes", [6, 7])
+def test_float_yolov5_heads_are_no_nanodet(tmp_path, classes):
+    """Six classes make 33 channels, as do NanoDet's 32 bins and one class."""
+    cell = np.tile([-0.2] * 4 + [-9.0] + [-3.0] * classes, 3)
+    heads = [(cell + level).transpose(2, 0, 1)[None] for level in grids(len(cell), fill=0)]
+    for level in heads:
+        level[0, -1, Y, X] = 2
+    _, info = on_cpu(tmp_path, heads)
+    assert (info.head, len(info.labels)) == ("yolov5", classes)
+
+
+@pytest.mark.parametrize("classes", [90, 91])
+def test_a_yolo_with_as_many_classes_as_coco_has_ids_gets_numbers(tmp_path, classes):
+    outputs = [(level, PROBABILITIES) for level in grids(3 * (5 + classes), fill=0)]
+    assert on_hailo(tmp_path, outputs)[1].labels == tuple(map(str, range(classes)))

@@ -80,7 +80,10 @@ class Reading:
             return True
         if not self.outputs.spec.runs_in_float:  # the sample is of random codes, not of a picture
             return len(self.network.tensors) > 1
-        return self.network.classes == 1 or self.sample(index, *SCORE_ROLES).mean(0).max() < 0
+        highest = self.sample(index, *SCORE_ROLES).mean(0).max()
+        if len(self.network.tensors) == 1:  # where a YOLO has its offsets, whose logits are near 0
+            return bool(highest < -1)
+        return bool(self.network.classes == 1 or highest < 0)
 
     def with_box_coding(self) -> "Reading | None":
         """Itself, unless the export has decoded the boxes: then as corners, or not at all."""
