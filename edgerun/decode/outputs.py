@@ -1,5 +1,6 @@
 """What a family gets to look at when it is asked whether a model is one of its own."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
@@ -64,6 +65,16 @@ class ModelOutputs(HostGraph):
         if not self.spec.runs_in_float:
             return self.tensors[index].holds_probabilities
         return bool(((self.sample[index] >= 0) & (self.sample[index] <= 1)).all())
+
+    def describe_changed_shape(self, values: Sequence[Array]) -> str | None:
+        """The first source output, if any, whose size has turned out to depend on the picture."""
+        for tensor, output in zip(self.source_tensors, values, strict=True):
+            if output.shape != tensor.shape:
+                return (
+                    f"Output {tensor.name} is {output.shape} for this frame, but was "
+                    f"{tensor.shape} as the model loaded"
+                )
+        return None
 
     def is_stated(self, settings: Settings, name: str) -> bool:
         """Whether the user gave a setting. A file's own metadata may be stale or irrelevant."""

@@ -125,7 +125,15 @@ class ModelPlan:
             keep_raw = True  # they are all that it has
         elif self._float_outputs and any(_is_all_nan(values[i]) for i in self._float_outputs):
             raise DecoderError(NOT_A_NUMBER)  # which would pass for an empty scene
-        columns = decoder.decode(values, geometry, options)
+        try:
+            columns = decoder.decode(values, geometry, options)
+        except (ValueError, IndexError) as error:
+            if self.reads_codes or not (cause := self.tail.describe_changed_shape(values)):
+                raise
+            raise DecoderError(
+                f"{cause}, so it cannot be read for task {decoder.task!r}. Pass decoder=, or set "
+                '`task` to "tensors".'
+            ) from error
         result = Result(
             decoder.task_of(columns),
             geometry.image_size,

@@ -46,7 +46,7 @@ class Classifier(Decoder):
         self._index, self.classes, self._gives_logits = index, classes, gives_logits
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
-        values = buffers[self._index].ravel().astype(np.float32)
+        values = buffers[self._index].reshape(self.classes).astype(np.float32)
         finite(values.max())  # a logit of minus infinity is a class that is ruled out
         if not self._gives_logits:
             scores = values.clip(0, 1)
@@ -68,10 +68,10 @@ class Attributes(Decoder):
 
     def __init__(self, index: int, width: int, *, gives_logits: bool, in_pairs: bool) -> None:
         self._index, self._gives_logits, self._in_pairs = index, gives_logits, in_pairs
-        self.classes = width // 2 if in_pairs else width
+        self._width, self.classes = width, width // 2 if in_pairs else width
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
-        values = finite(buffers[self._index]).ravel().astype(np.float32)
+        values = finite(buffers[self._index]).reshape(self._width).astype(np.float32)
         if self._in_pairs:
             values = values[1::2] - values[::2] if self._gives_logits else values[1::2]
         scores = logistic(values) if self._gives_logits else values.clip(0, 1)
