@@ -20,14 +20,13 @@ from edgerun.decode.heat_maps import local_peaks
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceReader, as_grid, gives_logits, span
 from edgerun.errors import ModelError
+from edgerun.preprocess.config import IMAGENET
 
 
 class CenterNetHead(Head):
     family, suppression = "centernet", "not needed"
     rows = top_k = 100
-    preprocess_defaults = Config(
-        fit="letterbox", fill=0, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
-    )
+    preprocess_defaults = Config(fit="letterbox", fill=0, mean=IMAGENET.mean, std=IMAGENET.std)
     settings = ("sigmoid", "size_output")
 
     def __init__(

@@ -16,6 +16,7 @@ from edgerun.decode.feature_map import logistic
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import vector_widths, within_unit
 from edgerun.errors import ModelError
+from edgerun.preprocess.config import CLIP, IMAGENET
 from edgerun.prompts import PromptTable, read_table, softmax, unit_length
 
 _CLIP_WIDTHS = (512, 640, 768, 1024)
@@ -24,16 +25,10 @@ _IMAGENET_CLASSES = (1000, 1001)
 # Networks known by their input's size and their vector's width.
 _CELEBA_ATTRIBUTES, _FACE_MODEL_3DDFA = ((218, 178), 80), ((120, 120), 62)
 _OTHER_TASKS = '"attributes" for independent scores, or "landmarks", "embed" or "tensors"'
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MEAN, _STD = IMAGENET.mean, IMAGENET.std
 _IMAGENET = Config(fit="crop", crop=0.875, resample="bicubic", mean=_MEAN, std=_STD)
 _CUTOUTS = Config(fit="stretch", resample="bicubic", mean=_MEAN, std=_STD)  # faces, people
-_CLIP = Config(
-    fit="crop",
-    crop=1.0,
-    resample="bicubic",
-    mean=(0.48145466, 0.4578275, 0.40821073),
-    std=(0.26862954, 0.26130258, 0.27577711),
-)
+_CLIP = Config(fit="crop", crop=1.0, resample="bicubic", mean=CLIP.mean, std=CLIP.std)
 
 
 class Classifier(Decoder):

@@ -15,6 +15,7 @@ from edgerun.decode.feature_map import logistic
 from edgerun.decode.heat_maps import highest_cells
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceDecoder
+from edgerun.preprocess.config import IMAGENET
 
 Units = Literal["pixels", "0..1", "-1..1"]
 
@@ -22,7 +23,7 @@ Units = Literal["pixels", "0..1", "-1..1"]
 class HeatMaps(SourceDecoder):
     task, family, classes = "landmarks", "heatmaps", 1
     preprocess_defaults = Config(
-        fit="stretch", resample="area", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+        fit="stretch", resample="area", mean=IMAGENET.mean, std=IMAGENET.std
     )
     settings = ("sigmoid",)
 

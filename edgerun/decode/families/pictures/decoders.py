@@ -16,11 +16,11 @@ from edgerun.decode.feature_map import logistic
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceDecoder
 from edgerun.images import check_image_size
+from edgerun.preprocess.config import IMAGENET
 
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
-IMAGENET: Levels = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _LOG_DEPTH_LIMITS = (-4, 5)  # as Ultralytics' head clamps it
-_SCENES = Config(fit="stretch", mean=IMAGENET[0], std=IMAGENET[1])
+_SCENES = Config(fit="stretch", mean=IMAGENET.mean, std=IMAGENET.std)
 
 
 class _Dense(Decoder):

@@ -9,7 +9,6 @@ import numpy as np
 from edgerun.core.config import Config, Settings
 from edgerun.decode.decoder import Decoder, PlainTensors
 from edgerun.decode.families.pictures.decoders import (
-    IMAGENET,
     DepthMap,
     Levels,
     Picture,
@@ -17,14 +16,15 @@ from edgerun.decode.families.pictures.decoders import (
 )
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.source_outputs import GridOutput, as_grid, span
+from edgerun.decode.source_outputs import GridOutput, as_grid, span, within_unit
 from edgerun.errors import ModelError
+from edgerun.preprocess.config import IMAGENET
 
 _LEVELS: dict[str, Levels] = {
     "0..1": (0.0, 1.0),
     "0..255": (0.0, 1 / 255),
     "-1..1": (0.5, 0.5),
-    "ImageNet's mean and std": IMAGENET,
+    "ImageNet's mean and std": (IMAGENET.mean, IMAGENET.std),
 }
 _MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
 # A picture's levels lie within the first, or pass the second.
@@ -82,7 +82,7 @@ def _decoder(outputs: ModelOutputs, task: str, output: GridOutput, settings: Set
     if output.grid[2] > 1 or _holds_ids(outputs, output.index):
         return SemanticMap(outputs, output)
     low, high = span(outputs, output.index)
-    threshold = 0.5 if low > -0.05 and high < 1.1 else 0.0
+    threshold = 0.5 if within_unit(outputs, output.index) else 0.0
     settings.inferred["classes"] = (
         f"two, split at {threshold}, from the range {low:.3g}..{high:.3g}"
     )

@@ -38,7 +38,6 @@ class SideDistanceHead(CellsHead):
         self.task, self.top_k, self.prototypes, self.keypoints = task, top_k, prototypes, keypoints
         self._angle_in_radians = angle_in_radians
         self._bins = (levels[0].first_score or levels[0].boxes.channels) // 4
-        self._decays = [_decay(level.boxes) for level in levels]
         self.settings = ("angle",) if task == "obb" else ()
         self.suppression = "not needed" if top_k else "needed"
         self.family = "yolov8" if not top_k else "yolo26" if self._bins == 1 else "yolov10"
@@ -111,7 +110,7 @@ class SideDistanceHead(CellsHead):
     def _fill_boxes(self, buffers: Sequence[Array], index: int, found: Array) -> None:
         boxes, stride = self.levels[index].boxes, float(self.levels[index].stride)
         kernels.distances.side_boxes(
-            boxes.cells(buffers), boxes.curve, self._decays[index], self._bins, boxes.width,
+            boxes.cells(buffers), boxes.curve, boxes.decay, self._bins, boxes.width,
             stride, self._first_rows[index], found,
         )  # fmt: skip
 
@@ -138,13 +137,6 @@ class SideDistanceHead(CellsHead):
         for level, first in zip(self.levels, self._first_rows, strict=True):
             chosen = (rows >= first) & (rows < first + level.boxes.size)
             yield level, chosen, rows[chosen] - first
-
-
-def _decay(features: FeatureMap) -> Floats:
-    """exp of 0 to 255 steps down, so that a softmax over 8-bit codes needs no exp."""
-    steps = np.arange(features.curve.table.size)
-    weights: Floats = np.exp(-steps * float(features.curve.scale[0])).astype(np.float32)
-    return weights
 
 
 def _best_pairs(scores: Floats, count: int) -> tuple[Array, Array]:
