@@ -3,6 +3,10 @@
     python bench/soak.py [--frames 200000] [--cycles 500] [--device hailo]
 
 Runs a tiny model on the tests' stand-ins. Linux only. The exit status is 1 if a target is missed.
+
+Memory that is freed during a run could hide a leak. So free pages go back to the system before each
+of several readings, and growth is the largest rise from any reading to a later one. Python's
+objects are counted too, since small ones can leak for a long time into pages that it already has.
 """
 
 import argparse
@@ -14,20 +18,23 @@ import sys
 import tempfile
 import time
 from collections import Counter, deque
-from concurrent.futures import wait
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice, pairwise
+from multiprocessing import get_context
 from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 from edgerun import DeviceError, DeviceTimeout, ModelError
+from edgerun.core.buffers import return_free_memory
 from tests.support import numbered
 from tests.support.numbered import CLASSES, DEVICES, frame, number_of
 
-MOST_GROWTH_MB = 5
-WARM_UP = 0.1  # of the frames, and of the cycles
+MOST_GROWTH_MB, MOST_NEW_OBJECTS = 5, 10_000
+READINGS = 10  # at even steps; the first step is the warm-up
+MOST_FAULTS = 200  # in a long run, or it would mostly wait for hangs to time out
 TIMEOUT = 0.25  # the model's, which each injected hang costs
 PATIENCE = 10  # seconds before a future or a thread counts as left behind
 
@@ -36,23 +43,35 @@ PATIENCE = 10  # seconds before a future or a thread counts as left behind
 class Report:
     counts: Counter = field(default_factory=Counter)
     faults: Counter = field(default_factory=Counter)  # of the library; all must stay at zero
-    growth_mb: float = 0.0
+    resident_mb: list = field(default_factory=list)
+    objects: list = field(default_factory=list)
+
+    def read_memory(self):
+        gc.collect()
+        return_free_memory()
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        self.resident_mb.append(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
+        self.objects.append(sys.getallocatedblocks())
 
     @property
     def misses(self):
         misses = [f"{name}: {count}" for name, count in self.faults.items() if count]
-        return misses + [f"grew by {self.growth_mb:.1f} MB"] * (self.growth_mb >= MOST_GROWTH_MB)
+        if (growth := largest_rise(self.resident_mb)) >= MOST_GROWTH_MB:
+            misses.append(f"grew by {growth:.1f} MB")
+        if (growth := largest_rise(self.objects)) >= MOST_NEW_OBJECTS:
+            misses.append(f"grew by {growth:,} objects")
+        return misses
 
     def answered(self, number, result):
         self.counts["results"] += 1
         self.faults["wrong answers"] += number_of(result) != number % CLASSES**3
 
     def resolved(self, number, future, expected):
-        done, waiting = wait([future], PATIENCE)
-        self.faults["unresolved futures"] += len(waiting)
-        if done and isinstance(future.exception(), expected):
+        is_done = future.done() or not wait([future], PATIENCE).not_done
+        self.faults["unresolved futures"] += not is_done
+        if is_done and isinstance(future.exception(), expected):
             self.counts["failures"] += 1
-        elif done:
+        elif is_done:
             self.answered(number, future.result())
 
     def compare_handles(self, before):
@@ -65,19 +84,27 @@ class Report:
         figures = [f"{count:,} {name}" for name, count in (self.counts | self.faults).items()]
         clean = [f"no {name}" for name, count in self.faults.items() if not count]
         verdict = f"MISSED ({'; '.join(self.misses)})" if self.misses else "met"
-        return f"  {', '.join(figures + clean)}\n  memory {self.growth_mb:+.2f} MB: {verdict}"
+        return (
+            f"  {', '.join(figures + clean)}\n"
+            f"  resident MB: {' '.join(f'{reading:.1f}' for reading in self.resident_mb)}\n"
+            f"  largest rise {largest_rise(self.resident_mb):.2f} MB and "
+            f"{largest_rise(self.objects):,} objects: {verdict}"
+        )
+
+
+def largest_rise(readings):
+    return max(now - least for now, least in zip(readings, accumulate(readings, min), strict=True))
+
+
+def steps(count):
+    edges = (count * step // READINGS for step in range(READINGS + 1))
+    return [range(*pair) for pair in pairwise(edges)]
 
 
 def handles():
     """Threads, those of native code included, and file descriptors."""
     folders = {"threads": "/proc/self/task", "file descriptors": "/proc/self/fd"}
     return Counter({kind: len(list(Path(folder).iterdir())) for kind, folder in folders.items()})
-
-
-def resident_mb():
-    gc.collect()
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 class FaultyRun:
@@ -135,16 +162,15 @@ class FaultyRun:
 
 def soak_frames(folder, device, frames, fault_every=1000, seed=0):
     path, chip = numbered.write(folder, device)
-    report, warm_up = Report(), int(frames * WARM_UP)
+    report, fault_every = Report(), max(fault_every, frames // MOST_FAULTS)
     with chip.installed():
         one_cycle(path, Report(), random.Random(seed))  # starts the libraries' own thread pools
         before = handles()
         with numbered.open_model(path, timeout=TIMEOUT) as model:
             run = FaultyRun(model, chip, report, fault_every, seed)
-            run.run(range(warm_up))
-            warm = resident_mb()
-            run.run(range(warm_up, frames))
-            report.growth_mb = resident_mb() - warm
+            for numbers in steps(frames):
+                run.run(numbers)
+                report.read_memory()
         report.compare_handles(before)
     stats, counts = model.stats, report.counts
     counts.update(reopens=stats.reopens)
@@ -173,13 +199,27 @@ def soak_cycles(folder, device, cycles, seed=0):
     with chip.installed():
         one_cycle(path, Report(), dice)
         before = handles()
-        for cycle in range(cycles):
-            if cycle == int(cycles * WARM_UP):
-                warm = resident_mb()
-            one_cycle(path, report, dice)
+        for step in steps(cycles):
+            for _ in step:
+                one_cycle(path, report, dice)
+            report.read_memory()
         report.compare_handles(before)
-        report.growth_mb = resident_mb() - warm
     return report
+
+
+SOAKS = {"frames": soak_frames, "cycles": soak_cycles}
+
+
+def alone(run, *arguments, **keywords):
+    """In a new process, or it would leak unseen into the pages that earlier work has freed."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(run, *arguments, **keywords).result()
+
+
+def one_run(unit, device, count, seed):
+    logging.getLogger("edgerun").setLevel(logging.ERROR)  # each reopening is a warning
+    with tempfile.TemporaryDirectory() as folder:
+        return SOAKS[unit](Path(folder), device, count, seed=seed)
 
 
 def main():
@@ -189,13 +229,17 @@ def main():
     parser.add_argument("--device", choices=DEVICES, action="append")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    logging.getLogger("edgerun").setLevel(logging.ERROR)  # each reopening is a warning
+    if min(arguments.frames, arguments.cycles) < READINGS:
+        parser.error(f"memory is read {READINGS} times, so give at least so many frames and cycles")
+    runs = [
+        (unit, device, getattr(arguments, unit), arguments.seed)
+        for unit in SOAKS
+        for device in arguments.device or DEVICES
+    ]
     misses = []
-    for device in arguments.device or DEVICES:
-        for soak, unit in (soak_frames, "frames"), (soak_cycles, "cycles"):
-            count = getattr(arguments, unit)
-            with tempfile.TemporaryDirectory() as folder:
-                report = soak(Path(folder), device, count, seed=arguments.seed)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        reports = pool.map(lambda run: alone(one_run, *run), runs)
+        for (unit, device, count, _), report in zip(runs, reports, strict=True):
             print(f"{device}, {count:,} {unit}\n{report}", flush=True)
             misses += report.misses
     return bool(misses)

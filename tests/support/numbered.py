@@ -25,17 +25,20 @@ def number_of(result):
     return sum(int(digit) * CLASSES**place for place, digit in enumerate(result.class_ids))
 
 
-def heads_for(rgb):
-    heads = [np.zeros((SIDE // stride, SIDE // stride, 255), np.uint8) for stride in STRIDES]
-    for place, digit in enumerate(rgb[::-1]):
-        cell = heads[0][place, place]
-        cell[:4], cell[4], cell[5 + digit % CLASSES] = 100, 255, 250 - 20 * place
-    return heads
+def heads_for(rgb, channels=255, flip=0):
+    """Built in a bytearray, which is quick enough for a soak of a million frames."""
+    grids = [SIDE // stride for stride in STRIDES]
+    heads = [bytearray([flip]) * (grid * grid * channels) for grid in grids]
+    for place, digit in enumerate(rgb[::-1].astype(np.uint8).tolist()):
+        cell = place * (grids[0] + 1) * channels
+        heads[0][cell : cell + 5] = [100 ^ flip] * 4 + [255 ^ flip]
+        heads[0][cell + 5 + (digit ^ flip) % CLASSES] = (250 - 20 * place) ^ flip
+    return [np.ndarray((g, g, channels), np.uint8, h) for g, h in zip(grids, heads, strict=True)]
 
 
 def metis_compute(inputs):
-    heads = heads_for(inputs[0][0, 2 + SIDE // 2, 2 + SIDE // 2, :3].view(np.uint8) ^ 0x80)
-    return [np.pad(head ^ 0x80, ((0, 0), (0, 0), (0, 1)))[None].view(np.int8) for head in heads]
+    heads = heads_for(inputs[0][0, 2 + SIDE // 2, 2 + SIDE // 2, :3], channels=256, flip=0x80)
+    return [head[None].view(np.int8) for head in heads]
 
 
 def write(folder, device):
