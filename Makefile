@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
 PYTEST_FLAGS ?= -n auto
+BENCH ?=
 
 .PHONY: demo test lint bench
 
@@ -18,11 +19,16 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# The peers bring PyTorch, so they get an environment of their own.
+# The peers bring PyTorch, so they get an environment of their own. They race only on the test data,
+# so without it they are not installed. Choose benches with BENCH="video soak".
 bench: VENV = .venv-bench
 bench:
-	$(MAKE) VENV=$(VENV) $(VENV)/has-tools PINS="-r bench/requirements.txt"
-	$(VENV)/bin/python bench/latency.py --plot docs/performance.png
+	$(MAKE) VENV=$(VENV) $(VENV)/$(if $(EDGERUN_TEST_DATA),with-peers,has-test)
+	$(VENV)/bin/python -m bench.all $(BENCH)
+
+$(VENV)/with-peers: pyproject.toml bench/requirements.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable ".[test]" -r bench/requirements.txt $(PINS)
+	touch $@
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -10,13 +10,14 @@ import argparse
 import itertools
 import json
 import logging
+import os
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -25,8 +26,10 @@ import numpy as np
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
+from bench.race import FRAMES
 from bench.rigs import DATA, photos
 from edgerun import Model
+from edgerun.tools.scenes import draw_scene
 from tests.support import builds, hailo_yolo, numbered, rtsp_server
 from tests.support.networks import ANCHORS
 from tests.support.standins.axelera import CORES, Metis, write_model_json
@@ -34,8 +37,18 @@ from tests.support.standins.hailo import Hailo
 
 SERVICE_TIME, HD = 0.005, (1280, 720)
 ROUNDS, WARM_UP = 3, 0.3
+OVER_A_LOOP = 1.2
+MOST_FPS = 20_000  # which no host reaches, so that the list of photos outlasts a run
 CAMERAS, CAMERA_FPS, OVERLOAD = 4, 30, 2
 AT_ONCE = {"metis": CORES, "metis batch 4": CORES, "hailo": 1}  # frames in one service time
+
+
+@cache
+def pictures():
+    """Drawn scenes cost as much to resize as photos, and serve where the heads are made up."""
+    if os.environ.get("EDGERUN_TEST_DATA"):
+        return photos(HD)
+    return [draw_scene(seed, *HD).image for seed in range(FRAMES)]
 
 
 def verdict(is_met):
@@ -110,7 +123,7 @@ def replay_real_answers(chip, open_model):
     compute, answers, own, boxes = chip.compute, [], [], 0
     chip.compute = lambda inputs: own.append(compute(inputs)) or own[-1]
     with open_model() as model:
-        for photo in photos(HD):
+        for photo in pictures():
             boxes += len(model.predict(photo))
             answers.append(own[0])  # the rest of a batch is filler
             own.clear()
@@ -121,13 +134,14 @@ def replay_real_answers(chip, open_model):
 
 def stream_rate(open_model, seconds):
     """Counts results, so never filler. The photos are a list, as a generator's would be copied."""
-    with open_model() as model, model.stream(photos(HD) * int(1000 * (seconds + 1))) as stream:
+    frames = pictures() * int(MOST_FPS * (seconds + WARM_UP) / FRAMES)
+    with open_model() as model, model.stream(frames) as stream:
         return rate(stream, seconds)
 
 
 def loop_rate(open_model, seconds):
     with open_model() as model:
-        return rate(map(model.predict, itertools.cycle(photos(HD))), seconds)
+        return rate(map(model.predict, itertools.cycle(pictures())), seconds)
 
 
 def light(folder, device, seconds):
@@ -154,6 +168,7 @@ def rates(folder, device, seconds, build=yolov5, title="YOLOv5"):
         (SERVICE_TIME, streaming),
         (SERVICE_TIME, partial(loop_rate, open_model)),
         (0, streaming),
+        (0, partial(loop_rate, open_model)),
     ]
     runs = [[] for _ in contenders]
     with chip.installed():
@@ -161,7 +176,7 @@ def rates(folder, device, seconds, build=yolov5, title="YOLOv5"):
         for _ in range(ROUNDS):  # in turn, so that each sees the same machine
             for own, (chip.service_time, measure) in zip(runs, contenders, strict=True):
                 own.append(measure(span))
-    peak, stream, loop, most = map(median, runs)
+    peak, stream, loop, most, free_loop = map(median, runs)
     nominal = AT_ONCE[device] / SERVICE_TIME
     print(f"\n{title} on {device}, {SERVICE_TIME * 1e3:g} ms a frame, 720p (nominal {nominal:g}/s)")
     for name, value, note in (
@@ -172,6 +187,11 @@ def rates(folder, device, seconds, build=yolov5, title="YOLOv5"):
         shares = f"{value / peak:7.1%} of peak{value / nominal:8.1%} of nominal"
         print(f"  {name:28}{value:7.1f} frames/s {shares}{note}")
     print(f"  {'stream, no service time':28}{most:7.1f} frames/s   the most that this host feeds")
+    gain = most / free_loop
+    print(
+        f"  {'loop, no service time':28}{free_loop:7.1f} frames/s   the stream is {gain:.2f} of it"
+        f"   target {OVER_A_LOOP}: {verdict(gain >= OVER_A_LOOP)}"
+    )
 
 
 def restart(server):
@@ -265,6 +285,8 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(known):
         parser.error(f"no case {', '.join(unknown)}; there are {', '.join(known)}")
+    if "rates" in (arguments.cases or known) and not os.environ.get("EDGERUN_TEST_DATA"):
+        parser.error("rates needs EDGERUN_TEST_DATA")
     logging.getLogger("edgerun").setLevel(logging.ERROR)
     for case in arguments.cases or known:
         for device in arguments.device or numbered.DEVICES:
