@@ -203,7 +203,7 @@ def test_real_plate_reader(data):
 
 
 def test_int8_detector(data, tmp_path):
-    """`split` refuses all three real networks for the Metis; docs/text.md says why."""
+    """`split` refuses all three real networks for the Metis; docs/supported.md says why."""
     answers = load_answers(data, "ppocrv4_det").some("text_page.png")
     answers.settings["conf"] = 0.5
     config = {**DETECTOR, "size": (384, 480)}
