@@ -1,4 +1,4 @@
-"""What a family of networks tells the resolver. docs/architecture.md shows how to add one."""
+"""What a family of networks tells the resolver. docs/contributing.md shows how to add one."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
