@@ -1,13 +1,40 @@
 """A model's class names: those that were given, or else the usual ones for such a network."""
 
+from collections.abc import Sequence
+
 from edgerun.core.config import BOX_TASKS, Settings
 from edgerun.core.labels import fit_labels, known_labels, labels_for
-from edgerun.decode.decoder import Decoder
+from edgerun.decode.decoder import Decoder, PlainTensors
+from edgerun.decode.family import Family
+from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.resolver import resolve
+from edgerun.errors import ModelError
 
 # Class counts that give a data set away. The odd ones start with the background.
 _YOLOS = {80: ("coco", "COCO's")}  # none numbers COCO's classes by their ids
 _DETECTORS = {**_YOLOS, **dict.fromkeys((90, 91), ("coco90", "COCO's, by id"))}
 _CLASSIFIERS = dict.fromkeys((1000, 1001), ("imagenet", "ImageNet's"))
+# The other heads' models gave tensors in the first release, with any labels, and have to load.
+_FIRST_HEADS = (None, "yolov5", "yolov8", "yolov10", "yolo26", "yolox")
+
+
+def resolve_for_labels(
+    outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
+) -> Decoder:
+    """`resolve`, but a head that nobody asked for gives way to tensors if the labels do not fit."""
+    before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
+    decoder = resolve(outputs, settings, families)
+    is_asked = any(outputs.is_stated(settings, name) for name in ("task", "head"))
+    if is_asked or outputs.nms or decoder.family in _FIRST_HEADS:
+        return decoder
+    try:
+        settle_labels(decoder, Settings(settings.config, settings.origins))
+    except ModelError as error:
+        settings.inferred, settings.assumed, settings.warnings = before
+        text = f"tensors, though the outputs fit head {decoder.family!r}: {str(error).rstrip('.')}"
+        settings.assume("task", text, warn=True)
+        return PlainTensors()
+    return decoder
 
 
 def settle_labels(decoder: Decoder, settings: Settings) -> tuple[str, ...]:

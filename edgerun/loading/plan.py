@@ -20,12 +20,11 @@ from edgerun.decode.detector import Detector
 from edgerun.decode.grids import RAW_HEAD_SETTINGS
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.registry import known_families
-from edgerun.decode.resolver import resolve
 from edgerun.errors import DecoderError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
 from edgerun.loading.known import credit_defaults, decode_as_known
-from edgerun.loading.labels import settle_labels
+from edgerun.loading.labels import resolve_for_labels, settle_labels
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
     LETTERBOX_GREY,
@@ -84,7 +83,7 @@ class ModelPlan:
             if not (
                 known and (found := decode_as_known(known, self.tail, settings, families, check))
             ):
-                known, found = None, resolve(self.tail, settings, families)
+                known, found = None, resolve_for_labels(self.tail, settings, families)
             self.decoder = found
         self.reads_codes = self.decoder.reads_codes
         if mode == "kernel" and decoder is None and settings.config.task != "tensors":
