@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from edgerun.results.result import Result
 
 _REDRAW_SECONDS = 0.2
-_NOT_DECODED = (
-    "  Nothing was decoded. `edgerun inspect` says why; set `task`, or decode these yourself with "
-    "--decoder (decoder= in Python)."
-)
 _Item = TypeVar("_Item")
 
 
@@ -44,8 +40,6 @@ def print_title(text: object) -> None:
 def print_result(result: "Result") -> None:
     if not hasattr(result, "scores"):
         print_table([("output", shape_text(output.shape)) for output in result.outputs])
-        if result.task == "tensors":
-            click.echo(_NOT_DECODED)
     elif result.task == "text":
         print_table([(r.text, f"{r.score:.2f}") for r in result], header=("text", "score"))
     elif result.task == "landmarks" and len(result):

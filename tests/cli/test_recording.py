@@ -86,4 +86,5 @@ def test_predict_says_when_nothing_is_decoded(tmp_path, pictures):
     outcome = cli("predict", tmp_path / "m.onnx", *pictures, "--json")
     assert outcome.stderr.count("Nothing is decoded") == 1
     assert "decoder=" in outcome.stderr
+    assert "decoder=" not in outcome.stdout
     assert "Nothing is decoded" not in cli("predict", "shapes", pictures[0]).stderr
