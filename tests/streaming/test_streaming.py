@@ -21,7 +21,7 @@ import pytest
 from click.testing import CliRunner
 
 from edgerun import DeviceBusy, DeviceError, DeviceTimeout, InputError, Model, ModelError
-from edgerun.cli.predict.command import predict
+from edgerun.cli import main
 from edgerun.errors import redact
 from edgerun.runtime import supervisor
 from edgerun.runtime.stats import StatsCollector
@@ -428,7 +428,9 @@ def test_the_command_writes_a_tensors_models_outputs(tmp_path):
     cv2.imwrite(str(tmp_path / "7.png"), frame(7))
     arguments = [str(path), str(tmp_path / "7.png"), "--config", "task=tensors"]
     with chip.installed():
-        done = CliRunner().invoke(predict, [*arguments, "--jsonl", str(tmp_path / "out.jsonl")])
+        done = CliRunner().invoke(
+            main, ["predict", *arguments, "--jsonl", str(tmp_path / "out.jsonl")]
+        )
     assert (done.exit_code, "(1,255,4,4)" in done.output) == (0, True)
     first = json.loads((tmp_path / "out.jsonl").read_text())["outputs"][0]
     assert first["shape"] == [1, 255, 4, 4]

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from edgerun import InputError, Result
-from edgerun.cli.predict.command import predict
+from edgerun.cli import main
 from edgerun.core.options import Options
 from edgerun.streaming import tiles
 from tests.support import numbered
@@ -56,7 +56,9 @@ def test_the_command_runs_no_frame_twice_and_outlives_a_device_error(tmp_path, f
     chip.fail = faults
     arguments = [str(path), str(tmp_path / "photos"), "--config", f"anchors={json.dumps(ANCHORS)}"]
     with chip.installed():
-        done = CliRunner().invoke(predict, [*arguments, "--tiles", "--jsonl", str(tmp_path / "o")])
+        done = CliRunner().invoke(
+            main, ["predict", *arguments, "--tiles", "--jsonl", str(tmp_path / "o")]
+        )
     records = list(map(json.loads, (tmp_path / "o").read_text().splitlines()))
     failed = sum("error" in record for record in records)
     assert [record["index"] for record in records] == list(range(5))

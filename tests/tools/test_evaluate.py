@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from bench.accuracy import row_options
 from edgerun import Model
-from edgerun.cli.evaluate import evaluate as command
+from edgerun.cli import main
 from edgerun.errors import InputError
 from edgerun.tools.evaluate import Dataset, evaluate, read_dataset
 from edgerun.tools.evaluate.classes import match_classes
@@ -317,7 +317,7 @@ def test_the_command(tmp_path, monkeypatch):
 
     def run(*flags):
         arguments = ["shapes", str(write(tmp_path, files)), "--device-option", "threads=1", *flags]
-        return CliRunner().invoke(command, arguments, catch_exceptions=False).stdout
+        return CliRunner().invoke(main, ["eval", *arguments], catch_exceptions=False).stdout
 
     report = json.loads(run("--json"))
     assert (report["images"], report["matching"]) == (3, "by name")
@@ -342,12 +342,15 @@ def test_the_command_with_a_classifier(tmp_path):
     def run(dataset):
         arguments = [tmp_path / "net.onnx", tmp_path / dataset, "--labels", tmp_path / "names.txt"]
         flags = ["--config", "task=classify", "--json"]
-        return CliRunner().invoke(command, [*map(str, arguments), *flags], catch_exceptions=False)
+        return CliRunner().invoke(
+            main, ["eval", *map(str, arguments), *flags], catch_exceptions=False
+        )
 
     scores = json.loads(run("set").stdout)["scores"]["images"]
     assert (scores["top-1"], scores["top-5"]) == (0.75, 1)
-    with pytest.raises(InputError, match="needs a folder for each class"):
-        run("boxes")
+    refused = run("boxes")
+    assert refused.exit_code != 0
+    assert "needs a folder for each class" in refused.output
 
 
 def test_yolox_scores_as_upstream(data):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
 
 from edgerun import Model, ModelError
-from edgerun.cli.fix import fix as command
+from edgerun.cli import main
 from edgerun.tools.fix import fix, rewriting
 from tests.support.networks import Builder, classifier, save
 
@@ -323,7 +323,9 @@ def test_an_open_batch_becomes_one_and_metadata_stays(fixed, tmp_path):
 
 
 def invoke(source, out, *flags):
-    return CliRunner().invoke(command, [str(source), "--target", "hailo8", "-o", str(out), *flags])
+    return CliRunner().invoke(
+        main, ["fix", str(source), "--target", "hailo8", "-o", str(out), *flags]
+    )
 
 
 @pytest.mark.parametrize("text", ["1,3,24,40", "1x3x24x40", "images=[1, 3, 24, 40]"])
