@@ -97,6 +97,9 @@ class Instance:
         build.hold(self)
 
     def run(self, job: Job) -> None:
+        if not self._replicas:
+            self.handle.run(list(job.inputs), list(job.outputs))
+            return
         inputs = self._inputs.copy()
         for index, buffer in zip(self._fed, job.inputs, strict=True):
             inputs[index] = buffer

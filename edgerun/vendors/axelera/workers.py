@@ -150,18 +150,20 @@ class Workers(Generic[_Instance]):
             try:
                 worker.instance.run(worker.job)
             except Exception as error:
-                self._finish(worker, error)
-            else:
-                self._finish(worker, None)
+                with self._lock:
+                    worker.job.settle(translate(error, "run a frame"))
         with self._lock:
             if (worker.hung or worker.leaving) and worker in self._workers:
                 self._remove([worker])
             self._wake_one()  # in case a frame had counted on this worker
 
     def _take(self, worker: _Worker[_Instance]) -> bool:
-        """Wait for a job. False to stop."""
+        """Hand back the last job, and wait for the next. False to stop."""
         while True:
             with self._lock:
+                if worker.job:
+                    worker.job.settle()
+                    worker.job = None
                 if worker in self._idle:
                     self._idle.remove(worker)
                 if self._refusal or worker.hung or worker.leaving:
@@ -177,12 +179,6 @@ class Workers(Generic[_Instance]):
         if self._idle:
             self._idle[-1].wake.put(None)  # first, so that Ctrl-C cannot lose the worker
             self._idle.pop()
-
-    def _finish(self, worker: _Worker[_Instance], failure: Exception | None) -> None:
-        with self._lock:
-            if worker.job:
-                worker.job.settle(None if failure is None else translate(failure, "run a frame"))
-            worker.job = None
 
     def _withdraw(self, job: Job) -> None:
         job.settle()
