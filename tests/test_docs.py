@@ -65,7 +65,8 @@ def test_the_table_of_networks_has_every_task_and_head_and_no_other():
     rows = [line.split("|") for line in table.splitlines() if line.startswith("|")][2:]
     for column, kind in (3, "tasks"), (4, "heads"):
         listed = {name for row in rows for name in re.findall("`(.*?)`", row[column])}
-        assert listed == {name for family in known_families() for name in getattr(family, kind)}
+        known = {name for family in known_families() for name in getattr(family, kind)}
+        assert listed == known, f"docs/supported.md lists other {kind} than the families have"
 
 
 @pytest.fixture(scope="module")

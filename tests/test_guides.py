@@ -101,7 +101,8 @@ def test_the_tutorial_serves_its_counts():
 def test_the_tutorial_installs_the_serve_extra_on_the_pi():
     project = msgspec.toml.decode((ROOT / "pyproject.toml").read_text())["project"]
     [line] = (line for line in COMMANDS if "aiohttp" in line)
-    assert shlex.split(line, comments=True)[2:] == project["optional-dependencies"]["serve"]
+    names = [each.partition(">")[0] for each in project["optional-dependencies"]["serve"]]
+    assert shlex.split(line, comments=True)[3:] == names
 
 
 def test_the_demos_video_refuses_the_pictures_flags_and_spares_other_files(tmp_path):
