@@ -137,7 +137,7 @@ def test_commands_parse(page, monkeypatch):
     for name, *arguments in command_lines(page):
         command = check_flags(name, " ".join(arguments))
         if not any(word.startswith("[") for word in arguments):  # as a synopsis has
-            command.make_context(name, arguments)
+            command.make_context(name, arguments, click.Context(main, **main.context_settings))
     for name, rest in re.findall(r"`edgerun ([a-z]+)([^`]*)`", pages.prose(page)):
         if name != "mark":  # the text in a saved file
             check_flags(name, rest)
