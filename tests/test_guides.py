@@ -160,9 +160,13 @@ def pi(tmp_path, monkeypatch):
     write_hef(tmp_path / "yolov8s_h8l.hef", [picture], heads, nms=nms, chip="hailo8l")
     monkeypatch.setenv("EDGERUN_MODEL_PATH", str(tmp_path))
     monkeypatch.setitem(sys.modules, "picamera2", SimpleNamespace(Picamera2=Picamera2))
-    handler = signal.getsignal(signal.SIGINT)
+    handler, earlier_threads = signal.getsignal(signal.SIGINT), threading.enumerate()
     with Hailo(compute, chip="hailo8l").installed() as hailo:
         yield SimpleNamespace(hailo=hailo, frames=frames, folder=tmp_path)
+    taken.release()  # a closed stream's reader may still be waiting for a frame
+    for thread in threading.enumerate():
+        if thread.name == "edgerun-reader" and thread not in earlier_threads:
+            thread.join(5)
     signal.signal(signal.SIGINT, handler)
 
 
