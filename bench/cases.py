@@ -210,7 +210,7 @@ def yolov8(folder):
                 letterbox(f),
             )
             before[f"EdgeFirst, from {dtype}"] = decode.receive
-        targets = {"Ultralytics": 8, "EdgeFirst, from int8": 4, "EdgeFirst, from float32": 4}
+        targets = {"Ultralytics": 8, "EdgeFirst, from int8": 5, "EdgeFirst, from float32": 5}
         yield Race(
             "YOLOv8 on a Metis, 1920x1080: host time", contenders, targets, before=before
         ).run()

@@ -19,10 +19,14 @@ os.environ.update(YOLO_OFFLINE="1", RUST_LOG="error")
 def main():
     import cv2
 
-    from bench import cases, chart, startup
+    from bench import cases, chart, startup, whole_images
 
     names = "yolov5", "yolov8", "masks", "hailo", "cameras", "scaling"
-    known = {name: getattr(cases, name) for name in names} | {"startup": startup.race}
+    known = {name: getattr(cases, name) for name in names}
+    known |= {
+        name: getattr(whole_images, name) for name in ("classifier", "hailo_input", "semantic")
+    }
+    known |= {"startup": startup.race, "first_start": startup.first_start}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(known))
     parser.add_argument("--plot", type=Path, help="write a chart of the host times to this file")

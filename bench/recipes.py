@@ -47,3 +47,11 @@ def loop_over_classes(buffer):
             detections.append((left * 640, top * 640, right * 640, bottom * 640, score, class_id))
         at += 1 + 5 * count
     return detections
+
+
+def class_by_class(scores):
+    ids, best = np.zeros(scores.shape[:2], np.int32), scores[..., 0]
+    for class_id in range(1, scores.shape[2]):
+        np.putmask(ids, scores[..., class_id] > best, class_id)
+        best = np.maximum(best, scores[..., class_id])
+    return ids

@@ -18,12 +18,17 @@ from edgerun.jit import cache_folder
 HOT = (
     "resizing.by_whole_factor",
     "resizing.by_taps",
+    "resizing.by_picking",
+    "filtering.filter_rows",
+    "pixels.to_planar_rows",
     "pixels.surround",
     "pixels.yuv_to_bgrx",
     "pixels.look_up_words",
     "scan.by_objectness",
     "scan.by_class",
-    "anchors.dense",
+    "anchors.dense_by_scale",
+    "maps.best_of_pixels",
+    "maps.keep_better",
     "nms.suppress",
     "masks.logits",
 )

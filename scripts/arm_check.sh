@@ -69,6 +69,7 @@ if [[ ! -x $folder/python ]]; then
     write_launcher
 fi
 if (($# == 0)); then
-    set -- tests/{preprocess/test_preprocess,decode/test_anchor{,_free}_heads,vendors/hailo/test_models}.py
+    set -- tests/preprocess/test_{preprocess,filters}.py tests/vendors/hailo/test_{models,input_order}.py \
+        tests/decode/test_{anchor_heads,anchor_free_heads,pictures}.py
 fi
 exec "$folder/python" -m pytest "$@"

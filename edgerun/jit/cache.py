@@ -8,6 +8,7 @@ file, although machine code also holds the helpers, constants and tuple layouts 
 import contextlib
 import dis
 import hashlib
+import logging
 import os
 import pickle
 import sys
@@ -44,9 +45,10 @@ class KernelCache(NullCache):  # type: ignore[misc]
         try:
             stored = self._path(signature).read_bytes()
         except OSError:
-            return None
+            stored = b""
         checksum, payload = stored[:32], stored[32:]
-        if hashlib.sha256(payload).digest() != checksum:  # boards lose power
+        if hashlib.sha256(payload).digest() != checksum:  # absent, or the board lost power
+            _announce_compiling()
             return None
         context.refresh()
         return CompileResult._rebuild(context, *pickle.loads(payload))
@@ -70,6 +72,14 @@ class KernelCache(NullCache):  # type: ignore[misc]
         )
         digest = hashlib.sha256(repr(key).encode()).hexdigest()
         return cache_folder() / f"{self._module}.{self._name}-{digest[:16]}.bin"
+
+
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger("edgerun").info(
+        "Compiling kernels, which takes some seconds. Later starts read them from %s.",
+        cache_folder(),
+    )
 
 
 @cache

@@ -15,7 +15,7 @@ from edgerun.errors import ModelError
 from edgerun.jit.cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_POLICY = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_POLICY = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -46,7 +46,7 @@ def _cached(function: _Function, policy: Mapping[str, Any]) -> _Function:
 
 def inline(function: _Function) -> _Function:
     """A piece of a kernel, which only kernels call."""
-    policy = {**_POLICY, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    policy = {**_POLICY, "forceinline": True, "no_cpython_wrapper": True}
     return cast(_Function, numba.njit(**policy)(function))
 
 

@@ -55,6 +55,13 @@ def image(built, tmp_path):
     return shutil.copytree(built, tmp_path / "image")
 
 
+def test_only_a_start_that_compiles_says_so(image):
+    program = f"import logging, sys; logging.basicConfig(stream=sys.stdout, level='INFO'){START}"
+    assert start(image, program) == []
+    shutil.rmtree(image / "cache")
+    assert start(image, program)[:2] == ["INFO:edgerun:Compiling", "kernels,"]
+
+
 def test_a_read_only_cache_with_other_times_needs_no_compiling(image):
     for path in image.rglob("*"):
         os.utime(path, (0, 0))

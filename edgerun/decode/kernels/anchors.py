@@ -65,23 +65,62 @@ def block_boxes(
         set_corners(found, index, (*centre, across * anchor[0], down * anchor[1]))
 
 
-@kernel
 def dense(
     cells: Array, curve: Curve, width: int, stride: float, anchors: Floats, scored: int, out: Floats
 ) -> None:
-    """`out` is (anchors, cells, fields). Fields past `scored` are mask coefficients."""
+    """`out` is (anchors, cells, fields). Fields past `scored` are mask coefficients.
+
+    A model needs only one of the two kernels, and its first start compiles only that.
+    """
+    if curve.sigmoid or out.shape[2] < LANES:
+        dense_by_table(cells, curve, width, stride, anchors, scored, out)
+    else:
+        dense_by_scale(cells, curve.zero_point, curve.scale, width, stride, anchors, out)
+
+
+@kernel
+def dense_by_table(
+    cells: Array, curve: Curve, width: int, stride: float, anchors: Floats, scored: int, out: Floats
+) -> None:
     count, _, fields = out.shape
     for y in range(cells.shape[0] // width):  # a row of cells at a time, which stays in cache
         for anchor in range(count):
-            first, rows = anchor * fields, out[anchor, y * width : (y + 1) * width]
-            if curve.sigmoid or fields < LANES:
-                _look_up_fields(cells[y * width :], first, curve, scored, rows)
-            else:
-                _dequantize_fields(cells[y * width :], first, curve, rows)
-            for x in range(width):
-                raw = rows[x, 0], rows[x, 1], rows[x, 2], rows[x, 3]
-                box = _box(raw, x, y, stride, anchors[anchor, 0], anchors[anchor, 1])
-                rows[x, 0], rows[x, 1], rows[x, 2], rows[x, 3] = box
+            first = anchor * fields
+            for cell in range(y * width, (y + 1) * width):
+                row = out[anchor, cell]
+                for field in range(scored):
+                    row[field] = real(cells, cell, first + field, curve)
+                for field in range(scored, fields):
+                    row[field] = affine(cells, cell, first + field, curve)
+            _place_boxes(out[anchor], y, width, stride, anchors[anchor])
+
+
+@kernel
+def dense_by_scale(
+    cells: Array,
+    zero_points: Floats,
+    scales: Floats,
+    width: int,
+    stride: float,
+    anchors: Floats,
+    out: Floats,
+) -> None:
+    """Plain arithmetic vectorizes, which a table does not."""
+    count, _, fields = out.shape
+    for y in range(cells.shape[0] // width):
+        for anchor in range(count):
+            for cell in range(y * width, (y + 1) * width):
+                read = cell * cells.strides[0]
+                write = anchor * out.strides[0] + cell * out.strides[1]
+                for start in range(0, fields, LANES):
+                    field = min(start, fields - LANES)  # the last vector overlaps the one before
+                    at = anchor * fields + field
+                    prefetch(cells, read + width * cells.strides[0] + at * cells.itemsize)
+                    prefetch(out, write + width * out.strides[1] + 4 * field)
+                    codes = load(cells, read + at * cells.itemsize)
+                    values = dequantize(codes, load(zero_points, 4 * at), load(scales, 4 * at))
+                    store(out, write + 4 * field, values)
+            _place_boxes(out[anchor], y, width, stride, anchors[anchor])
 
 
 @brief_kernel
@@ -107,28 +146,12 @@ def _divide(number: int, divisor: int) -> tuple[int, int]:
 
 
 @inline
-def _look_up_fields(cells: Array, first: int, curve: Curve, scored: int, rows: Floats) -> None:
-    for x in range(rows.shape[0]):
-        for field in range(scored):
-            rows[x, field] = real(cells, x, first + field, curve)
-        for field in range(scored, rows.shape[1]):
-            rows[x, field] = affine(cells, x, first + field, curve)
-
-
-@inline
-def _dequantize_fields(cells: Array, first: int, curve: Curve, rows: Floats) -> None:
-    """Plain arithmetic vectorizes, which a table does not."""
-    width, fields = rows.shape
+def _place_boxes(rows: Floats, y: int, width: int, stride: float, anchor: Floats) -> None:
+    """For one row of cells, whose first four fields become centre x, y, width and height."""
     for x in range(width):
-        read, write = x * cells.strides[0], x * rows.strides[0]
-        for start in range(0, fields, LANES):
-            field = min(start, fields - LANES)  # the last vector overlaps the one before
-            at = first + field
-            prefetch(cells, read + width * cells.strides[0] + at * cells.itemsize)
-            prefetch(rows, write + width * rows.strides[0] + 4 * field)
-            zero_points, scales = load(curve.zero_point, 4 * at), load(curve.scale, 4 * at)
-            codes = load(cells, read + at * cells.itemsize)
-            store(rows, write + 4 * field, dequantize(codes, zero_points, scales))
+        row = rows[y * width + x]
+        raw = row[0], row[1], row[2], row[3]
+        row[0], row[1], row[2], row[3] = _box(raw, x, y, stride, anchor[0], anchor[1])
 
 
 @inline

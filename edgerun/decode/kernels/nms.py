@@ -31,7 +31,10 @@ def suppress(
     A candidate is held against the survivors only, so the time is bounded by `max_det` times the
     candidates. `work` holds the survivors in six rows, each `ROUND` longer than `kept`.
     """
-    work[:], count = -1, 0
+    count = 0
+    for row in range(work.shape[0]):  # a slice's assignment takes far longer to compile
+        for other in range(work.shape[1]):
+            work[row, other] = -1
     for key in keys:
         if count == kept.size:
             break

@@ -47,7 +47,8 @@ def by_objectness(
     score_cells, score_curve, first_score = scores
     _list_passing(cells, gates, first, fields, passing)
     for anchor in range(passing.shape[0]):
-        for cell in passing[anchor, 1 : 1 + passing[anchor, 0]]:
+        for index in range(passing[anchor, 0]):
+            cell: Any = np.intp(passing[anchor, 1 + index])  # one type, so helpers compile once
             weight = real(cells, cell, anchor * fields + first, curve)
             if weight > np.float32(conf):
                 row = first_row + anchor * cells.shape[0] + cell
@@ -62,7 +63,8 @@ def _list_passing(cells: Array, gates: Array, first: int, fields: int, passing: 
 
     Memory is read once, block by block. A whole pass for each anchor took twice as long.
     """
-    passing[:, 0] = 0
+    for anchor in range(passing.shape[0]):  # a slice's assignment takes far longer to compile
+        passing[anchor, 0] = 0
     for start in range(0, cells.shape[0], _BLOCK):
         for anchor in range(passing.shape[0]):
             channel = anchor * fields + first

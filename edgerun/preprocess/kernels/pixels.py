@@ -44,12 +44,12 @@ def surround(templates: Array, shows: Array, edges: Array, out: Array) -> None:
         for y in range(out.shape[1]):
             for line in range(out.shape[2]):
                 row = out[plane, y, line]
-                template = templates[plane, int(edges[0] <= y < edges[3]), line]
-                if shows[plane] and edges[1] <= y < edges[2]:
-                    _copy(template[: edges[4]], row[: edges[4]])
-                    _copy(template[edges[5] :], row[edges[5] :])
-                else:
-                    _copy(template, row)
+                template = templates[plane, np.intp(edges[0] <= y < edges[3]), line]
+                has_picture = shows[plane] and edges[1] <= y < edges[2]
+                for index in range(edges[4] if has_picture else row.size):
+                    row[index] = template[index]
+                for index in range(edges[5] if has_picture else row.size, row.size):
+                    row[np.uintp(index)] = template[np.uintp(index)]
 
 
 @kernel
@@ -91,9 +91,3 @@ def yuv_to_bgrx(ys: Array, us: Array, vs: Array, down: int, factors: Array, out:
 @inline
 def _to_byte(value: np.int32) -> np.int32:
     return min(max(np.int32(value >> 20), np.int32(0)), np.int32(255))
-
-
-@inline
-def _copy(source: Array, out: Array) -> None:
-    for index in range(out.size):
-        out[index] = source[index]

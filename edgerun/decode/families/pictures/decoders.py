@@ -1,7 +1,6 @@
 """An output that covers the picture, back in the source image's geometry."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -108,7 +107,10 @@ class SemanticMap(SourceDecoder):
         is_fine = len(stored) >= geometry.input_size[0]
         if stored.shape[2] > 1 and is_fine and stored.strides[2] == stored.itemsize:
             ids = np.empty(stored.shape[:2], np.int32)
-            kernels.maps.best_of_pixels(stored if self.reads_codes else self._real(stored), ids)
+            if self.reads_codes:
+                kernels.maps.best_of_pixels(stored, ids)
+            else:  # NumPy is as quick for floats, but a pixel's few codes do not fill its vectors
+                ids[:] = stored.argmax(2)
             return ids
         values = self._real(stored)
         if not self.classes:
@@ -131,18 +133,7 @@ def _resized(plane: Array, height: int, width: int, *, blend: bool = True) -> Ar
 
     if blend:
         return cv2.resize(np.asarray(plane, np.float32), (width, height))
-    # Rows that repeat are copied whole, which takes a fraction of the time of OpenCV's resize.
-    rows, columns = _nearest(plane.shape[0], height), _nearest(plane.shape[1], width)
-    resized: Array = plane.take(columns, 1, mode="clip").take(rows, 0, mode="clip")
-    return resized
-
-
-@lru_cache(maxsize=64)
-def _nearest(length: int, size: int) -> Array:
-    import cv2
-
-    indices = np.arange(length, dtype=np.int32)[None]
-    return cv2.resize(indices, (size, 1), interpolation=cv2.INTER_NEAREST_EXACT).ravel()
+    return cv2.resize(plane, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def _corner_to_corner(plane: Array, height: int, width: int) -> Array:
