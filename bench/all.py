@@ -26,8 +26,8 @@ class Bench(NamedTuple):
 
 BENCHES = {
     "latency": Bench("latency --plot build/performance.png", "hailo"),
-    "video": Bench("video", "--frames 30 --rounds 1"),
-    "application": Bench("application", "--frames 8 --rounds 1"),
+    "video": Bench("video --rounds 3", "--frames 30 --rounds 1"),
+    "application": Bench("application --frames 60 --rounds 3", "--frames 8 --rounds 1"),
     "pictures": Bench("pictures", "--rounds 1"),
     "faces": Bench("faces", "--rounds 1"),
     "recording": Bench("recording", "--rounds 1 --frames 2"),
