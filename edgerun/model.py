@@ -76,6 +76,8 @@ class Model:
         record: A folder in which to keep the most recent frames, with the device's answers.
         record_mb: The megabytes that this folder may take.
         replay: A recording to answer from, in place of the device or the emulator.
+        min_conf: The lowest `conf` that a call may ask for, where the runtime's own NMS is set
+            when the model opens. Tracking wants 0.1. Other models take any `conf` at any time.
         **options: Defaults for `predict`, such as conf, iou and classes.
     """
 
@@ -94,10 +96,13 @@ class Model:
         record: str | os.PathLike[str] | None = None,
         record_mb: float = RECORD_MB,
         replay: str | os.PathLike[str] | None = None,
+        min_conf: float | None = None,
         **options: Unpack[OptionValues],
     ) -> None:
         if not (isinstance(timeout, int | float) and 0 < timeout <= _MAX_TIMEOUT):
             raise ModelError(f"timeout= is in seconds, above 0 and up to a day, not {timeout!r}.")
+        if not (min_conf is None or (isinstance(min_conf, int | float) and 0 <= min_conf <= 1)):
+            raise ModelError(f"min_conf= is a score from 0 to 1, not {min_conf!r}.")
         if record is not None and replay is not None:
             raise ModelError("A replay has no device to record. Give record= or replay=, not both.")
         emulate = None if emulate is False else emulate
@@ -122,6 +127,10 @@ class Model:
             chosen = defaults.updated(options, plan.labels)
             folder = None if record is None else open_folder(record, record_mb)
             plan.check_options(chosen, chosen)
+            loosest = chosen
+            if min_conf is not None:
+                lowest = max(min_conf, answers.min_conf if answers else 0)
+                loosest = msgspec.structs.replace(chosen, conf=min(lowest, chosen.conf))
             opener = partial(
                 open_backend,
                 spec,
@@ -131,7 +140,7 @@ class Model:
                 options=dict(device_options or {}),
                 timeout=timeout,
                 preprocess_defaults=plan.decoder.preprocess_defaults,
-                thresholds=(chosen.conf, chosen.iou),
+                thresholds=(loosest.conf, loosest.iou),
             )
             is_chip = spec.runs_on_chip and not emulated
             supervisor = Supervisor(ReplayBackend if answers else opener, is_chip=is_chip)
@@ -141,10 +150,13 @@ class Model:
                 self._pipeline = ReplayPipeline(plan, chosen, supervisor, answers)
             elif folder:
                 opened = {"tail": tail, "device_options": dict(device_options or {})}
-                self._pipeline = start_recording(plan, chosen, supervisor, folder, timeout, opened)
+                self._pipeline = start_recording(
+                    plan, chosen, loosest, supervisor, folder, timeout, opened
+                )
             else:
                 self._pipeline = Pipeline(plan, chosen, supervisor)
             cleanup.callback(self._pipeline.close)
+            self._pipeline.loosest = loosest
             self.info = plan.info()
             # Also runs when the model is dropped, and at exit.
             self._closer = weakref.finalize(self, _release, supervisor, cleanup.pop_all())
@@ -161,6 +173,7 @@ class Model:
             "decoder": decoder,
             "tail": _portable(tail) if tail_network(tail) else tail,
             "timeout": timeout,
+            "min_conf": min_conf,
             **({"record": folder.path, "record_mb": record_mb} if folder else {}),
             **({"replay": recording.path} if recording else {}),
             **msgspec.structs.asdict(chosen),

@@ -15,6 +15,7 @@ from edgerun.loading.tails import tail_network
 from edgerun.model import Model
 from edgerun.runtime.recording.opening import RECORD_MB
 from edgerun.streaming.cameras import Transport
+from edgerun.tracking.tracker import WEAK_CONF
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _WHOLE = re.compile(r"\d{1,9}")
@@ -193,7 +194,9 @@ def take_stream_flags(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name in _STREAM_FLAGS if (value := flags.pop(name)) is not None}
 
 
-def open_model(source: str, flags: dict[str, Any]) -> Model:
+def open_model(source: str, flags: dict[str, Any], *, to_track: bool = False) -> Model:
+    if to_track:
+        flags = {**flags, "min_conf": WEAK_CONF}
     if str(flags.get("emulate")).lower() == "true":
         flags = {**flags, "emulate": True}
     return Model(source, **{name: value for name, value in flags.items() if value is not None})

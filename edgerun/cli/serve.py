@@ -99,14 +99,15 @@ def serve(
         raise click.UsageError("--track, --line, --zone and --mqtt need SOURCES to watch.")
     if flags["record_mb"] and flags["record"] is None:
         raise click.UsageError("--record-mb needs --record DIR.")
+    track = track or bool(lines or zones)
     watched = Watched(
         {name: s.paths if isinstance(s, Pictures) else s.address for name, s in sources.items()},
         place([*lines, *zones], sources, anchor),
         anchor,
         loop,
-        {**take_stream_flags(flags), "tiles": tiles, "track": bool(track or lines or zones)},
+        {**take_stream_flags(flags), "tiles": tiles, "track": track},
     )
-    with open_model(source, flags) as model:
+    with open_model(source, flags, to_track=track) as model:
         asyncio.run(_serve_until_signal(Service(model, watched), endpoints))
 
 

@@ -57,6 +57,7 @@ class Pipeline:
 
     def __init__(self, plan: ModelPlan, options: Options, device: Supervisor) -> None:
         self.plan, self.options, self.device = plan, options, device
+        self.loosest = options  # what a runtime's own NMS was opened with
         self.stats = StatsCollector()
         self.dispatcher = Dispatcher(lambda: device.depth, self.stats)
         self._feed = self._region_feed = plan.compile_kernels()
@@ -90,7 +91,7 @@ class Pipeline:
         if not values:
             return self.options
         chosen = self.options.updated(values, self.plan.labels)
-        self.plan.check_options(self.options, chosen)
+        self.plan.check_options(self.loosest, chosen)
         return chosen
 
     def predict(

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from edgerun.core.config import BOX_TASKS
+from edgerun.core.config import TRACKED_TASKS
 from edgerun.core.options import Options
 from edgerun.errors import InputError
 from edgerun.results.result import Result
@@ -21,13 +21,13 @@ from edgerun.tracking.tracker import WEAK_CONF, Tracker
 
 def with_weak_boxes(pipeline: Pipeline, options: Options) -> Options:
     """The options with as low a `conf` as helps a tracker and the model can give."""
-    if (task := pipeline.plan.decoder.task) not in (*BOX_TASKS, "text_boxes"):
+    if (task := pipeline.plan.decoder.task) not in TRACKED_TASKS:
         raise InputError(f"Tracking follows boxes, and a model of task {task!r} gives none.")
     # A runtime that does the NMS itself goes no lower than the model was opened with.
-    for conf in WEAK_CONF, max(WEAK_CONF, pipeline.options.conf):
+    for conf in WEAK_CONF, max(WEAK_CONF, pipeline.loosest.conf):
         with suppress(InputError):
             weak = msgspec.structs.replace(options, conf=min(conf, options.conf))
-            pipeline.plan.check_options(pipeline.options, weak)
+            pipeline.plan.check_options(pipeline.loosest, weak)
             return weak
     return options
 

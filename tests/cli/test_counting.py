@@ -1,9 +1,11 @@
 import json
 import shlex
+from pathlib import Path
 
 import av
 import pytest
 
+from edgerun import Tracker
 from edgerun.tracking.placement import Placement
 from tests.cli.test_cli import edgerun
 from tests.support.walkers import write_clip
@@ -61,3 +63,17 @@ def test_a_flag_gives_back_what_it_was_made_from(name, source):
     placement = Placement("zone", ((-4, 0.25), (1920, 0), (1234.5, 1080)), name, source)
     flag, text = shlex.split(placement.flag())
     assert Placement.parse(flag.removeprefix("--"), text) == placement
+
+
+def test_tracking_gets_weak_boxes_from_a_runtimes_nms(tmp_path, monkeypatch):
+    files, scores, update = Path(__file__).parents[1] / "release" / "files", [], Tracker.update
+
+    def watched(self, result, seconds):
+        scores.extend(result.scores)
+        return update(self, result, seconds)
+
+    monkeypatch.setattr(Tracker, "update", watched)
+    write_clip(clip := tmp_path / "clip.mp4")
+    model = files / "nms.hef", "--emulate", files / "detect.onnx", "--conf", "0.99"
+    edgerun("predict", *model, clip, "--frames", "1", "--track")
+    assert min(scores) < 0.99

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,28 @@ def test_a_runtimes_nms_gives_boxes_as_weak_as_it_was_opened_for(opened, weakest
         assert with_weak_boxes(pipeline, pipeline.choose({"conf": 0.5})).conf == weakest
         (result,) = model.stream([next(walkers.frames())], track=True, conf=0.5)
         assert (result.scores >= 0.5).all()
+
+
+def test_min_conf_lets_a_runtimes_nms_give_weak_boxes_and_changes_no_default(tmp_path):
+    frame, hef = next(walkers.frames()), FILES / "nms.hef"
+    open_hef = partial(Model, hef, emulate=FILES / "detect.onnx")
+    with open_hef(conf=0.1) as model:
+        every = model.predict(frame).scores
+    conf = float(every.min() + every.max()) / 2
+    strong = every[every > conf].tolist()
+    assert 0 < len(strong) < len(every)
+
+    def check(model):
+        assert with_weak_boxes(model._pipeline, model._pipeline.options).conf == 0.1
+        assert model.predict(frame).scores.tolist() == strong
+        assert model.predict(frame, conf=0.1).scores.tolist() == every.tolist()
+        with pytest.raises(InputError, match="cannot take effect"):
+            model.predict(frame, conf=0.05)
+
+    with open_hef(conf=conf, min_conf=0.1, record=tmp_path) as model:
+        check(model)
+    with Model(hef, replay=tmp_path, min_conf=0.01) as model:
+        check(model)
 
 
 def test_tiles_are_tracked(shapes):

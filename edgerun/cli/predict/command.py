@@ -111,7 +111,7 @@ def predict(
         keep.append(Path(jsonl))
     as_text = not as_json and jsonl != "-"
 
-    with open_model(source, flags) as model, ExitStack() as outputs:
+    with open_model(source, flags, to_track=track) as model, ExitStack() as outputs:
         if model.info.task == "tensors":
             click.echo(_NOT_DECODED, err=True)
         stream: Stream | RecordedCalls

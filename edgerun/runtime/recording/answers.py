@@ -46,11 +46,17 @@ class RecordedAnswers:
         self.newest = next(reversed(self.headers.values())).session
         self._load = lru_cache(maxsize=2)(load_frame)  # a frame's regions are asked for together
 
+    @property
+    def min_conf(self) -> float:
+        """A runtime's NMS has left no weaker boxes in the recording."""
+        return self.newest.thresholds[0] if self.newest.thresholds else 0.0
+
     def default_options(self) -> Options:
         """Behind a runtime's NMS, the thresholds that it had are the ones that can be replayed."""
         if self.newest.thresholds is None:
             return self._plan.default_options
         conf, iou = self.newest.thresholds
+        conf = self.newest.arguments.get("conf", conf)  # there if the NMS went down to a min_conf
         return msgspec.structs.replace(self._plan.default_options, conf=conf, iou=iou)
 
     def check_options(self, options: Options) -> None:

@@ -29,12 +29,15 @@ def open_folder(path: object, megabytes: float) -> FrameFolder:
 def start_recording(
     plan: ModelPlan,
     options: Options,
+    loosest: Options,
     device: Supervisor,
     folder: FrameFolder,
     timeout: float,
     arguments: Mapping[str, Any],
 ) -> RecordingPipeline:
-    session = describe_session(plan.spec, options, device.backend.device, arguments)
+    if loosest != options:
+        arguments = {**arguments, "conf": options.conf, "min_conf": loosest.conf}
+    session = describe_session(plan.spec, loosest, device.backend.device, arguments)
     return RecordingPipeline(plan, options, device, session, lambda: FrameWriter(folder, timeout))
 
 
