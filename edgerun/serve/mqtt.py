@@ -3,6 +3,8 @@
 import logging
 import re
 import secrets
+import ssl
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -92,7 +94,7 @@ class Publisher:
         client.max_queued_messages_set(MAX_WAITING_EVENTS)
         client.reconnect_delay_set(1, _SLOWEST_RETRY)
         client.on_connect = self._on_connect
-        client.on_connect_fail = lambda *_: self._warn("cannot be reached")
+        client.on_connect_fail = self._on_connect_fail
         client.on_disconnect = self._on_disconnect
         self._client = client
 
@@ -146,6 +148,18 @@ class Publisher:
             _log.warning("The MQTT broker %s is back.", self._broker)
         self._problem, self._sent = None, {}  # a restarted broker may have forgotten them
         client.publish(self._status_topic, "online", retain=True)
+
+    def _on_connect_fail(self, *_: Any) -> None:
+        error = sys.exc_info()[1]  # paho calls this while it handles the error
+        if isinstance(error, ssl.SSLCertVerificationError):
+            self._warn(
+                f"has a certificate that is not trusted ({error.verify_message.rstrip('.')}). "
+                "For an authority of your own, set SSL_CERT_FILE to its certificate"
+            )
+        elif self._broker.uses_tls and isinstance(error, ssl.SSLError | ConnectionResetError):
+            self._warn("does not complete a TLS handshake. For a port with no TLS, use mqtt://")
+        else:
+            self._warn("cannot be reached")
 
     def _on_disconnect(self, *_: Any) -> None:
         if not self._problem and not self._stop.is_set():

@@ -97,6 +97,26 @@ def test_a_login_is_sent_and_never_shown(tmp_path, caplog):
     assert PASSWORD not in caplog.text + repr(wrong)
 
 
+def test_tls_needs_a_trusted_certificate_and_says_so(tmp_path, caplog, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=broker"
+    names = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run([program("openssl"), *request.split(), *names], check=True, capture_output=True)
+    files = f"keyfile {key}", f"certfile {certificate}"
+    with Mosquitto(tmp_path, "allow_anonymous true", *files) as broker:
+        broker.start()
+        address = Broker.from_url(f"mqtts://127.0.0.1:{broker.port}")
+        with Publisher(address, dict):
+            until(lambda: "not trusted (self" in caplog.text)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        with Publisher(address, dict) as publisher:
+            until(lambda: publisher.is_connected)
+    with Mosquitto(tmp_path, "allow_anonymous true") as broker:
+        broker.start()
+        with Publisher(Broker.from_url(f"mqtts://127.0.0.1:{broker.port}"), dict):
+            until(lambda: "use mqtt://" in caplog.text)
+
+
 def test_waiting_events_have_a_limit(monkeypatch):
     monkeypatch.setattr(mqtt, "MAX_WAITING_EVENTS", 5)
     publisher = Publisher(Broker.from_url("mqtt://never-entered.invalid"), dict)
