@@ -63,8 +63,8 @@ class TiledFrames:
 
     fills_device = True
 
-    def __init__(self, pipeline: Pipeline, options: Options) -> None:
-        self._pipeline, self._options = pipeline, options
+    def __init__(self, pipeline: Pipeline, options: Options, weak_below: float) -> None:
+        self._pipeline, self._options, self._weak_below = pipeline, options, weak_below
 
     def start(self, capture: Capture, stop: Flag, waited: float) -> _Tiling:
         pipeline = self._pipeline
@@ -77,7 +77,8 @@ class TiledFrames:
 
     def finish(self, capture: Capture, started: _Tiling) -> Result:
         pixels, regions, jobs = started
-        merged = tiles.merge([job.result() for job in jobs], regions, self._options)
+        results = [job.result() for job in jobs]
+        merged = tiles.merge(results, regions, self._options, self._weak_below)
         return _describe(capture, pixels, merged)
 
 

@@ -60,8 +60,13 @@ def _tile_size(tile: int | tuple[int, int]) -> list[int]:
     )
 
 
-def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options) -> Result:
-    """A whole box beats the pieces that tiles cut from it. Pieces with no whole are joined."""
+def merge(
+    results: Sequence[Result], tiles: Sequence[Corners], options: Options, weak_below: float = 0.0
+) -> Result:
+    """A whole box beats the pieces that tiles cut from it. Pieces with no whole are joined.
+
+    Boxes that score under `weak_below` are there for a tracker, and change none of the others.
+    """
     if not all(hasattr(result, "boxes") for result in results):  # a user's decoder may give none
         raise InputError("Tiles are merged by their boxes, and this model's decoder gave none.")
     merged = Result._joined(results)
@@ -69,10 +74,11 @@ def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options)
     origins = np.repeat(np.arange(len(results)), list(map(len, results)))
     is_cut = _is_cut(boxes, np.array(tiles)[origins], merged.image_size)
     groups = np.zeros(len(merged)) if options.agnostic else merged.class_ids
+    is_weak = scores < weak_below
     kept: list[int] = []
     ranks: dict[int, int] = {}  # a box's place in `kept`
     grid = _Grid(tiles)
-    for index in np.lexsort((-scores, is_cut)).tolist():
+    for index in np.lexsort((-scores, is_cut, is_weak)).tolist():
         # A tile's own boxes have been through its NMS, whatever kind that is.
         rivals = np.array([kept[rank] for rank in grid.near(boxes[index])], int)
         rivals = rivals[(groups[rivals] == groups[index]) & (origins[rivals] != origins[index])]
@@ -86,6 +92,8 @@ def merge(results: Sequence[Result], tiles: Sequence[Corners], options: Options)
         if is_cut[index]:
             lined_up = (sides > _MOSTLY * np.minimum(own, others)).any(1) & (shared > 0)
             if len(pieces := rivals[is_cut[rivals] & lined_up]):
+                if is_weak[index] and not is_weak[pieces[0]]:
+                    continue
                 box = boxes[pieces[0]]
                 box[:2], box[2:] = (
                     np.minimum(box, boxes[index])[:2],

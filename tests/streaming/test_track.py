@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgerun import InputError, Model, Tracker
+from edgerun import InputError, Model, Result, Tracker
+from edgerun.core.options import Options
+from edgerun.streaming.tiles import merge
 from edgerun.streaming.track import with_weak_boxes
 from tests.support import walkers
 
@@ -69,6 +71,17 @@ def test_tiles_are_tracked(shapes):
     frame = next(walkers.frames())
     *_, last = shapes.stream([frame] * 2, track=True, tiles=True)
     assert sorted(last.track_ids) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("weak", [[60, 20, 130, 80], [80, 20, 130, 80]], ids=["whole", "piece"])
+def test_a_weak_box_neither_displaces_nor_stretches_a_strong_piece(weak):
+    def found(score, box):
+        return Result.from_arrays((100, 180), scores=[score], class_ids=[0], boxes=[box])
+
+    strong = [60, 20, 100, 80]  # cut by its tile's right edge
+    tiles = [(0, 0, 100, 100), (80, 0, 180, 100) if weak[0] == 80 else (0, 0, 180, 100)]
+    merged = merge([found(0.8, strong), found(0.15, weak)], tiles, Options(), weak_below=0.25)
+    assert merged.boxes.tolist() == [strong]
 
 
 def test_a_model_without_boxes_is_refused():
