@@ -64,13 +64,13 @@ def _print_info(info: ModelInfo) -> None:
     if (nms := info.nms) and nms.score_threshold is not None:
         facts["compiled nms"] = f"conf {nms.score_threshold:.3g}, iou {nms.iou_threshold:.3g}"
     print_table([row for row in {**facts, "labels": names}.items() if row[1]])
-    _print_ports("Source model's inputs", info.source_inputs)
+    _print_ports("Float inputs, as model.run takes them", info.source_inputs)
     if info.format != "onnx":
         _print_tensors("Device inputs", info.inputs)
         _print_tensors("Device outputs", info.outputs)
     if info.nms and info.nms.heads:
         _print_tensors("Heads hidden behind the NMS", info.nms.heads)
-    _print_ports("Source model's outputs", info.source_outputs)
+    _print_ports("Float outputs, as model.run returns them", info.source_outputs)
     for title, notes in (
         ("Given", info.given),
         ("Inferred", info.inferred),

@@ -190,7 +190,10 @@ class Result:
 
     @property
     def outputs(self) -> list[Array]:
-        """All of the source model's outputs, in its order. Computed on first use."""
+        """The network's float outputs, computed on first use.
+
+        A detector's raw heads are rebuilt into the tensors of its family's usual export.
+        """
         if self._outputs is None:
             raise NotInResult(
                 "This result has no raw outputs: it was made with keep_raw=False, from tiles, "
@@ -200,7 +203,7 @@ class Result:
 
     @property
     def raw(self) -> Array:
-        """The source model's first output, such as (1, 25200, 85). Indexing leaves it whole."""
+        """The first of `outputs`, such as (1, 25200, 85). Indexing the result leaves it whole."""
         return self.outputs[0]
 
     if not TYPE_CHECKING:  # so that type checkers still report a wrong name

@@ -92,8 +92,8 @@ class Dispatcher:
     def check_room(self) -> None:
         if len(self._unfinished) >= (depth := self._depth()):
             raise DeviceBusy(
-                f"All {depth} places for frames are taken. Try again when one has finished, "
-                "or pass block=True."
+                f"{depth} frames are in flight, which is the limit. Try again when one has "
+                "finished, or pass block=True."
             )
 
     def start(self, jobs: Sequence[Job[Any]]) -> None:

@@ -35,7 +35,7 @@ class Supervisor:
 
     @property
     def depth(self) -> int:
-        """The frames to keep in flight: two for each place, so that the device never waits."""
+        """The frames to keep in flight: twice the device's capacity, so that it never waits."""
         return 2 * max(self.backend.capacity, 1)
 
     @property
