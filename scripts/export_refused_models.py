@@ -4,7 +4,7 @@
 
 Needs torch, torchvision and transformers. Nothing is downloaded: the weights are random, layer
 scales and norms included, so that every branch of a network shows in its output.
-docs/compiling.md takes these files through `edgerun check`, `fix` and `split`.
+docs/check.md takes these files through `edgerun check` and `fix`.
 """
 
 import argparse

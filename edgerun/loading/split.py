@@ -32,7 +32,7 @@ class Folding(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, frozen=True):
-    """split.json, as docs/split.md describes it."""
+    """split.json, as docs/compiling.md describes it."""
 
     version: int
     target: Literal["hailo8", "metis"]
