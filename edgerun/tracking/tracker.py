@@ -1,5 +1,6 @@
 """`Tracker`: the same id for the same object, from frame to frame."""
 
+import logging
 import math
 import uuid
 from typing import Any
@@ -15,6 +16,7 @@ WEAK_CONF = 0.1  # the lowest score that helps to keep hold of an object
 MAX_BOXES = 2000  # in a frame. Pairing takes memory by the square
 MAX_TRACKS = 2 * MAX_BOXES
 _FRAMES_OF_GRACE = 2.5  # however slow a source is, its tracks last from one frame to the next
+_STALLED_FRAMES = 5  # this many in a row with one time are no accident
 
 
 class Tracker:
@@ -43,6 +45,7 @@ class Tracker:
         self._source: Any = None
         self._image_size = (0, 0)
         self._seconds, self._interval = math.inf, 0.0
+        self._stalled, self._has_warned = 0, False
         # Compiles the kernels now, so that no frame waits for that.
         self._step(np.zeros((1, 4)), np.full(1, -1.0), np.zeros(1), 0.0, 0.0)
 
@@ -62,12 +65,22 @@ class Tracker:
         now = seconds_of(result, seconds)
         self._source = check_source(self, self._source, result)
         elapsed = now - self._seconds
+        self._check_clock(elapsed)
         if elapsed < 0 or result.image_size != self._image_size:  # another scene begins
             self._count, elapsed = 0, 0.0
         lost_after = max(self._lost_after, _FRAMES_OF_GRACE * min(self._interval, elapsed))
         self._seconds, self._interval, self._image_size = now, elapsed, result.image_size
         ids = self._step(result.boxes, result.scores, result.class_ids, elapsed, lost_after)
         return result._with_tracks(ids, Tracked(self._key, now, lost_after))
+
+    def _check_clock(self, elapsed: float) -> None:
+        self._stalled = 0 if elapsed else self._stalled + 1
+        if self._stalled >= _STALLED_FRAMES and not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("edgerun").warning(
+                "A Tracker is given the same time for frame after frame, so it will lose objects "
+                "that move. Pass each frame's own seconds, with their fraction."
+            )
 
     def _step(
         self, boxes: Array, scores: Array, class_ids: Array, elapsed: float, lost_after: float

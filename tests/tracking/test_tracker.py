@@ -157,3 +157,11 @@ def test_bad_input_is_refused_and_costs_no_track():
 def test_nothing_of_the_tracker_loads_until_it_is_used():
     code = "import sys, edgerun; assert not {'lap', 'edgerun.tracking.kernels'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("frames_a_tick", "warnings"), [(1, 0), (2, 0), (30, 1)])
+def test_a_clock_that_stands_still_gets_one_warning(caplog, frames_a_tick, warnings):
+    tracker = Tracker()
+    for number in range(90):
+        tracker.update(seen((100, 100)), number // frames_a_tick)
+    assert caplog.text.count("the same time") == warnings
