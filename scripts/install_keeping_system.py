@@ -4,6 +4,7 @@ A system's OpenCV is not registered under the name of pip's, so a plain install 
 one, and with it numpy 2. Run this with the Python of the environment to install into.
 """
 
+import argparse
 import importlib
 import importlib.metadata
 import importlib.util
@@ -17,9 +18,15 @@ def pip_install(*arguments: str) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--extra", action="append", default=[], choices=["serve", "tools"])
+    extras = parser.parse_args().extra
     pip_install("--no-deps", str(Path(__file__).resolve().parents[1]))
     importlib.invalidate_caches()
-    needed = [line for line in importlib.metadata.requires("edgerun") if "extra ==" not in line]
+    lines = importlib.metadata.requires("edgerun")
+    needed = [line for line in lines if "extra ==" not in line]
+    for extra in extras:
+        needed += [line.partition(";")[0] for line in lines if f"extra == '{extra}'" in line]
     if importlib.util.find_spec("cv2"):
         needed = [line for line in needed if not line.startswith("opencv")]
     if importlib.util.find_spec("numpy"):
