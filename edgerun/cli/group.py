@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from edgerun.errors import EdgerunError
+from edgerun.errors import EdgerunError, redact
 
 _COMMANDS = (
     "demo",
@@ -53,6 +53,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except EdgerunError as error:
             raise click.ClickException(str(error)) from error
+        except click.UsageError as error:  # quotes what was typed, which may be a camera's address
+            raise click.UsageError(redact(error.format_message()), error.ctx) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

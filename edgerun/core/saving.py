@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from edgerun.core.temporary import TemporaryFolder
-from edgerun.errors import InputError
+from edgerun.errors import InputError, redact
 
 MARK = "edgerun mark 1"  # the number is the mark's version
 # What goes before and after a mark, so that the file's readers pass over it.
@@ -17,15 +17,21 @@ _WRAPPINGS = {".svg": (b"<!-- ", b" -->\n"), ".pdf": (b"% ", b"\n")}
 _COMMENT = b"\n# ", b"\n"
 
 
+def check_not_address(name: object) -> None:
+    """Taken for a path, a camera's address would leave its password as a folder's name."""
+    if isinstance(name, str) and "://" in name:
+        raise InputError(f"{redact(name)} is an address. Expected a file or folder to write to.")
+
+
 def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
     """Passes for a new or empty file, one of ours, and a pipe or terminal, which keep nothing."""
     try:
-        status = path.stat()
+        status = (target := _target(path)).stat()
         if stat.S_ISDIR(status.st_mode):
             raise InputError(f"Cannot write {path}: it is a folder.")
         if stat.S_ISFIFO(status.st_mode) or stat.S_ISCHR(status.st_mode):
             return
-        if stat.S_ISREG(status.st_mode) and (not status.st_size or is_ours(path)):
+        if stat.S_ISREG(status.st_mode) and (not status.st_size or is_ours(target)):
             return
     except (FileNotFoundError, NotADirectoryError):
         return
@@ -85,15 +91,21 @@ def unwritable(path: Path, error: OSError) -> InputError:
 
 def identity(path: Path) -> object:
     """Equal for two names of one file, be it through a link or a card that ignores case."""
+    target = _target(path)
     try:
-        status = path.stat()
+        status = target.stat()
     except OSError:
-        return os.path.realpath(path)
+        return target
     return status.st_dev, status.st_ino
 
 
 def mark_text(content: bytes) -> str:
     return f"{MARK} {xxhash.xxh3_64_hexdigest(content)}"
+
+
+def _target(path: Path) -> Path:
+    """Where a write would land: `new/../a.mp4` names no file only until `new` has been made."""
+    return path if os.path.exists(path) else Path(os.path.realpath(path))  # noqa: PTH110
 
 
 def _mark(path: Path, content: bytes, wrapping: Wrapping | None) -> bytes:

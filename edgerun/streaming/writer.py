@@ -15,7 +15,7 @@ from typing import Any
 from edgerun.core.arrays import Array
 from edgerun.core.limits import user_path
 from edgerun.core.options import Color
-from edgerun.core.saving import MARK, check_replaceable, unwritable
+from edgerun.core.saving import MARK, check_not_address, check_replaceable, unwritable
 from edgerun.errors import EdgerunError, InputError
 from edgerun.images import ImageSource, load_bgr
 from edgerun.results.result import Result
@@ -59,6 +59,7 @@ class VideoWriter:
         color: Color = "bgr",
         overwrite: bool = False,
     ) -> None:
+        check_not_address(path)
         self.path = user_path(path)
         if self.path.suffix.lower() not in VIDEO_SUFFIXES:
             raise InputError(f"Videos are written as MP4, so end the name {self.path} in .mp4.")

@@ -13,7 +13,9 @@ import numpy as np
 import onnx
 import PIL.Image
 import pytest
+from click.testing import CliRunner
 
+from edgerun.cli import main
 from edgerun.cli.predict.copies import copy_paths
 from edgerun.cli.predict.sources import Pictures
 from tests.cli.test_cli import edgerun, network_camera, small_scene, write_video
@@ -181,3 +183,27 @@ def test_a_video_opens_however_the_run_ends(ending, status):
             log = app.stderr.read()
     assert (app.returncode, b"Traceback" in log) == (status, False)
     assert len(read("b.mp4")[0]) >= sum(seconds < times[-1] - 1 for seconds in times) > 0
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--jsonl new/../mine.txt", "--jsonl new/../a.mp4", "--save new/../a.mp4 --overwrite"],
+)
+def test_a_path_through_a_folder_yet_to_be_made_costs_no_file(flags):
+    Path("mine.txt").write_bytes(MINE)
+    video = Path(shutil.copy("clip.avi", "a.mp4")).read_bytes()
+    done = CliRunner().invoke(main, f"predict shapes a.mp4 {flags}")
+    assert (done.exit_code, "would overwrite" in done.output) == (1, True)
+    assert (Path("mine.txt").read_bytes(), Path("a.mp4").read_bytes()) == (MINE, video)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["", "inspect shapes", "serve shapes --port"]
+    + [f"predict shapes a.png --{flag}" for flag in ("save", "jsonl", "record", "frames")],
+)
+def test_a_misplaced_address_shows_no_password(line):
+    done = CliRunner().invoke(main, f"{line} rtsp://admin:hunter2@127.0.0.1:9/main")
+    assert done.exit_code
+    assert "rtsp://***@127.0.0.1" in done.output
+    assert "hunter2" not in f"{done.output} {list(Path().rglob('*'))}"

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from edgerun.core.options import Options
+from edgerun.core.saving import check_not_address
 from edgerun.core.spec import RECORDED_FACTS
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
@@ -21,6 +22,7 @@ RECORD_MB = 500
 
 
 def open_folder(path: object, megabytes: float) -> FrameFolder:
+    check_not_address(path)
     if not (isinstance(megabytes, Real) and 0 < megabytes < math.inf):
         raise ModelError(f"record_mb= is a recording's size in megabytes, not {megabytes!r}.")
     return FrameFolder(recording_path(path), int(megabytes * 1e6))
