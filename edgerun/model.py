@@ -280,8 +280,6 @@ class Model:
             check_task(self.info.task)
             if keep_raw:
                 raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
-            if region is not None:
-                raise InputError("Tiles cover the whole frame. Give region= or tiles=, not both.")
             steps = TiledFrames(pipeline, asked, chosen.conf if track else 0.0)
         camera = CameraSettings(camera_size, camera_rate, rtsp_transport)
         sources = open_sources(

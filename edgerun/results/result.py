@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -63,6 +64,7 @@ class Result:
     path: Path | None = None  # the image file that it came from
 
     _make_frame: Callable[[], Array] | None = None
+    _pixel_aspect = Fraction(1)  # a video's pixels may be shown wider or narrower than high
     _window: Rect | None = None  # the part of the image that the network saw
     _tracked: Tracked | None = None
 

@@ -171,7 +171,7 @@ def _network(address: int | str, settings: CameraSettings) -> _Shots:
         for frame in frames:
             orientation = orientation or orientation_of(frame)
             has_times = frame.pts is not None and container.format.name not in ("mpjpeg", "mjpeg")
-            yield Decoded(frame, orientation), frame.time if has_times else None
+            yield Decoded(frame, orientation, stream), frame.time if has_times else None
 
 
 def _connect(address: str, transport: Transport) -> InputContainer:

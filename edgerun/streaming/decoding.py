@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -34,8 +35,10 @@ class Timed(NamedTuple):
 class Decoded:
     """Costs nothing until its pixels are asked for, so a frame that is skipped is only decoded."""
 
-    def __init__(self, frame: VideoFrame, orientation: Orientation) -> None:
+    def __init__(self, frame: VideoFrame, orientation: Orientation, stream: VideoStream) -> None:
         self._frame, self._orientation = frame, orientation
+        stored = Fraction(stream.sample_aspect_ratio or 1)
+        self.pixel_aspect = 1 / stored if orientation.transposes else stored  # width over height
         self._bgr: Array | None = None
 
     def planes(self) -> Planes | None:

@@ -70,7 +70,9 @@ class TiledFrames:
         pipeline = self._pipeline
         pixels, options = _load(capture, self._options)
         frame = load_image(pixels, options.color)
-        regions = tiles.lay_tiles(frame.size, pipeline.feed.size, tiles.OVERLAP)
+        regions = tiles.lay_tiles(
+            frame.size, pipeline.feed.size, tiles.OVERLAP, capture.source.region
+        )
         jobs = [Job(work, stop) for work in pipeline.region_work(frame, regions, options)]
         pipeline.dispatcher.start(jobs)
         return pixels, regions, jobs
@@ -99,6 +101,8 @@ def _describe(capture: Capture, pixels: Array | Decoded, result: Result) -> Resu
         result._make_frame = pixels.bgr
     else:
         result.frame = pixels
+    if isinstance(capture.image, Decoded):
+        result._pixel_aspect = capture.image.pixel_aspect
     result.source, result.position = capture.source.name, capture.position
     result.index, result.timestamp = capture.number, capture.timestamp
     result.path = Path(capture.image) if isinstance(capture.image, str | os.PathLike) else None

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import BOX_TASKS
+from edgerun.core.geometry import Region, region_rect
 from edgerun.core.limits import MAX_TILES
 from edgerun.core.options import Options
 from edgerun.errors import InputError
@@ -28,9 +29,18 @@ def check_task(task: str | None) -> None:
 
 
 def lay_tiles(
-    image_size: tuple[int, int], tile: int | tuple[int, int], overlap: float
+    image_size: tuple[int, int],
+    tile: int | tuple[int, int],
+    overlap: float,
+    region: Region | None = None,
 ) -> list[Corners]:
-    """The whole frame, for objects larger than a tile, and then the tiles."""
+    """The whole frame or region, for objects larger than a tile, and then the tiles."""
+    if region is not None:
+        x1, y1, x2, y2 = region_rect(region, image_size).corners
+        inside = lay_tiles((y2 - y1, x2 - x1), tile, overlap)
+        return [
+            (x1 + left, y1 + top, x1 + right, y1 + bottom) for left, top, right, bottom in inside
+        ]
     if not (isinstance(overlap, Real) and 0 <= overlap <= 0.9):
         raise InputError(f"overlap is a share of a tile's side, from 0 to 0.9, not {overlap!r}.")
     sides = [min(side, whole) for side, whole in zip(_tile_size(tile), image_size, strict=True)]
@@ -72,7 +82,7 @@ def merge(
     merged = Result._joined(results)
     boxes, scores = merged.boxes, merged.scores
     origins = np.repeat(np.arange(len(results)), list(map(len, results)))
-    is_cut = _is_cut(boxes, np.array(tiles)[origins], merged.image_size)
+    is_cut = _is_cut(boxes, np.array(tiles)[origins], tiles[0])
     groups = np.zeros(len(merged)) if options.agnostic else merged.class_ids
     is_weak = scores < weak_below
     kept: list[int] = []
@@ -130,9 +140,9 @@ class _Grid:
         return itertools.product(columns, range(top // self._height, bottom // self._height + 1))
 
 
-def _is_cut(boxes: Floats, tiles: Array, image_size: tuple[int, int]) -> Array:
+def _is_cut(boxes: Floats, tiles: Array, whole: Corners) -> Array:
     margins = np.tile(tiles[:, 2:] - tiles[:, :2], 2) * _EDGE
-    is_inner = tiles != (0, 0, *image_size[::-1])
+    is_inner = tiles != whole
     cut: Array = np.any((np.abs(boxes - tiles) <= margins) & is_inner, 1)
     return cut
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 _USUAL_RATE = 25.0
 _JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # these may begin before a key frame
+# FFmpeg takes a step back in these for their 26-hour clock running over, and makes it a leap.
+_WRAPPING, _LONGEST_GAP = ("mpeg", "mpegts"), 3600.0
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 
 
@@ -87,7 +90,7 @@ def _pictures(
             yield DamagedFrame(f"Frame {index} of {path} is damaged.")
         else:
             orientation = orientation or orientation_of(frame)
-            yield Timed(Decoded(frame, orientation), position)
+            yield Timed(Decoded(frame, orientation, stream), position)
     promised = _seconds(stream) if container.format.name in (_MP4, "avi") else 0
     if not is_cut and 0 <= clock.last < 0.9 * promised - 2:
         logging.getLogger("edgerun").warning(
@@ -139,6 +142,7 @@ class _Clock:
     def __init__(self, stream: VideoStream) -> None:
         self._tick, self._step = stream.time_base or 0, 1 / _rate(stream)
         self._is_avi = stream.container.format.name == "avi"  # which stores no times for showing
+        self._longest_gap = _LONGEST_GAP if stream.container.format.name in _WRAPPING else math.inf
         self._origin = None if self._is_avi else stream.start_time
         self._offset, self.last = 0.0, -self._step
         self._stamped = -1.0  # the last position that came from the file
@@ -149,7 +153,7 @@ class _Clock:
         if stamp is not None:
             ticks = -1 if self._origin is None else stamp - self._origin
             stated = self._offset + float(ticks * self._tick)
-            if ticks >= 0 and stated > self._stamped:
+            if ticks >= 0 and 0 < stated - self._stamped < self._longest_gap:
                 position = stated
             else:  # count on from here
                 self._origin, self._offset = stamp, position

@@ -12,6 +12,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgerun.core.arrays import Array
 from edgerun.core.limits import user_path
 from edgerun.core.options import Color
@@ -88,16 +90,9 @@ class VideoWriter:
         if isinstance(frame, Result):
             picture = frame.draw()
             picture = load_bgr(picture, "rgb") if frame._color == "rgb" else picture
+            self._add(picture, seconds, frame._pixel_aspect)
         else:
-            picture = load_bgr(frame, self._color)
-        self._timeline.advance(seconds)
-        try:
-            self._encoder = self._encoder or _Encoder(*picture.shape[:2])
-            self._store(self._encoder.encode(picture, self._timeline.now, self._timeline.duration))
-        except EdgerunError:
-            with suppress(EdgerunError):
-                self._end(finish=False)
-            raise
+            self._add(load_bgr(frame, self._color), seconds, Fraction(1))
 
     def close(self) -> None:
         """Returns once all is on the disk. With no frames, no file is made or changed."""
@@ -108,6 +103,19 @@ class VideoWriter:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _add(self, bgr: Array, seconds: float | None, pixel_aspect: Fraction) -> None:
+        height, width = bgr.shape[:2]
+        if height % 2 or width % 2:  # 4:2:0, which is all that most players have, has even sides
+            bgr = np.pad(bgr, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        self._timeline.advance(seconds)
+        try:
+            self._encoder = self._encoder or _Encoder(bgr.shape[:2], pixel_aspect)
+            self._store(self._encoder.encode(bgr, self._timeline.now, self._timeline.duration))
+        except EdgerunError:
+            with suppress(EdgerunError):
+                self._end(finish=False)
+            raise
 
     def _store(self, data: bytes) -> None:
         try:
@@ -177,7 +185,7 @@ class _Timeline:
 class _Encoder:
     """Pictures to the bytes of an MP4 file, which come out a whole fragment at a time."""
 
-    def __init__(self, height: int, width: int) -> None:
+    def __init__(self, size: tuple[int, ...], pixel_aspect: Fraction) -> None:
         import av
 
         if "libx264" not in av.codecs_available:
@@ -187,8 +195,8 @@ class _Encoder:
         # A program that edits the video puts its own name here.
         self._container.metadata["encoding_tool"] = MARK
         stream = self._stream = self._container.add_stream("libx264", _USUAL_FPS, options=_ENCODER)
-        stream.width, stream.height = width, height
-        stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"  # which has even sides
+        stream.height, stream.width = size
+        stream.pix_fmt, stream.codec_context.sample_aspect_ratio = "yuv420p", pixel_aspect
         stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS)
 
     def write(self, data: bytes) -> None:
@@ -224,6 +232,9 @@ class _SyncedFile:
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_file() and os.access(path, os.W_OK):
+            with suppress(OSError):  # a new file, so a stream that reads the old one loses no frame
+                path.resolve().unlink()
         self._file = path.open("wb", buffering=0)
         self._is_on_disk, self._length = path.is_file(), 0
         self._syncer = ThreadPoolExecutor(1, "edgerun-sync")

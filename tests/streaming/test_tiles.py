@@ -81,3 +81,12 @@ def test_merging_with_near_boxes_is_merging_with_all(seed, monkeypatch):
     found = tiles.merge(results, regions, Options()).boxes
     monkeypatch.setattr(tiles._Grid, "_touched", lambda *_: [(0, 0)])
     np.testing.assert_array_equal(found, tiles.merge(results, regions, Options()).boxes)
+
+
+def test_tiles_of_a_region_are_those_of_its_crop(shapes, scene):
+    framed = np.pad(scene.image, ((30, 50), (70, 10), (0, 0)), "reflect")
+    height, width = scene.image.shape[:2]
+    (result,) = shapes.stream([framed], tiles=True, region=(70, 30, 70 + width, 30 + height))
+    expected = shapes.predict_tiles(scene.image).boxes + np.array([70, 30, 70, 30])
+    assert len(expected)
+    np.testing.assert_allclose(result.boxes, expected, atol=0.01)

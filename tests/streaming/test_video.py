@@ -292,7 +292,6 @@ def test_each_source_may_have_its_own_region(shapes, scene):
         ({"every": 1.5}, "whole number"),
         ({"region": (1, 2)}, "x1, y1, x2, y2"),
         ({"region": {"door": (0, 0, 9, 9)}}, "names 'door'"),
-        ({"region": (0, 0, 9, 9), "tiles": True}, "not both"),
         ({"camera_size": "720p"}, "a width and a height"),
         ({"camera_rate": 0}, "above 0"),
         ({"camera_rate": 15}, "Only a camera"),
@@ -346,3 +345,11 @@ def test_a_cameras_position_survives_a_stall_and_a_jump_of_its_clock(monkeypatch
     clock = cameras._Clock()
     positions = [clock.position(stamp) for stamp in (7, 7.04, 7.08, 7.12, 900, 3)]
     assert positions == pytest.approx([0, 0.04, 0.08, 0.12, 0.62, 1.12])
+
+
+def test_joined_recordings_whose_clock_starts_again_go_on_at_the_frame_rate(model, tmp_path):
+    for name, start in ("a.ts", "900000000"), ("b.ts", "0"):
+        write_clip(tmp_path / name, moving(10), muxing={"output_ts_offset": f"{start}us"})
+    joined = tmp_path / "joined.ts"
+    joined.write_bytes((tmp_path / "a.ts").read_bytes() + (tmp_path / "b.ts").read_bytes())
+    assert [r.position for r in model.stream(joined)] == pytest.approx(np.arange(20) / 25)

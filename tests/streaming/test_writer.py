@@ -3,12 +3,15 @@
 import os
 import resource
 from contextlib import contextmanager
+from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
 
 from edgerun import InputError, Result, VideoWriter
+from tests.cli.test_cli import edgerun
+from tests.support.clips import set_display_matrix
 
 ORANGE = (20, 120, 240)
 
@@ -21,6 +24,7 @@ def read(path):
     """The frames' times, their BGR pixels, and the whole length in seconds."""
     with av.open(str(path)) as video:
         assert video.streams.video[0].codec_context.name == "h264"
+        assert video.streams.video[0].codec_context.pix_fmt == "yuv420p"
         frames = list(video.decode(video=0))
         pixels = [frame.to_ndarray(format="bgr24") for frame in frames]
         return [frame.time for frame in frames], pixels, video.duration / 1e6
@@ -45,7 +49,7 @@ def test_frames_keep_their_times_size_and_colour(tmp_path, size):
             video.write(flat(size), 1.7e9 + seconds)
     found, pixels, length = read(video.path)
     assert [*found, length] == pytest.approx([*times, 1.85], abs=1e-4)
-    assert pixels[-1].shape == (*size, 3)
+    assert pixels[-1].shape == (*(side + side % 2 for side in size), 3)
     assert pixels[-1].mean((0, 1)) == pytest.approx(ORANGE, abs=5)
 
 
@@ -127,3 +131,32 @@ def test_mistakes_are_named(tmp_path):
         with pytest.raises(InputError, match="Cannot encode a video of 20000x2"):
             video.write(flat((2, 20000)))
     assert not video.path.exists()
+
+
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_a_copy_of_wide_pixels_is_shown_in_the_same_shape(tmp_path, shapes, is_turned):
+    with av.open(str(source := tmp_path / "wide.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25)
+        stream.height, stream.width = 48, 64
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(flat(), format="bgr24")))
+        container.mux(stream.encode())
+    if is_turned:
+        set_display_matrix(source, 0, 1, -1, 0)
+    with VideoWriter(tmp_path / "a.mp4") as video:
+        video.write(*shapes.stream(source))
+    edgerun("predict", "shapes", source, "--save", tmp_path / "b.mp4")
+    for name in "a.mp4", "b.mp4":
+        with av.open(str(tmp_path / name)) as copy:
+            shape = copy.streams.video[0].display_aspect_ratio
+        assert shape == (Fraction(9, 16) if is_turned else Fraction(16, 9))
+
+
+def test_a_video_that_is_written_over_is_still_read_whole(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (6, 48, 64, 3), np.uint8)
+    with VideoWriter(path := tmp_path / "a.mp4", fps=10) as video:
+        list(map(video.write, noise))
+    whole = path.read_bytes()
+    with path.open("rb") as reader, VideoWriter(path) as video:
+        video.write(flat())
+        assert reader.read() == whole

@@ -51,7 +51,7 @@ class Copies(ExitStack):
             save_image(self._paths[result.path], picture, self._overwrite)
             return
         try:
-            video.write(picture, None if result.path else time_of(result))
+            video._add(picture, None if result.path else time_of(result), result._pixel_aspect)
         except InputError as error:
             raise EdgerunError(str(error)) from error
 
