@@ -49,8 +49,10 @@ def _without_secrets(text: str, is_alone: bool) -> str:
     if host != starts[-1] and re.match(r"[\w.-]+(/|:\d)", text[starts[-1] :]):
         return "***"  # either of two hosts may be part of a password
     login, text = "***@" * bool(host), text[host:]
+    if not host:  # what is no port may be a password whose @ was escaped or left out
+        text = re.sub(r"^[\w.-]+:(?!(\d+|PORT)(?![\w%]))[^\s/]+", "***", text)
     # Some cameras have their fields in the path: /user=admin&password=secret
-    fields = re.match(r"[^\s?=]*\?|[^\s?=]*/(?=[^\s/=]*=)", text)
+    fields = re.match(r"[^\s?=]*\?|[^\s?=]*/(?=[^\s/=]*=)|[^?]*\?(?=[^\s=]+=)", text)
     if not fields:
         return login + text
     kept, pending = [], text[fields.end() :].split("&")
@@ -61,8 +63,7 @@ def _without_secrets(text: str, is_alone: bool) -> str:
         is_harmless = _HARMLESS.fullmatch(word)
         kept.append(word if is_harmless else f"{key}=***" if equals else "***")
         if space and (is_harmless or not is_alone):
-            kept[-1] += "&".join([space + words, *pending])
-            break
+            kept[-1] += space + words
     return login + fields[0] + "&".join(kept)
 
 

@@ -21,6 +21,10 @@ MASKED = {
     "rtsp://cam/user=me&password=x&stream=0.sdp": "rtsp://cam/user=***&password=***&stream=0.sdp",
     "http://cam/live?8f3a9c": "http://cam/live?***",
     "http://cam/a;jsessionid=8f3a9c": "http://cam/a;jsessionid=***",
+    "http://cam/Front Door/v.cgi?loginpas=x": "http://cam/Front Door/v.cgi?loginpas=***",
+    "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
+    "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
+    "rtsp://admin:secret/main": "rtsp://***/main",
     "No rtsp://a:b c@one/x?k=v or http://d:e@two.": "No rtsp://***@one/x?k=*** or http://***@two.",
 }
 
@@ -37,6 +41,7 @@ def test_secrets_are_masked_once_and_for_all(text, expected):
         "compass=north/a.jpg",
         "photos/me@work/token=3.jpg",
         "rtsp://cam:554/cam/realmonitor?channel=1&subtype=0",
+        "Expected tcp://ADDRESS:PORT, as in tcp://cam:5555.",
         "See https://example.org/docs, and pass labels=names.txt.",
     ],
 )

@@ -91,7 +91,7 @@ def test_all_but_the_last_second_is_synced_while_writing(tmp_path, monkeypatch):
     with VideoWriter(tmp_path / "a.mp4", fps=10) as video:
         for _ in range(43):
             video.write(flat())
-        video._file._syncs[-1].result()
+        video._file._syncer.submit(int).result()  # after every sync so far
         (tmp_path / "after the cut.mp4").write_bytes(video.path.read_bytes()[: synced[-1]])
     assert len(read(tmp_path / "after the cut.mp4")[0]) >= 33
 
