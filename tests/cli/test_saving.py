@@ -207,3 +207,9 @@ def test_a_misplaced_address_shows_no_password(line):
     assert done.exit_code
     assert "rtsp://***@127.0.0.1" in done.output
     assert "hunter2" not in f"{done.output} {list(Path().rglob('*'))}"
+
+
+def test_copies_differ_by_more_than_their_case():
+    sources = {"images": Pictures([Path("one/A.jpg"), Path("two/a.jpg")])}
+    copies = copy_paths(sources, Path("out"), [])
+    assert [path.name for path in copies.values()] == ["A.jpg", "a-2.jpg"]

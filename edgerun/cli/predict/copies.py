@@ -81,12 +81,14 @@ def copy_paths(sources: Sources, folder: Path, keep: Iterable[Path]) -> Mapping[
                 p: p.name + ".png" * (p.suffix.lower() not in suffixes) for p in source.paths
             }
     taken, copies = set(map(identity, keep)), {}
+    names: set[str] = set()  # without their case, which an SD card ignores
     numbers: dict[str, int] = {}  # the last given to each name, from which the search goes on
     for key, file_name in wanted.items():
         copy = plain = folder / file_name
-        while identity(copy) in taken:
+        while copy.name.casefold() in names or identity(copy) in taken:
             number = numbers[file_name] = numbers.get(file_name, 1) + 1
             copy = plain.with_stem(f"{plain.stem}-{number}")
         taken.add(identity(copy))
+        names.add(copy.name.casefold())
         copies[key] = copy
     return copies
