@@ -119,15 +119,20 @@ def yolov5(folder, device):
 
 
 def replay_real_answers(chip, open_model):
-    """The chip computes each photo once, and from then on only copies those answers in turn."""
-    compute, answers, own, boxes = chip.compute, [], [], 0
+    """The chip computes each photo for `predict` and for `stream`, whose boxes must agree.
+
+    From then on it only copies those answers in turn.
+    """
+    compute, answers, own, boxes = chip.compute, [], [], []
     chip.compute = lambda inputs: own.append(compute(inputs)) or own[-1]
     with open_model() as model:
         for photo in pictures():
-            boxes += len(model.predict(photo))
+            boxes.append(model.predict(photo).boxes)
             answers.append(own[0])  # the rest of a batch is filler
             own.clear()
-    assert boxes, "the model found nothing, so decoding would cost nothing"
+        for result, expected in zip(model.stream(pictures()), boxes, strict=True):
+            np.testing.assert_array_equal(result.boxes, expected)
+    assert any(map(len, boxes)), "the model found nothing, so decoding would cost nothing"
     turns = itertools.cycle(answers)
     chip.compute = lambda _: next(turns)
 
