@@ -32,6 +32,9 @@ class Rect(NamedTuple):
     def corners(self) -> tuple[int, int, int, int]:
         return self.left, self.top, self.left + self.width, self.top + self.height
 
+    def moved(self, across: int, down: int) -> "Rect":
+        return Rect(self.left + across, self.top + down, self.width, self.height)
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -54,15 +57,16 @@ class Geometry:
 
     def inside(self, image_size: tuple[int, int], region: Rect) -> "Geometry":
         """The same, when this geometry's image is a region of a larger one."""
-        left, top, width, height = self.window
-        window = Rect(region.left + left, region.top + top, width, height)
+        window = self.window.moved(region.left, region.top)
         return replace(self, image_size=image_size, window=window, exact_window=None)
 
-    def within_window(self) -> "Geometry":
-        """The same, for an image that has been cut down to the window."""
-        _, _, width, height = self.window
-        window = Rect(0, 0, width, height)
-        return replace(self, image_size=(height, width), window=window, exact_window=None)
+    def within(self, part: Rect) -> "Geometry":
+        """The same, for an image that has been cut down to a part that holds the window."""
+        left, top, width, height = part
+        window, edges = self.window.moved(-left, -top), self.exact_window
+        if edges:
+            edges = edges[0] - left, edges[1] - top, edges[2] - left, edges[3] - top
+        return replace(self, image_size=(height, width), window=window, exact_window=edges)
 
 
 def region_rect(region: Region, image_size: tuple[int, int], least: int = 0) -> Rect:

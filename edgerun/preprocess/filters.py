@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.geometry import Geometry
+from edgerun.core.geometry import Geometry, Rect, region_rect
 from edgerun.jit import compile_for
 from edgerun.jit.simd import LANES
 from edgerun.preprocess.kernels.filtering import BAND, filter_rows
@@ -32,6 +32,14 @@ def bicubic(pixels: Array, geometry: Geometry) -> Array:
     turned = _filtered(pixels[rows, columns], channels, *across)
     resized = _filtered(turned[..., None], 1, *down)
     return resized.reshape(target.height, target.width, channels)
+
+
+def reach(geometry: Geometry) -> Rect:
+    """The pixels that a filter may read: around a crop, more than its window."""
+    window, target = geometry.window, geometry.target
+    step = max((window.width + 1) / target.width, (window.height + 1) / target.height, 1)
+    margin, (x1, y1, x2, y2) = _REACH * step + 1, window.corners  # the window is rounded
+    return region_rect((x1 - margin, y1 - margin, x2 + margin, y2 + margin), geometry.image_size)
 
 
 def compile_bicubic() -> None:

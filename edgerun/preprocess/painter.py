@@ -19,6 +19,7 @@ from edgerun.preprocess.kernels.pixels import look_up, look_up_words, to_planar_
 from edgerun.preprocess.resizing import ANY_PIXELS, Bytes, resize
 from edgerun.preprocess.warping import warp
 
+_Corner = tuple[int, int]  # x, y
 _FILTERS = {"bicubic": filters.bicubic, "area": filters.area, "warp": warp}
 _AS_THEY_ARE: dict[int, Bytes] = {1: ((0, 0),), 3: ((0, 0), (1, 0), (2, 0))}
 
@@ -53,20 +54,23 @@ class Painter:
         self._splits_rows = bool(self._xors and tensor.planar_rows)
         self._compile()
 
-    def paint(self, frame: Frame | Planes, geometry: Geometry, buffer: Array) -> None:
+    def paint(
+        self, frame: Frame | Planes, geometry: Geometry, buffer: Array, corner: _Corner = (0, 0)
+    ) -> None:
+        """`corner` is where, in a YUV frame, the image that `geometry` describes begins."""
         out = self._canvas.prepare(buffer, geometry.target)
         if not self._splits_rows:
-            self._fill(frame, geometry, out)
+            self._fill(frame, geometry, corner, out)
             return
         scratch = self._scratch.borrow()
         pixels = scratch[0][: out.size].reshape(out.shape)
-        self._fill(frame, geometry, pixels)
+        self._fill(frame, geometry, corner, pixels)
         if out.shape[1] >= LANES:
             to_planar_rows(pixels, out)
         else:
             out[:] = pixels
 
-    def _fill(self, frame: Frame | Planes, geometry: Geometry, out: Array) -> None:
+    def _fill(self, frame: Frame | Planes, geometry: Geometry, corner: _Corner, out: Array) -> None:
         if (
             self._xors
             and isinstance(frame, Frame)
@@ -79,7 +83,7 @@ class Painter:
             )
             return
         scratch = self._scratch.borrow()
-        pixels, color = self._at_size(frame, geometry, scratch[0])
+        pixels, color = self._at_size(frame, geometry, corner, scratch[0])
         if self._channels == 1 and pixels.shape[2] > 1:
             pixels = _luminance(pixels, color)
         kind = color, pixels.shape[2]
@@ -91,17 +95,17 @@ class Painter:
             look_up(pixels, self._orders[kind], self._tables, out)
 
     def _at_size(
-        self, frame: Frame | Planes, geometry: Geometry, scratch: Array
+        self, frame: Frame | Planes, geometry: Geometry, corner: _Corner, scratch: Array
     ) -> tuple[Array, str]:
         """The window's pixels at the target's size, and their order."""
         window, (_, _, width, height) = geometry.window, geometry.target
         resize_window = _FILTERS.get(self._preprocessing.resample)
         if isinstance(frame, Planes) or frame.color not in ("bgr", "rgb"):
             if resize_window is None:
-                return cameras.to_bgrx(frame, window, height, width, scratch), "bgr"
-            # The filter reads every pixel of the window anyway.
-            pixels = cameras.to_bgrx(frame, window, window.height, window.width, scratch)
-            return resize_window(pixels, geometry.within_window()), "bgr"
+                return cameras.to_bgrx(frame, window.moved(*corner), height, width, scratch), "bgr"
+            part = filters.reach(geometry)  # a filter reads every pixel, so all are converted
+            pixels = cameras.to_bgrx(frame, part.moved(*corner), part.height, part.width, scratch)
+            return resize_window(pixels, geometry.within(part)), "bgr"
         if resize_window:
             return resize_window(frame.pixels, geometry), frame.color
         if window[2:] == (width, height):

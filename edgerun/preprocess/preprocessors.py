@@ -110,15 +110,16 @@ class ImagePreprocessor:
         )
         if self._preprocessing.resample == "warp":
             painted = geometry = unrounded(geometry, self._preprocessing.fit)
+        corner = 0, 0
         if rect:
             geometry = painted.inside(frame.size, rect)
             if isinstance(frame, Frame) and frame.color in ("bgr", "rgb"):
                 # A view, so that no filter reaches past its edge.
                 frame = Frame(frame.pixels[rect.rows, rect.columns], frame.color, size)
             else:  # colour planes cannot be cut at an odd pixel
-                painted = geometry
+                corner = rect.left, rect.top
         buffers = self._pool.borrow()
-        self._painter.paint(frame, painted, buffers[0])
+        self._painter.paint(frame, painted, buffers[0], corner)
         if len(buffers) > 1:  # given the input's own size, the model gives boxes in its pixels
             buffers[1][:] = self.size[::-1]
         if self._yuv:

@@ -11,7 +11,7 @@ def warp(pixels: Array, geometry: Geometry) -> Array:
     import cv2
 
     window, target = geometry.window, geometry.target
-    gain, shift = geometry.within_window().way_back[:2]
+    gain, shift = geometry.within(window).way_back[:2]
     resized = cv2.warpAffine(
         pixels[window.rows, window.columns],
         np.column_stack([np.diag(gain), shift + gain * target[:2]]),

@@ -1,11 +1,15 @@
 """The antialiased resize, against Pillow."""
 
+import cv2
 import numpy as np
 import PIL.Image
 import pytest
 
+from edgerun import Model
 from edgerun.core.geometry import place
 from edgerun.preprocess.filters import bicubic
+from tests.support.hefs import Layer, write_hef
+from tests.support.standins.hailo import Hailo
 
 KINDS = {
     "noise": lambda random, shape: random.integers(0, 256, shape, np.uint8),
@@ -63,3 +67,17 @@ def test_a_filter_of_thousands_of_pixels(shape):
     pixels = KINDS["noise"](np.random.default_rng(0), shape)[::-1]
     ours = bicubic(pixels, place(shape[:2], (4, 4), "stretch"))
     assert differences(ours, pillow(pixels, 4, 4)).max() <= 1
+
+
+@pytest.mark.parametrize("region", [None, (31, 7, 180, 101), (0, 50, 23, 120)])
+@pytest.mark.parametrize("color", ["nv12", "i420"])
+def test_a_yuv_frames_crop_is_that_of_its_bgr_picture(tmp_path, color, region):
+    write_hef(tmp_path / "net.hef", [Layer("net/in", (32, 32, 3))], [Layer("net/out", (3, 5, 7))])
+    frame, seen = KINDS["noise"](np.random.default_rng(0), (180, 202)), []
+    chip = Hailo(lambda inputs: seen.append(inputs[0].copy()) or [np.zeros((3, 5, 7), np.uint8)])
+    config = {"fit": "crop", "crop": 0.875, "resample": "bicubic"}
+    with chip.installed(), Model(tmp_path / "net.hef", config=config) as model:
+        model.predict(frame, color=color, region=region)
+        bgr = cv2.cvtColor(frame, getattr(cv2, f"COLOR_YUV2BGR_{color.upper()}"))
+        model.predict(bgr, region=region)
+    assert differences(*seen[-2:]).max() <= 1
