@@ -67,7 +67,9 @@ class Decoded:
     def _converted_by_ffmpeg(self) -> Array:
         frame = self._frame
         matrix = "ITU709" if _MATRICES.get(frame.colorspace) == "bt709" else "ITU601"
-        stored = frame.to_ndarray(format="bgr24", src_colorspace=matrix)
+        # PyAV 12 does not look at the frame's own range.
+        span = "JPEG" if frame.color_range == _FULL_RANGE else None
+        stored = frame.to_ndarray(format="bgr24", src_colorspace=matrix, src_color_range=span)
         return self._orientation.upright(stored.copy())
 
 

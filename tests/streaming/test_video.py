@@ -93,6 +93,20 @@ def test_colours_come_back(model, tmp_path, matrix, full_range, bits, sampling):
     assert numbered.number_of(result) == numbered.number_of(model.predict(result.frame))
 
 
+@pytest.mark.parametrize(("color_range", "grey"), [(1, 16), (2, 30)])
+def test_a_format_that_ffmpeg_converts_keeps_its_range(model, tmp_path, color_range, grey):
+    frame = av.VideoFrame(32, 32, "yuv411p")
+    for plane, level in zip(frame.planes, (30, 128, 128), strict=True):
+        plane.update(bytes([level]) * plane.buffer_size)
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 25)
+        stream.height, stream.width, stream.pix_fmt = 32, 32, "yuv411p"
+        stream.codec_context.color_range = frame.color_range = color_range
+        container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    assert np.abs(next(model.stream(tmp_path / "a.mkv")).frame.astype(int) - grey).max() <= 1
+
+
 def test_odd_sizes_and_other_pixel_formats(model, tmp_path):
     odd = write_clip(tmp_path / "a.mkv", [BARS[:47, :17]], codec="ffv1", options={})
     assert np.abs(next(model.stream(odd)).frame.astype(int) - BARS[:47, :17]).max() <= 2
