@@ -31,6 +31,8 @@ HOT = (
     "maps.keep_better",
     "nms.suppress",
     "masks.logits",
+    "kernels.enlarge_mask",
+    "kernels.tint",
 )
 _BLOCK_START = re.compile(r"^(?=\.LBB\d+_\d+:|// %bb\.\d+:)", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^\t([a-z]\w*)\t(.*)", re.MULTILINE)

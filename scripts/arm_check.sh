@@ -70,6 +70,6 @@ if [[ ! -x $folder/python ]]; then
 fi
 if (($# == 0)); then
     set -- tests/preprocess/test_{preprocess,filters}.py tests/vendors/hailo/test_{models,input_order}.py \
-        tests/decode/test_{anchor_heads,anchor_free_heads,pictures}.py
+        tests/decode/test_{anchor_heads,anchor_free_heads,pictures}.py tests/results/test_masks.py
 fi
 exec "$folder/python" -m pytest "$@"

@@ -65,5 +65,5 @@ def tint(inside: Array, left: int, top: int, color: tuple[int, int, int], out: A
 
 @inline
 def _tinted(level: np.uint8, half: np.uint8, is_inside: np.uint8) -> np.uint8:
-    # With no branch, so that every byte is stored and the loop vectorizes.
-    return np.uint8((level >> is_inside) + half * is_inside)
+    # With no branch and no shift by a variable, or the loop does not vectorize for NEON.
+    return np.uint8(level + ((half + (level >> 1) - level) & -np.int8(is_inside)))
