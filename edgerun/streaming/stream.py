@@ -69,8 +69,11 @@ class Stream:
         self._is_closed = True
         self._scheduler.stop.set()
         self._scheduler.wake()
-        with contextlib.suppress(ValueError):  # it is running, and will see the flag
-            self._results.close()
+        # A running generator will see the flag. Closing it can crash Python 3.11, where others
+        # only raise ValueError.
+        with contextlib.suppress(ValueError):  # another thread has entered it just now
+            if not self._results.gi_running:  # type: ignore[attr-defined]
+                self._results.close()
 
     def __enter__(self) -> Stream:
         return self
