@@ -1,7 +1,6 @@
 """A stop flag that Ctrl-C cannot leave half set."""
 
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from edgerun.core.wakeup import Wakeup
 
 
 class Flag:
@@ -10,17 +9,16 @@ class Flag:
     Assigning to `is_set` is enough to raise the flag. `set` also wakes those who wait.
     """
 
-    __slots__ = ("_wakes", "is_set")
+    __slots__ = ("_wakeup", "is_set")
 
     def __init__(self) -> None:
         self.is_set = False
-        self._wakes: SimpleQueue[None] = SimpleQueue()
+        self._wakeup = Wakeup()
 
     def set(self) -> None:
         self.is_set = True
-        self._wakes.put(None)
+        self._wakeup.set()
 
     def wait(self, seconds: float) -> None:
-        if not self.is_set:
-            with suppress(Empty):
-                self._wakes.put(self._wakes.get(timeout=seconds))  # on to the next who waits
+        if not self.is_set and self._wakeup.wait(seconds):
+            self._wakeup.set()  # on to the next who waits

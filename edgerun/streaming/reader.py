@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from edgerun.core.wakeup import Wakeup
 from edgerun.errors import InputError
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
@@ -45,7 +45,7 @@ class Reader:
         self.interval = 0.0  # seconds between a live source's frames, smoothed
         self.error: BaseException | None = None  # what ended the source early
         self._waiting: deque[Capture] = deque()
-        self._wakes: SimpleQueue[None] = SimpleQueue()
+        self._wakeup = Wakeup()
         self._has_ended = False
         self._thread = threading.Thread(target=self._read, name="edgerun-reader", daemon=True)
         self._thread.start()
@@ -63,8 +63,7 @@ class Reader:
         return capture
 
     def wake(self) -> None:
-        if self._wakes.empty():
-            self._wakes.put(None)
+        self._wakeup.set()
 
     def join(self, deadline: float) -> None:
         """A thread inside a camera's or the caller's own read ends by itself when that returns."""
@@ -98,8 +97,7 @@ class Reader:
 
     def _offer(self, capture: Capture) -> bool:
         while len(self._waiting) >= _READ_AHEAD and not self._stop.is_set:
-            with suppress(Empty):
-                self._wakes.get(timeout=_POLL_SECONDS)
+            self._wakeup.wait(_POLL_SECONDS)
         if self._stop.is_set:
             return False
         self._stats.begin(capture.token, self.source.name, self._stop)

@@ -8,10 +8,10 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Literal
 
+from edgerun.core.wakeup import Wakeup
 from edgerun.errors import (
     DecoderError,
     DeviceError,
@@ -87,7 +87,7 @@ class _Scheduler:
 
     def __init__(self, steps: Steps, pipeline: Pipeline, on_error: OnError) -> None:
         self._steps, self._pipeline, self._on_error = steps, pipeline, on_error
-        self._wakes: SimpleQueue[None] = SimpleQueue()
+        self._wakeup = Wakeup()
         # In order of delivery: frames, and the errors that ended sources.
         self._in_flight: deque[tuple[Capture, Job[Any]] | BaseException] = deque()
         self._turns: deque[Reader | ListReader] = deque()
@@ -96,8 +96,7 @@ class _Scheduler:
         self.stop = Flag()
 
     def wake(self) -> None:
-        if self._wakes.empty():
-            self._wakes.put(None)
+        self._wakeup.set()
 
     def _on_done(self) -> None:
         """On the pool. Until the oldest frame is done, the consumer could do nothing."""
@@ -127,8 +126,7 @@ class _Scheduler:
                     if all(reader.is_spent and reader.error is None for reader in self._turns):
                         break
                     self._pipeline.check()
-                with contextlib.suppress(Empty):
-                    self._wakes.get(timeout=_POLL_SECONDS)
+                self._wakeup.wait(_POLL_SECONDS)
         finally:
             self.stop.is_set = True  # not a call, so Ctrl-C cannot come before it
             self._release(readers)

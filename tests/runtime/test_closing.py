@@ -2,6 +2,8 @@
 
 import itertools
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -66,3 +68,28 @@ def test_a_signal_handler_may_close_during_predict(tmp_path, device):
         finally:
             signal.signal(signal.SIGALRM, before)
         until(lambda: "closed" in repr(model))
+
+
+def test_a_slow_signal_handler_ends_a_stream_whose_camera_is_silent(tmp_path):
+    test_over, gave_up = threading.Event(), []
+
+    def camera():
+        if not test_over.wait(10):
+            gave_up.append(True)
+        yield from ()
+
+    def close_slowly(*_):
+        time.sleep(0.15)  # past the end of the stream's own wait
+        model.close()
+
+    with running(tmp_path, "hailo") as (model, _):
+        stream = model.stream(camera(), live=True)
+        before = signal.signal(signal.SIGALRM, close_slowly)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        try:
+            with pytest.raises(ModelError, match="closed"):
+                next(stream)
+        finally:
+            signal.signal(signal.SIGALRM, before)
+            test_over.set()
+    assert not gave_up

@@ -2,8 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.spec import ModelSpec
+from edgerun.core.wakeup import Wakeup
 from edgerun.errors import DeviceError, DeviceTimeout, EdgerunError
 from edgerun.vendors.hailo.byte_masks import MORE_ROOM
 from edgerun.vendors.hailo.runtime import (
@@ -34,11 +33,7 @@ class _Traffic:
         self.pending: set[_Request] = set()  # each holds a place in the device's queue
         self.completed = 0
         self.last_completion = 0.0
-        self.wakes: SimpleQueue[None] = SimpleQueue()  # for the thread that waits for a place
-
-    def wake(self) -> None:
-        if self.wakes.empty():
-            self.wakes.put(None)
+        self.wakeup = Wakeup()  # for the thread that waits for a place
 
 
 class _Request:
@@ -68,7 +63,7 @@ class _Request:
         except KeyError:
             return
         self.error = error
-        self.traffic.wake()
+        self.traffic.wakeup.set()
         self.done.release()
 
 
@@ -135,7 +130,7 @@ class FrameQueue:
     def stop(self) -> bool:
         """Give running frames a moment and fail the rest. False if a call is stuck in HailoRT."""
         self._stopped = _CLOSED
-        self._traffic.wake()
+        self._traffic.wakeup.set()
         deadline = monotonic() + _GRACE_SECONDS
         while self._pending & self._awaited and monotonic() < deadline:
             sleep(0.001)
@@ -150,8 +145,7 @@ class FrameQueue:
     def _wait_for_room(self, frame: _Request) -> None:
         """Waiting here, unlike in HailoRT, ends on `stop` and Ctrl-C."""
         while len(self._pending) >= self.size and not self._stopped:
-            with suppress(Empty):
-                self._traffic.wakes.get(timeout=self._time_left(frame))
+            self._traffic.wakeup.wait(self._time_left(frame))
 
     def _submit(self, frame: _Request, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         if self._stopped:
