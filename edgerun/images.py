@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import mimetypes
 import os
 from contextlib import suppress
 from functools import cache
@@ -207,6 +208,8 @@ def _decode(source: object) -> Array:
         raise
     except PIL.UnidentifiedImageError as error:
         usual = f"it is none of {', '.join(_readable_formats())}"
+        if (mimetypes.guess_type(name)[0] or "").startswith("video/"):
+            usual += ". For a video, use model.stream"
         suffix = Path(name).suffix.lower()
         reason = usual if suffix in readable_suffixes() else _UNREADABLE.get(suffix, usual)
         raise InputError(f"Cannot decode {name}: {reason}.") from error

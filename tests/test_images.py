@@ -128,3 +128,11 @@ def test_a_saved_picture_opens_and_is_ours_until_it_is_edited(tmp_path, suffix):
     PIL.Image.open(path).rotate(180).save(path)
     with pytest.raises(InputError, match="--overwrite"):
         save_image(path, RGB)
+
+
+def test_a_video_given_as_a_picture_points_to_stream(tmp_path):
+    for name, points_to_stream in ("door.MP4", True), ("notes.txt", False):
+        (tmp_path / name).write_bytes(b"\0\0\0\x18ftypisom")
+        with pytest.raises(InputError, match="Cannot decode") as caught:
+            load_bgr(tmp_path / name)
+        assert ("model.stream" in str(caught.value)) == points_to_stream

@@ -111,6 +111,9 @@ def test_bad_images_are_named_and_leave_the_model_usable(shapes, scene, image, c
     ("options", "cause"),
     [
         ({"confidence": 0.5}, "unknown field `confidence`"),
+        ({"agnostic_nms": True}, "`agnostic_nms`. Use agnostic=True"),
+        ({"imgsz": 320}, "`imgsz`. Leave it out"),
+        ({"vid_stride": 5}, "`vid_stride`. Use .*every="),
         ({"conf": 25}, "conf"),
         ({"conf": float("nan")}, "conf"),
         ({"max_det": 0}, "max_det"),

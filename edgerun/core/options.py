@@ -15,6 +15,11 @@ from edgerun.errors import InputError
 
 Color = Literal["bgr", "rgb", "nv12", "i420", "yuyv"]
 _NAME_THEM = "or name the classes: labels= for a Model, names= for Result.from_arrays"
+_ULTRALYTICS_NAMES = {
+    "agnostic_nms": "Use agnostic=True.",
+    "imgsz": "Leave it out: pictures are resized to the model's input.",
+    "vid_stride": "Use model.stream(video, every=N).",
+}
 _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -52,7 +57,9 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         except (msgspec.ValidationError, TypeError, RecursionError) as error:
             names = ", ".join(self.__struct_fields__)
             cause = explain(error, type(self))
-            raise InputError(f"Bad option: {cause}. The options are {names}.") from error
+            hints = (hint for name, hint in _ULTRALYTICS_NAMES.items() if f"`{name}`" in cause)
+            hint = next(hints, f"The options are {names}.")
+            raise InputError(f"Bad option: {cause}. {hint}") from error
 
 
 def _to_builtin(value: Any) -> Any:
