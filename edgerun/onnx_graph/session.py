@@ -21,14 +21,16 @@ _FATAL_ONLY = 4  # failures reach the caller as exceptions, so the log would onl
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def _without_functions(source: Path | bytes) -> bytes:
-    """For the functions in some Axelera graphs, which onnxruntime refuses."""
+def _repaired(source: Path | bytes) -> bytes:
+    """Without what onnxruntime refuses: some Axelera graphs' functions, and MXNet's batch norms."""
     if isinstance(source, Path):
+        from edgerun.onnx_graph.editing import mend_batch_norms
         from edgerun.onnx_graph.files import load_model, read_model
 
-        if read_model(source).functions:
+        stored = read_model(source)
+        if stored.functions or mend_batch_norms(stored):
             return bytes(load_model(source).SerializeToString())
-    raise ModelError("It holds no functions.")
+    raise ModelError("There is nothing to repair.")
 
 
 class Graph:
@@ -50,23 +52,23 @@ class Graph:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        start = partial(
+        self._path = source if isinstance(source, Path) else None
+        self._start = partial(
             onnxruntime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"]
         )
         try:
-            self._session = start(str(source) if isinstance(source, Path) else source)
+            self._session = self._open(str(source) if isinstance(source, Path) else source)
         except Exception as error:  # onnxruntime's exceptions have no common base class
             refusal = (
                 f"onnxruntime cannot load {self.name}; is it a whole ONNX file? It said: {error}"
             )
             try:
-                self._session = start(_without_functions(source))
+                self._session = self._open(_repaired(source))
             except ImportError:
                 advice = "If it holds ONNX functions, `pip install onnx` lets edgerun inline them."
                 raise ModelError(f"{refusal} {advice}") from error
             except Exception:
                 raise ModelError(refusal) from error
-        self._session.disable_fallback()  # the fallback prints to stdout
         self.inputs = tuple(map(self._port, self._session.get_inputs()))
         self.outputs = tuple(map(self._port, self._session.get_outputs()))
 
@@ -83,11 +85,30 @@ class Graph:
         try:
             outputs = self._session.run(None, feeds)
         except Exception as error:
-            raise ModelError(f"onnxruntime failed to run {self.name}: {error}") from error
+            outputs = self._run_repaired(feeds, error)
         # For an output that is also an input, onnxruntime 1.23 returns a view that may dangle.
         pairs = zip(self.outputs, outputs, strict=True)
         outputs = [output.copy() if port.name in feeds else output for port, output in pairs]
         return [o.astype(np.float32, copy=False) if o.dtype.kind == "f" else o for o in outputs]
+
+    def _open(self, source: str | bytes) -> Any:
+        session = self._start(source)
+        session.disable_fallback()  # the fallback prints to stdout
+        return session
+
+    def _run_repaired(self, feeds: dict[str, Array], error: Exception) -> Any:
+        """MXNet's batch norms load, and fail only once they run."""
+        failure = f"onnxruntime failed to run {self.name}: {error}"
+        if self._path is None or "BatchNormalization" not in str(error):
+            raise ModelError(failure) from error
+        try:
+            self._session = self._open(_repaired(self._path))
+            return self._session.run(None, feeds)
+        except ImportError:
+            advice = "If MXNet exported it, `pip install onnx` lets edgerun repair it."
+            raise ModelError(f"{failure} {advice}") from error
+        except Exception:
+            raise ModelError(failure) from error
 
     def _port(self, node: Any) -> Port:
         element = node.type.removeprefix("tensor(").removesuffix(")")
