@@ -79,8 +79,10 @@ def test_a_weak_box_neither_displaces_nor_stretches_a_strong_piece(weak):
         return Result.from_arrays((100, 180), scores=[score], class_ids=[0], boxes=[box])
 
     strong = [60, 20, 100, 80]  # cut by its tile's right edge
-    tiles = [(0, 0, 100, 100), (80, 0, 180, 100) if weak[0] == 80 else (0, 0, 180, 100)]
-    merged = merge([found(0.8, strong), found(0.15, weak)], tiles, Options(), weak_below=0.25)
+    tiles = [(0, 0, 180, 100), (0, 0, 100, 100), (80, 0, 180, 100)]  # the whole frame is first
+    nothing = found(0.15, weak)[:0]
+    whole, right = (nothing, found(0.15, weak)) if weak[0] == 80 else (found(0.15, weak), nothing)
+    merged = merge([whole, found(0.8, strong), right], tiles, Options(), weak_below=0.25)
     assert merged.boxes.tolist() == [strong]
 
 
