@@ -69,7 +69,9 @@ if [[ ! -x $folder/python ]]; then
     write_launcher
 fi
 if (($# == 0)); then
-    set -- tests/preprocess/test_{preprocess,filters}.py tests/vendors/hailo/test_{models,input_order}.py \
-        tests/decode/test_{anchor_heads,anchor_free_heads,pictures}.py tests/results/test_masks.py
+    set -- tests/preprocess/test_{preprocess,filters,planes}.py \
+        tests/vendors/hailo/test_{models,input_order}.py \
+        tests/decode/test_{anchor_heads,anchor_free_heads,prior_heads,pictures}.py \
+        tests/results/test_masks.py tests/tracking/test_tracker.py
 fi
 exec "$folder/python" -m pytest "$@"
