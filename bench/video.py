@@ -21,8 +21,8 @@ BIT_RATE = 6_000_000  # a surveillance camera's main stream
 DECODING = "decoding alone (PyAV)"
 
 
-def film(path, count):
-    """A slow pan across a street, with a sensor's noise."""
+def film(path, count, is_busy=True):
+    """A slow pan across a street, with a sensor's noise. Or a still one, the cheapest to decode."""
     street = cv2.resize(rigs.photos()[0], (1920 + count, 1080))
     noise = np.random.default_rng(0).integers(0, 5, (1080 + count, 1920, 1), np.uint8)
 
@@ -30,6 +30,8 @@ def film(path, count):
         def __getitem__(self, n):
             if n == count:
                 raise IndexError
+            if not is_busy:
+                return street[:, :1920]
             return cv2.add(street[:, n : n + 1920], noise[n : n + 1080].repeat(3, 2))
 
     options = {"preset": "veryfast", "b": str(BIT_RATE), "g": "60"}
@@ -75,7 +77,7 @@ def race(rig, clip, count, rounds):
             started = process_time()
             contender()
             runs[name].append((process_time() - started) * 1e3 / count)
-    title = "1080p H.264 to YOLOv5 boxes, CPU time a frame"
+    title = f"1080p H.264 of a {clip.stem} scene to YOLOv5 boxes, CPU time a frame"
     return Race(title, contenders, at_most={"stream": 1.4}).report(
         {name: median(times) for name, times in runs.items()}
     )
@@ -86,13 +88,14 @@ def main():
     parser.add_argument("--frames", type=int, default=240)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        clip = film(Path(name, "street.mp4"), arguments.frames)
-        assert decode(clip) == arguments.frames
-        Path(name, "build").mkdir()
-        with rigs.forum_yolov5(Path(name, "build")) as rig:
-            check(rig, clip)
-            race(rig, clip, arguments.frames, arguments.rounds)
+    for scene in "busy", "still":
+        with tempfile.TemporaryDirectory() as name:
+            clip = film(Path(name, f"{scene}.mp4"), arguments.frames, scene == "busy")
+            assert decode(clip) == arguments.frames
+            Path(name, "build").mkdir()
+            with rigs.forum_yolov5(Path(name, "build")) as rig:
+                check(rig, clip)
+                race(rig, clip, arguments.frames, arguments.rounds)
 
 
 if __name__ == "__main__":
