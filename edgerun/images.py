@@ -142,8 +142,8 @@ def readable_suffixes() -> list[str]:
     return [suffix for name in _readable_formats() for suffix in _FORMATS[name]]
 
 
-def save_image(path: Path, bgr: Array, overwrite: bool = False) -> None:
-    """Whole or not at all. Without `overwrite`, replaces only a file that edgerun wrote."""
+def save_image(path: Path, bgr: Array, overwrite: bool = True) -> None:
+    """Whole or not at all. With `overwrite=False`, replaces only a file that edgerun wrote."""
     import PIL.Image
 
     encoded, kind = io.BytesIO(), PIL.Image.registered_extensions().get(path.suffix.lower())

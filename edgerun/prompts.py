@@ -85,8 +85,8 @@ def is_table(path: Path) -> bool:
     return True
 
 
-def write_table(table: PromptTable, path: Path, overwrite: bool = False) -> None:
-    """Without `overwrite`, replaces only another table."""
+def write_table(table: PromptTable, path: Path, overwrite: bool = True) -> None:
+    """With `overwrite=False`, replaces only another table."""
     rows = table.embeddings.astype(float).round(7).tolist()
     text = msgspec.json.encode(_File(TABLE_VERSION, table.logit_scale, table.prompts, rows))
     if len(text) >= MAX_TEXT_BYTES:

@@ -10,8 +10,8 @@ import PIL.Image
 import pytest
 
 from edgerun import EdgerunError, InputError, Model, ModelError, Result
-from edgerun.images import list_images
-from edgerun.prompts import read_table, unit_length
+from edgerun.images import list_images, save_image
+from edgerun.prompts import PromptTable, read_table, unit_length, write_table
 from edgerun.tools.evaluate import CONF, evaluate, read_dataset
 from edgerun.tools.scenes import LABELS, draw_scene
 
@@ -120,3 +120,13 @@ def test_evaluation():
         report = evaluate(model, read_dataset("set/data.yaml", limit=100))
     expected = recorded("surface")["mAP"]
     assert report.scores["boxes"].overall["mAP50-95"] == pytest.approx(expected, abs=0.01)
+
+
+def test_writing_over_a_programs_own_files(tmp_path, scene):
+    picture, table = tmp_path / "latest.png", tmp_path / "prompts.json"
+    PIL.Image.new("RGB", (4, 4)).save(picture)
+    table.write_text("{}")
+    save_image(picture, scene.image)
+    write_table(PromptTable(("a cat",), np.float32([[1, 0]]), 100.0), table)
+    assert np.array_equal(np.asarray(PIL.Image.open(picture))[..., ::-1], scene.image)
+    assert read_table(table).prompts == ("a cat",)
