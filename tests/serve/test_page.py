@@ -95,7 +95,7 @@ def test_a_live_picture_a_drawn_line_and_a_camera_that_returns(shapes, camera, v
         page = visit(server)
         image = page.locator(".view img")
         expect(image).to_be_visible()
-        assert image.evaluate(IS_RED_AT, [100, 135])
+        until(lambda: image.evaluate(IS_RED_AT, [100, 135]))  # blank while the next one loads
         expect(page.locator(".in-view")).to_have_text("1 red circle")
         expect(page.locator(".pace")).to_have_text(re.compile(r"[1-9][\d.]* fps · \d+ dropped"))
         expect(page.locator("#stages")).to_contain_text("postprocess")
