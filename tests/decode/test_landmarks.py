@@ -59,6 +59,18 @@ def test_a_hand(tmp_path, first):
         plan_of_hef(tmp_path, (224, 224), outputs, config={"score_output": 0})
 
 
+@pytest.mark.parametrize("width", [1404, 1434])
+def test_a_classifier_as_wide_as_a_face_mesh(tmp_path, width):
+    outputs = [((width,), 0.4, 100)]
+    assert plan_of_hef(tmp_path, (224, 224), outputs).decoder.task == "classify"
+    plan = plan_of_hef(tmp_path, (192, 192), outputs)
+    assert plan.decoder.task == "landmarks"
+    assert '"classify"' in plan.warnings[0]
+    for task in ("landmarks", "classify"):
+        plan = plan_of_hef(tmp_path, (192, 192), outputs, config={"task": task})
+        assert (plan.decoder.task, plan.warnings) == (task, [])
+
+
 @pytest.mark.parametrize("shape", [(1, 136), (1, 68, 2)])
 @pytest.mark.parametrize(("gain", "shift"), [(1, 0), (2, -1), ((96, 64), 0)])
 def test_units_of_points(tmp_path, shape, gain, shift):

@@ -29,6 +29,7 @@ _SUBJECTS = {
     21: "hand",
 }
 _MEDIAPIPE_WIDTHS = (21 * 3, 468 * 3, 478 * 3)
+_FACE_MESH_SIZES = ((192, 192), (256, 256))
 _PAST_UNIT = 16  # values that reach this are pixels or levels, and not fractions
 
 
@@ -100,7 +101,8 @@ def _match_points(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     fitting = [index for index, width in widths.items() if width == widest]
     if not fitting or widest < 2 or (widest % 2 and widest % 3):
         return
-    if not is_asked and (widest not in _MEDIAPIPE_WIDTHS or not (scalars or widest > 1000)):
+    is_face_mesh = widest > 1000 and outputs.input_size in _FACE_MESH_SIZES
+    if not is_asked and (widest not in _MEDIAPIPE_WIDTHS or not (scalars or is_face_mesh)):
         return
     # A hand's points come twice: in pixels, and in metres.
     index = max(fitting, key=lambda each: span(outputs, each)[1])
@@ -114,6 +116,9 @@ def _points(
     outputs: ModelOutputs, index: int, width: int, scalars: list[int], settings: Settings
 ) -> Decoder:
     config, source = settings.config, outputs.source_tensors[index].shape
+    if len(outputs.source_tensors) == 1 and not (config.task or config.head):
+        text = f'landmarks, as MediaPipe\'s face has {width} values; or set `task` "classify"'
+        settings.assume("task", text, warn=True)
     shape: tuple[int, int] | None = config.keypoints
     if shape is None:
         is_table = len(source) == 3 and source[2] in (2, 3)
