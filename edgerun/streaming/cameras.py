@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -59,6 +60,11 @@ def is_local(address: int | str) -> bool:
 
 
 def check_address(address: int | str) -> None:
+    if re.search(r"[\r\n]", str(address)):  # not echoed, as masking goes line by line
+        raise InputError(
+            "A camera's address holds a line break. If it or its password comes from a file, "
+            "strip() that text."
+        )
     try:
         valid = address >= 0 if isinstance(address, int) else urlsplit(address).port != 0
     except ValueError:

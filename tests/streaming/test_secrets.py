@@ -24,6 +24,7 @@ MASKED = {
     "http://cam/Front Door/v.cgi?loginpas=x": "http://cam/Front Door/v.cgi?loginpas=***",
     "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
     "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
+    "rtsp://admin:secret\r\n@cam/main": "rtsp://***@cam/main",
     "rtsp://admin:secret/main": "rtsp://***/main",
     "No rtsp://a:b c@one/x?k=v or http://d:e@two.": "No rtsp://***@one/x?k=*** or http://***@two.",
 }
@@ -66,6 +67,13 @@ def test_an_address_without_its_scheme_is_not_echoed(shapes):
         with pytest.raises(InputError, match="Begin it with rtsp") as raised:
             shapes.stream(source)
         assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("login", ["admin:hunter2\n", "admin\n:hunter2", "admin:hunter2\r\n2"])
+def test_a_line_break_in_a_login_is_named_and_not_echoed(shapes, login):
+    with pytest.raises(InputError, match="line break") as raised:
+        shapes.stream(f"rtsp://{login}@192.0.2.7/main")
+    assert "hunter2" not in str(raised.value)
 
 
 def test_an_escape_in_a_path_stays_text(shapes):
