@@ -24,6 +24,8 @@ def doctor(source: str | None, as_json: bool, timeout: float) -> None:
         print_json(report.to_dict())
     else:
         _print_report(report)
+        if source is None:
+            click.echo("No frame was run. To try a device, name a model: edgerun doctor MODEL")
     if not report.ok:
         raise click.exceptions.Exit(1)
 

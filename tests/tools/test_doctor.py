@@ -87,7 +87,7 @@ def test_a_laptop_with_neither_vendor_is_healthy():
     install("axelera", "raise ModuleNotFoundError(name='axelera')")
     result = CliRunner().invoke(main, ["doctor"])
     assert result.exit_code == 0, result.output
-    assert_says(result.output, "No Hailo", "No Metis", "No problems found")
+    assert_says(result.output, "No Hailo", "No Metis", "No problems found", "No frame was run")
 
 
 def test_json_of_a_wrong_chip_among_noisy_vendors(root, tmp_path, monkeypatch):
