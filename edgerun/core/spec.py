@@ -156,9 +156,9 @@ class TensorSpec:
 
     @property
     def holds_probabilities(self) -> bool:
-        """Whether a sigmoid or softmax ran on the device. Calibration blurs both ends a little."""
+        """Whether a sigmoid or softmax ran on the device."""
         span = self.real_range
-        return span is not None and span[0] > -0.05 and span[1] < 1.1
+        return span is not None and is_unit_range(*span)
 
     @property
     def holds_pixels(self) -> bool:
@@ -358,3 +358,8 @@ class ModelSpec:
     def fed_inputs(self) -> tuple[TensorSpec, ...]:
         """The inputs that a frame fills. The backend makes the replicas."""
         return tuple(tensor for tensor in self.inputs if tensor.replica_of is None)
+
+
+def is_unit_range(low: Any, high: Any) -> Any:
+    """Whether it is about 0..1, for numbers or arrays. Calibration blurs both ends a little."""
+    return (low > -0.05) & (high < 1.1)

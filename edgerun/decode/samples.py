@@ -10,6 +10,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.config import BoxFormat
+from edgerun.core.spec import is_unit_range
 from edgerun.decode.grids import cell_centres, stride_runs
 
 MAX_FRACTION = 4  # a box may reach well past the picture's edge
@@ -17,7 +18,7 @@ _CLOSE_CORRELATION = 0.6
 
 
 def are_scores(columns: Array) -> Array:
-    within: Array = (columns.min(0, initial=0) > -0.05) & (columns.max(0, initial=0) < 1.1)
+    within: Array = is_unit_range(columns.min(0, initial=0), columns.max(0, initial=0))
     return within
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
+from edgerun.core.spec import is_unit_range
 from edgerun.decode.decoder import NOT_A_NUMBER, Decoder
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.errors import DecoderError
@@ -132,9 +133,8 @@ def span(outputs: ModelOutputs, index: int) -> tuple[float, float]:
 
 
 def within_unit(outputs: ModelOutputs, index: int) -> bool:
-    """Whether a sigmoid or softmax has run. Calibration blurs both ends a little."""
-    low, high = span(outputs, index)
-    return low > -0.05 and high < 1.1
+    """Whether a sigmoid or softmax has run."""
+    return bool(is_unit_range(*span(outputs, index)))
 
 
 def gives_logits(outputs: ModelOutputs, index: int, sigmoid: bool | None) -> bool:

@@ -1,7 +1,8 @@
 """ONNX graphs in onnxruntime, which is imported only when one is opened."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,18 @@ def _repaired(source: Path | bytes) -> bytes:
     raise ModelError("There is nothing to repair.")
 
 
+@contextmanager
+def _last_attempt(failure: str, error: Exception) -> Iterator[None]:
+    """If a repair does not help, the first error is the one to report."""
+    try:
+        yield
+    except ImportError:
+        advice = "If it holds ONNX functions or MXNet exported it, `pip install onnx` repairs it."
+        raise ModelError(f"{failure} {advice}") from error
+    except Exception:
+        raise ModelError(failure) from error
+
+
 class Graph:
     """A file or serialized model, ready to run from any thread. `threads=0` uses every core."""
 
@@ -62,13 +75,8 @@ class Graph:
             refusal = (
                 f"onnxruntime cannot load {self.name}; is it a whole ONNX file? It said: {error}"
             )
-            try:
+            with _last_attempt(refusal, error):
                 self._session = self._open(_repaired(source))
-            except ImportError:
-                advice = "If it holds ONNX functions, `pip install onnx` lets edgerun inline them."
-                raise ModelError(f"{refusal} {advice}") from error
-            except Exception:
-                raise ModelError(refusal) from error
         self.inputs = tuple(map(self._port, self._session.get_inputs()))
         self.outputs = tuple(map(self._port, self._session.get_outputs()))
 
@@ -85,7 +93,12 @@ class Graph:
         try:
             outputs = self._session.run(None, feeds)
         except Exception as error:
-            outputs = self._run_repaired(feeds, error)
+            failure = f"onnxruntime failed to run {self.name}: {error}"
+            if self._path is None or "BatchNormalization" not in str(error):
+                raise ModelError(failure) from error
+            with _last_attempt(failure, error):  # MXNet's batch norms load, and fail once they run
+                self._session = self._open(_repaired(self._path))
+                outputs = self._session.run(None, feeds)
         # For an output that is also an input, onnxruntime 1.23 returns a view that may dangle.
         pairs = zip(self.outputs, outputs, strict=True)
         outputs = [output.copy() if port.name in feeds else output for port, output in pairs]
@@ -95,20 +108,6 @@ class Graph:
         session = self._start(source)
         session.disable_fallback()  # the fallback prints to stdout
         return session
-
-    def _run_repaired(self, feeds: dict[str, Array], error: Exception) -> Any:
-        """MXNet's batch norms load, and fail only once they run."""
-        failure = f"onnxruntime failed to run {self.name}: {error}"
-        if self._path is None or "BatchNormalization" not in str(error):
-            raise ModelError(failure) from error
-        try:
-            self._session = self._open(_repaired(self._path))
-            return self._session.run(None, feeds)
-        except ImportError:
-            advice = "If MXNet exported it, `pip install onnx` lets edgerun repair it."
-            raise ModelError(f"{failure} {advice}") from error
-        except Exception:
-            raise ModelError(failure) from error
 
     def _port(self, node: Any) -> Port:
         element = node.type.removeprefix("tensor(").removesuffix(")")

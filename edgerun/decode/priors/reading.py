@@ -12,6 +12,7 @@ from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors.head import SCORE_ROLES, PriorHead
 from edgerun.decode.priors.layouts import Layout
 from edgerun.decode.priors.network import BoxCoding, PriorNetwork
+from edgerun.decode.samples import are_scores
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,7 @@ class Reading:
 
     def holds_probabilities(self, index: int, *roles: str) -> bool:
         if self.has_values:
-            values = self.sample(index, *roles)
-            return bool(((values > -0.05) & (values < 1.1)).all())
+            return bool(are_scores(self.sample(index, *roles)).all())
         if len(self.network.tensors) == 1 and "scores" in roles:
             # One range covers boxes too. Exports apply the sigmoid as they flatten the grids.
             return self.layout.form != "grids"
