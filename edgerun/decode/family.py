@@ -16,11 +16,12 @@ class Evidence(IntEnum):
 
     POSSIBLE = 0  # it fits, but so do networks that we cannot decode: never chosen unasked
     SHAPES = 1  # with the quantization ranges, and the outputs' values for noise
-    CLASS_COUNT = 2  # the shapes, and as many classes as there are labels
-    ZOO = 3  # a published network has this name and these shapes
-    METADATA = 4  # the file says so
-    GRAPH = 5  # the kernel reproduces the postprocess graph
-    SETTINGS = 6  # the user says so
+    USUAL_COUNT = 2  # the shapes, and COCO's count of classes: wins, but its rivals are named
+    CLASS_COUNT = 3  # the shapes, and as many classes as there are labels
+    ZOO = 4  # a published network has this name and these shapes
+    METADATA = 5  # the file says so
+    GRAPH = 6  # the kernel reproduces the postprocess graph
+    SETTINGS = 7  # the user says so
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,7 @@ class Family:
 def class_count_evidence(
     classes: int, config: Config, *, usual: int | None = None, otherwise: Evidence = Evidence.SHAPES
 ) -> Evidence:
-    """`CLASS_COUNT` if the labels name so many classes or, with no labels, if that is `usual`."""
+    """Whether the labels name so many classes or, with no labels, whether that is `usual`."""
     if labels := config.labels:
-        fits = labels_for(labels, classes) is not None
-    else:
-        fits = classes == usual
-    return Evidence.CLASS_COUNT if fits else otherwise
+        return otherwise if labels_for(labels, classes) is None else Evidence.CLASS_COUNT
+    return Evidence.USUAL_COUNT if classes == usual else otherwise

@@ -10,6 +10,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.config import Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.decode.host_graph import HostGraph
+from edgerun.onnx_graph.constants import ranked_classes
 from edgerun.onnx_graph.session import Graph
 from edgerun.preprocess.preprocessors import takes_size
 
@@ -65,6 +66,10 @@ class ModelOutputs(HostGraph):
         if not self.spec.runs_in_float:
             return self.tensors[index].holds_probabilities
         return bool(((self.sample[index] >= 0) & (self.sample[index] <= 1)).all())
+
+    def ranked_classes(self) -> int | None:
+        """The number of classes, if the graph ends in a top-k that reveals it."""
+        return ranked_classes(self.spec.postprocess_graph or self.spec.program)
 
     def describe_changed_shape(self, values: Sequence[Array]) -> str | None:
         """The first source output, if any, whose size has turned out to depend on the picture."""

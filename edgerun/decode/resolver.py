@@ -21,7 +21,11 @@ def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family
         settings.inferred["task"] = "the outputs fit no known head, so they are given as they are"
         return PlainTensors()
     evidence = max(candidate.evidence for candidate in candidates)
-    best = _break_tie([each for each in candidates if each.evidence == evidence], settings)
+    tied = [each for each in candidates if each.evidence == evidence]
+    best = _break_tie(tied)
+    # Someone's own model may have just the class count that makes it look like COCO's.
+    rivals = candidates if evidence == Evidence.USUAL_COUNT else tied
+    _name_rivals(best, [each for each in rivals if each is not best], settings)
     decoder = best.build(settings)
     if decoder.reads_codes:
         outputs.drop_session()
@@ -55,7 +59,7 @@ def _candidates(
                 yield replace(candidate, evidence=max(candidate.evidence, floor))
 
 
-def _break_tie(tied: Sequence[Candidate], settings: Settings) -> Candidate:
+def _break_tie(tied: Sequence[Candidate]) -> Candidate:
     defaults = [candidate for candidate in tied if candidate.is_default]
     best, *rivals = defaults or tied
     if rivals:
@@ -68,15 +72,18 @@ def _break_tie(tied: Sequence[Candidate], settings: Settings) -> Candidate:
             f"The outputs can be read as {best.description}, but other networks have such outputs "
             f"too. If that is what it is, set `{name}` to {json.dumps(value)} {_WHERE}"
         )
-    if others := [candidate for candidate in tied if candidate is not best]:
-        topic = _deciding(best, others[0])
+    return best
+
+
+def _name_rivals(best: Candidate, rivals: Sequence[Candidate], settings: Settings) -> None:
+    if rivals:
         alternatives = "; ".join(
             f"for {other.description}, set {name} = {json.dumps(other.choice.get(name))}"
-            for other in others
+            for other in rivals
             if (name := _deciding(best, other))
         )
-        settings.assume(topic, f"{best.description}; {alternatives}", warn=True)
-    return best
+        text = f"{best.description}; {alternatives}"
+        settings.assume(_deciding(best, rivals[0]), text, warn=True)
 
 
 def _deciding(first: Candidate, second: Candidate) -> str:

@@ -58,11 +58,13 @@ def follow_cells(columns: Array, size: tuple[int, int]) -> Array:
 
 
 def box_format_of(boxes: Array, size: tuple[int, int]) -> BoxFormat:
-    """`boxes` are in pixels, with a row for each cell or anchor."""
+    """`boxes` are in pixels or fractions, with a row for each cell or anchor."""
     if not are_corners(boxes):
         return "xywh"
     if not follow_cells(boxes[:, :2], size).all():
         return "xyxy"
+    if boxes[:, :2].max() < MAX_FRACTION:
+        boxes = boxes * np.tile(size[::-1], 2)
     middles = (boxes[:, :2] + boxes[:, 2:]) / 2
     readings: dict[BoxFormat, Array] = {
         "xywh": boxes[:, :2],

@@ -12,6 +12,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import BoxFormat, Config, Settings
+from edgerun.core.labels import labels_for
 from edgerun.core.options import Options
 from edgerun.core.spec import TensorSpec
 from edgerun.decode import kernels
@@ -176,8 +177,7 @@ def dense_rows(
         return None
     head = DenseRows(table, family, classes, first + classes, transposed=transposed)
     head.units = np.array(size[::-1], np.float32) if in_fractions else None
-    pixels = sample[:, :4] * (np.tile(size[::-1], 2) if in_fractions else 1)
-    head.box_format = config.box_format or box_format_of(pixels, size)
+    head.box_format = config.box_format or box_format_of(sample[:, :4], size)
     if not head.infer_task(outputs.sample, config):
         return None
     # Forks of the networks with objectness add landmarks or angles, each in its own way.
@@ -192,10 +192,25 @@ def stated_extras(table: Table, config: Config) -> int:
     return math.prod(config.keypoints) if config.keypoints else int(config.task == "obb")
 
 
-def assume_class_count(settings: Settings) -> int:
-    """For rows that have a class number, and no score for each class."""
-    settings.assumed["classes"] = f"up to {_UNKNOWN_CLASS_COUNT}, as the output hides the count"
-    return _UNKNOWN_CLASS_COUNT
+def hidden_class_count(likely: int | None, settings: Settings) -> int:
+    """For rows that have a class number, and no score for each class.
+
+    `likely` is what the graph suggests. Only that can show a label too many, which shifts them all.
+    """
+    labels = settings.config.labels
+    if likely and (not labels or labels_for(labels, likely)):
+        return likely
+    if not labels:
+        text = f"up to {_UNKNOWN_CLASS_COUNT}, as the output hides the count"
+        settings.assume("classes", text)
+        return _UNKNOWN_CLASS_COUNT
+    if likely:
+        text = f"{len(labels)}, one for each label, though the model seems to have {likely}"
+        settings.assume("classes", f"{text}; check labels=", warn=True)
+    elif labels_for(labels, len(labels) - 1) == labels[1:]:
+        text = f"class 0 is {labels[0]!r}, as the output hides the count"
+        settings.assume("classes", f"{text}; if there is no such class, drop that label", warn=True)
+    return len(labels)
 
 
 def _coarse_step(sample: Array) -> float:

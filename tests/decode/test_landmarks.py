@@ -41,6 +41,20 @@ def test_a_map_that_could_be_either_names_its_rival(tmp_path):
         assert (plan.decoder.task, plan.warnings) == (task, [])
 
 
+def test_heat_maps_of_an_unpublished_set_are_named_as_the_rival(tmp_path):
+    plan = plan_of_hef(tmp_path, (128, 128), [((32, 32, 13), *UNIT)], labels=NAMES[:13])
+    assert (plan.decoder.task, '"landmarks"' in plan.warnings[0]) == ("semantic", True)
+
+
+def test_a_regions_caption_is_drawn_at_that_region(tmp_path):
+    path = write_fixed(tmp_path / "m.onnx", {"xy": np.full((1, 68, 2), 60)})
+    image = np.zeros((400, 400, 3), np.uint8)
+    with Model(path, config={"task": "landmarks"}) as model:
+        drawn = model.predict(image, region=(200, 200, 400, 400)).draw(image)
+    assert drawn[180:200, 200:230].any()
+    assert not drawn[:150].any()
+
+
 @pytest.mark.parametrize("first", ["pixels", "metres"])
 def test_a_hand(tmp_path, first):
     points = np.random.default_rng(0).integers(0, 224, (21, 3))

@@ -199,6 +199,21 @@ def test_a_tables_format_and_units_are_told_from_its_values(tmp_path, form, head
         assert_boxes(on_cpu(tmp_path, [values[None]], config={"head": head})[0], [BOX], [2])
 
 
+def test_cocos_class_count_wins_but_names_its_rival(tmp_path, caplog):
+    rows = table("centres", 81)[None]  # or an objectness and 80 classes
+    assert on_cpu(tmp_path, [rows])[1].head == "yolox"
+    assert 'with 81 classes, set head = "yolov8"' in caplog.text
+    assert_boxes(on_cpu(tmp_path, [rows], config={"head": "yolov8"})[0], [BOX], [2])
+    on_hailo(tmp_path, [(level, LOGITS) for level in grids(3 * (5 + 43))])
+    assert 'with 43 classes, set head = "yolov5"' in caplog.text
+
+
+@pytest.mark.parametrize("given", [{"labels": ["a"]}, {"config": {"head": "yolov8"}}])
+def test_a_transposed_table_of_one_class(tmp_path, given):
+    rows = table("centres")[None, :, [0, 1, 2, 3, 6]]
+    assert_boxes(on_cpu(tmp_path, [rows], **given)[0], [BOX], [0])
+
+
 def test_keypoints_in_fractions_are_no_classes(tmp_path):
     rows = table("centres, fractions", 3)
     points = np.tile(np.column_stack([rows[:, :2], np.full(len(rows), 0.5)]), 4)

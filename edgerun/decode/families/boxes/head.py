@@ -1,6 +1,6 @@
 """Finished detections, however an export spreads them over its outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.config import BoxFormat
 from edgerun.core.options import Options
-from edgerun.decode.head import Head, as_corners, class_mask, corners_of
-from edgerun.decode.samples import are_class_ids
-from edgerun.errors import ModelError
+from edgerun.decode.detector import NO_PROBABILITY
+from edgerun.decode.head import Head, Suppression, as_corners, class_mask, corners_of
+from edgerun.decode.samples import are_class_ids, are_corners
+from edgerun.errors import DecoderError, ModelError
 
 _LARGEST_FRACTION = 2  # no real box lies within two pixels of the picture's corner
 
@@ -22,7 +23,7 @@ class Records(NamedTuple):
     class_ids: Array
 
 
-Reader = Callable[[Sequence[Array]], Records]
+Reader = Callable[[Sequence[Array]], list[Records]]  # each order that the fields may have
 
 
 @dataclass(frozen=True)
@@ -34,38 +35,58 @@ class SeparateOutputs:
     class_ids: int
     count: int | None = None  # of the rows that are no padding
 
-    def __call__(self, outputs: Sequence[Array]) -> Records:
+    def __call__(self, outputs: Sequence[Array]) -> list[Records]:
         boxes = outputs[self.boxes].reshape(-1, outputs[self.boxes].shape[-1])
         scores = boxes[:, 4] if self.scores is None else outputs[self.scores].ravel()
         rows = len(boxes) if self.count is None else int(np.nan_to_num(outputs[self.count].item()))
         used = slice(max(rows, 0))
-        return Records(boxes[used, :4], scores[used], outputs[self.class_ids].ravel()[used])
+        records = Records(boxes[used, :4], scores[used], outputs[self.class_ids].ravel()[used])
+        if self.scores is None:
+            return [records]
+        return [records, Records(records.boxes, records.class_ids, records.scores)]
 
 
-def rows_of_six(outputs: Sequence[Array]) -> Records:
-    rows = outputs[0].reshape(-1, 6)
-    return Records(rows[:, :4], rows[:, 4], rows[:, 5])
+def rows_of_six(outputs: Sequence[Array]) -> list[Records]:
+    return _orders(outputs[0].reshape(-1, 6))
 
 
-def rows_of_seven(outputs: Sequence[Array]) -> Records:
-    """The frame's number, then box, class and score (YOLOv7), or class, score and box.
-
-    Many give no row for noise, so each frame shows its own order: a box in pixels cannot end in
-    a whole number and a fraction.
-    """
+def rows_of_seven(outputs: Sequence[Array]) -> list[Records]:
+    """The frame's number comes first."""
     rows = outputs[0].reshape(-1, 7)
-    rows = rows[rows[:, 0] == 0]  # Caffe's SSD ends its list with frame -1
-    in_pixels = rows[:, 3:5].max(initial=0) > _LARGEST_FRACTION
-    if in_pixels and rows[:, 6].max() <= 1 and are_class_ids(rows[:, 5]):
-        return Records(rows[:, 1:5], rows[:, 6], rows[:, 5])
-    return Records(rows[:, 3:], rows[:, 2], rows[:, 1])
+    return _orders(rows[rows[:, 0] == 0, 1:])  # Caffe's SSD ends its list with frame -1
+
+
+def _orders(rows: Array) -> list[Records]:
+    return [
+        Records(rows[:, :4], rows[:, 4], rows[:, 5]),
+        Records(rows[:, :4], rows[:, 5], rows[:, 4]),  # YOLOv7
+        Records(rows[:, 2:], rows[:, 1], rows[:, 0]),  # Caffe and Paddle
+    ]
+
+
+def likeliest(readings: Iterable[Records]) -> Records | None:
+    """Many models give no row for noise, so each frame has to show its own order.
+
+    A class is a whole number, and a score is a fraction. None if no reading has them so.
+    """
+
+    def fits(records: Records) -> bool:
+        is_used = (records.scores > 0) & (records.class_ids >= 0)  # neither padding nor NaN
+        is_in_range = records.scores[is_used].max(initial=0) < NO_PROBABILITY
+        return is_in_range and are_class_ids(np.nan_to_num(np.abs(records.class_ids)))
+
+    def likelihood(records: Records) -> tuple[bool, bool]:
+        is_used = records.scores > 0
+        return are_corners(records.boxes[is_used]), not are_class_ids(records.scores[is_used])
+
+    return max(filter(fits, readings), key=likelihood, default=None)
 
 
 class RecordsHead(Head):
     """Boxes may be in pixels or in fractions of the input, which each frame shows."""
 
     reads_codes = False
-    suppression = "not needed"
+    suppression: Suppression = "not needed"
     settings = ("box_format",)
     rows = 300
 
@@ -79,7 +100,12 @@ class RecordsHead(Head):
         return f"boxes that the graph has chosen, as {self._box_format}"
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
-        boxes, scores, class_ids = self._read(buffers)
+        if (records := likeliest(self._read(buffers))) is None:
+            raise DecoderError(
+                "The model's rows are not a box, a score from 0 to 1 and a class number, in any "
+                'order that edgerun knows. Pass decoder=, or set `task` to "tensors".'
+            )
+        boxes, scores, class_ids = records
         rows = np.flatnonzero((scores > np.float32(options.conf)) & (class_ids >= 0))
         if class_ids[rows].max(initial=0) >= self.classes:
             raise ModelError(

@@ -16,14 +16,20 @@ from edgerun.decode.families.boxes.head import (
     Records,
     RecordsHead,
     SeparateOutputs,
+    likeliest,
     rows_of_seven,
     rows_of_six,
 )
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.samples import are_class_ids, are_corners, are_scores
-from edgerun.decode.tables import FROM_VALUES, assume_class_count
-from edgerun.onnx_graph.constants import ranked_classes
+from edgerun.decode.samples import (
+    are_class_ids,
+    are_corners,
+    are_scores,
+    box_format_of,
+    follow_cells,
+)
+from edgerun.decode.tables import FROM_VALUES, hidden_class_count
 from edgerun.preprocess.preprocessors import takes_size
 
 _COCO_SLOTS = 90  # TensorFlow numbers COCO's classes by their category ids, less one
@@ -54,9 +60,11 @@ def _one_output(outputs: ModelOutputs) -> Reader | None:
         return None  # a fixed (1, N, 6) is an NMS-free YOLO's
     if read is rows_of_seven and not np.isin(sample[..., 0], (0, -1)).all():
         return None
-    if sample.size == shape[-1] and abs(sample.sum() - 1) < 0.01:
+    is_vector = sample.shape == (1, shape[-1]) and are_scores(sample).all()
+    if is_vector or (sample.size == shape[-1] and abs(sample.sum() - 1) < 0.01):
         return None  # a classifier's probabilities
-    records = read([sample])
+    if (records := likeliest(read([sample]))) is None:
+        return None
     is_padding = not records.scores.any() and math.prod(shape[:-1]) > 1 and len(shape) == 4
     return read if _are_detections(records) and (is_padding or are_corners(records.boxes)) else None
 
@@ -77,11 +85,11 @@ def _separate_outputs(outputs: ModelOutputs) -> Reader | None:
             sample[boxes].size
         }:
             continue
-        # Where noise finds nothing, names decide; failing that, TensorFlow's order.
-        lists.sort(key=lambda index: "score" in tensors[index].name.lower())
         for class_ids, *scores in itertools.permutations(lists):
             read = SeparateOutputs(boxes, next(iter(scores), None), class_ids)
-            if all(tensors[i].dtype.kind == "f" for i in scores) and _are_detections(read(sample)):
+            if all(tensors[i].dtype.kind == "f" for i in scores) and _are_detections(
+                read(sample)[0]
+            ):
                 return SeparateOutputs(boxes, read.scores, class_ids, next(iter(counts), None))
     return None
 
@@ -95,11 +103,19 @@ def _are_detections(records: Records) -> bool:
 def _build(read: Reader, family: str, outputs: ModelOutputs, settings: Settings) -> Detector:
     names = " ".join(tensor.name for tensor in outputs.source_tensors)
     is_tensorflow = bool(_TENSORFLOW.search(names))
-    box_format = settings.config.box_format or _box_format(read, names, outputs, settings)
-    classes = len(settings.config.labels or ()) or _class_count(
-        read, is_tensorflow, outputs, settings
+    records, size = likeliest(read(outputs.sample)), outputs.input_size
+    assert records is not None
+    # Some exports only pick each cell's best class, and leave NMS to the host.
+    is_each_cell = follow_cells(records.boxes[:, :2], size).all() if len(records.boxes) else False
+    box_format = settings.config.box_format or (
+        box_format_of(records.boxes, size)
+        if is_each_cell
+        else _box_format(read, records, names, outputs, settings)
     )
-    head = RecordsHead(read, family, classes, box_format, outputs.input_size)
+    classes = _class_count(records, is_tensorflow, outputs, settings)
+    head = RecordsHead(read, family, classes, box_format, size)
+    if is_each_cell:
+        head.suppression = "needed"
     if "batchno_classid" in names and "bgr" in outputs.spec.inputs[0].name.lower():
         # PINTO's model zoo, whose graphs scale the pixels themselves.
         head.preprocess_defaults = Config(fit="stretch", channels="bgr", mean=0.0, std=1 / 255)
@@ -110,14 +126,15 @@ def _build(read: Reader, family: str, outputs: ModelOutputs, settings: Settings)
     return build_detector(head, FROM_VALUES, settings)
 
 
-def _box_format(read: Reader, names: str, outputs: ModelOutputs, settings: Settings) -> BoxFormat:
+def _box_format(
+    read: Reader, records: Records, names: str, outputs: ModelOutputs, settings: Settings
+) -> BoxFormat:
     """No value shows whether x or y comes first, so that is told by who exported the model."""
     if "x1y1" in names or takes_size(outputs.spec.inputs):
         return "xyxy"
     if "y1x1" in names or _TENSORFLOW.search(names):
         return "yxyx"
-    boxes, scores, _ = read(outputs.sample)
-    boxes = boxes[scores > 0]
+    boxes = records.boxes[records.scores > 0]
     box_format: BoxFormat = "xyxy"
     if len(boxes) and not are_corners(boxes):
         box_format = "xywh"
@@ -129,19 +146,21 @@ def _box_format(read: Reader, names: str, outputs: ModelOutputs, settings: Setti
 
 
 def _class_count(
-    read: Reader, is_tensorflow: bool, outputs: ModelOutputs, settings: Settings
+    records: Records, is_tensorflow: bool, outputs: ModelOutputs, settings: Settings
 ) -> int:
     """Unless the graph holds it, only COCO's count can be told, by the class numbers for noise."""
-    highest = int(read(outputs.sample).class_ids.max(initial=0))
-    counted = ranked_classes(outputs.spec.postprocess_graph or outputs.spec.program)
-    if counted and counted > highest:
+    highest, labels = int(records.class_ids.max(initial=0)), settings.config.labels
+    if (counted := outputs.ranked_classes()) and counted > highest:
         return counted
     has_slots = any(t.grid and t.grid[2] % (_COCO_SLOTS + 1) == 0 for t in outputs.tensors)
+    likely = None
     if is_tensorflow and highest < _COCO_SLOTS and (highest >= len(COCO) or has_slots):
-        return _COCO_SLOTS
-    if not is_tensorflow and highest == len(COCO) - 1:
-        return len(COCO)
-    return assume_class_count(settings)
+        likely = _COCO_SLOTS
+    elif not is_tensorflow and highest == len(COCO) - 1:
+        likely = len(COCO)
+    if likely and labels and len(labels) <= highest:  # too few for certain
+        return likely
+    return hidden_class_count(likely, settings)
 
 
 FAMILY = Family(match, tasks=("detect",), heads=("boxes", "detr"))

@@ -71,18 +71,20 @@ def _heat_map_evidence(
     outputs: ModelOutputs, output: GridOutput, config: Config
 ) -> Evidence | None:
     count, (height, width), labels = output.grid[2], outputs.input_size, config.labels or ()
-    if output.scale != 1 / 4 or count not in _SUBJECTS or len(labels) not in (0, 1, count):
+    is_named = len(labels) == count > 1
+    if output.scale != 1 / 4 or not (is_named or (count in _SUBJECTS and len(labels) < 2)):
         return None
     low, high = span(outputs, output.index)
     is_heat = low > -max(high, 1) / 4  # a semantic map's logits go well below zero
     if is_heat and not outputs.is_bare:  # and its probabilities add up to one
         is_heat = abs(output.read(outputs.sample).sum(2).mean() - 1) > 0.01
-    is_person = _SUBJECTS[count] == "person"
+    is_person = _SUBJECTS.get(count) == "person"
     names_joints = any(joint in label.lower() for label in labels for joint in ("wrist", "ankle"))
-    if names_joints or (is_heat and is_person and height * 3 == width * 4):
+    is_person_crop = is_heat and is_person and height * 3 == width * 4
+    if is_person_crop or (names_joints and count in _SUBJECTS):
         return Evidence.CLASS_COUNT
     # This ties with a semantic map of as many labels, which then wins with a warning.
-    return Evidence.SHAPES if len(labels) == count and (is_heat or is_person) else None
+    return Evidence.SHAPES if is_named and (is_heat or is_person) else None
 
 
 def _match_points(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:

@@ -119,6 +119,11 @@ def _fits(labels: Sequence[str] | None, classes: int) -> bool:
     return labels is not None and 0 <= classes - len(labels) <= 2
 
 
+def _lacks_space(labels: Sequence[str], classes: int) -> bool:
+    names_blank = bool(labels) and len(labels[0]) > 1 and labels[0].lower() in _BLANK_NAMES
+    return bool(labels) and len(labels) - names_blank == classes - 2
+
+
 def _check_count(layout: StepLayout, settings: Settings) -> None:
     labels, classes = settings.config.labels, layout.classes
     if labels is not None and not _fits(labels, classes):
@@ -136,8 +141,8 @@ def _blank_is_first(outputs: ModelOutputs, layout: StepLayout, settings: Setting
     if len(labels) == layout.classes:
         first, last = (labels[end].lower() in _BLANK_NAMES for end in (0, -1))
         is_first, reason = first if first != last else None, "as the character list names it"
-    elif labels and len(labels) == layout.classes - 2:
-        is_first, reason = True, "and the space last, as PaddleOCR's lists leave both out"
+    elif _lacks_space(labels, layout.classes):
+        is_first, reason = True, "and the space last, as PaddleOCR's lists leave it out"
     if is_first is None and outputs.spec.runs_in_float:
         wins = np.bincount(layout.view(outputs.sample[0]).mean(0).argmax(1), None, layout.classes)
         if max(wins[0], wins[-1]) > layout.steps / 2:
@@ -161,7 +166,7 @@ def _characters(classes: int, blank: int, settings: Settings) -> list[str]:
         text = "class numbers such as <12>, as no file lists the characters; pass labels="
         settings.assume("labels", text, warn=True)
         return [f"<{class_id}>" for class_id in range(classes)]
-    characters = [*labels, " "] if len(labels) == classes - 2 else list(labels)
+    characters = [*labels, " "] if _lacks_space(labels, classes) else list(labels)
     if len(characters) < classes:
         characters.insert(blank, "")
     return characters

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from edgerun.core.arrays import Array
+from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import Config, Settings
 from edgerun.core.labels import COCO
 from edgerun.core.options import Options
@@ -18,14 +18,21 @@ from edgerun.decode.family import Candidate, Evidence, class_count_evidence
 from edgerun.decode.grids import COARSE_STEP, stride_runs, warn_of_coarse_scores
 from edgerun.decode.head import Suppression, class_mask
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.samples import are_class_ids, are_scores, ends_in_class_ids, follow_cells
+from edgerun.decode.samples import (
+    MAX_FRACTION,
+    are_class_ids,
+    are_scores,
+    box_format_of,
+    ends_in_class_ids,
+    follow_cells,
+)
 from edgerun.decode.tables import (
     DenseRows,
     Table,
     TableHead,
-    assume_class_count,
     dense_rows,
     find_table,
+    hidden_class_count,
     stated_extras,
 )
 from edgerun.errors import ModelError
@@ -64,6 +71,9 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     dense = partial(dense_rows, table, outputs, config, family, has_objectness=False)
     if second in runs and first > 4 and (head := dense(transposed=True)):
         yield from _dense(head, Evidence.SHAPES, config)
+    elif second == 5 and first in runs and (head := dense()):
+        if config.head or class_count_evidence(1, config) > Evidence.SHAPES:
+            yield from _dense(head, Evidence.SHAPES, config)
     elif second < 6:
         return
     elif first <= _MAX_TOP_K and _is_ranked(table.sample, outputs.input_size):
@@ -119,6 +129,8 @@ def _rows_with_class_ids(
     """Every cell's box with its best class, as exports for DeepStream have it."""
     head = BestRows(table, family, 0, 6)
     head.suppression = "not needed" if family in NMS_FREE else "needed"
+    head.units = _units(table, outputs)
+    head.box_format = box_format_of(table.sample[:, :4], outputs.input_size)
     yield _candidate(head, "a box, a score and a class for each cell", outputs, config)
 
 
@@ -135,25 +147,29 @@ def _is_ranked(rows: Array, size: tuple[int, int]) -> bool:
 
 def _best_rows(table: Table, outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     head = BestRows(table, "yolov10" if config.head == "yolov10" else "yolo26", 0, 6)
-    if 0 < np.abs(table.sample[:, :4]).max() < 2:
-        head.units = np.array(outputs.input_size[::-1], np.float32)
+    head.units = _units(table, outputs)
     if head.infer_task(outputs.sample, config):
+        head.box_format = "xywh" if head.task == "obb" else "xyxy"
         yield _candidate(head, "the best rows of an NMS-free YOLO", outputs, config)
+
+
+def _units(table: Table, outputs: ModelOutputs) -> Floats | None:
+    in_fractions = 0 < np.abs(table.sample[:, :4]).max() < MAX_FRACTION
+    return np.array(outputs.input_size[::-1], np.float32) if in_fractions else None
 
 
 def _candidate(
     head: BestRows, description: str, outputs: ModelOutputs, config: Config
 ) -> Candidate:
-    head.box_format = config.box_format or ("xywh" if head.task == "obb" else "xyxy")
+    head.box_format = config.box_format or head.box_format
     candidate = head.candidate(Evidence.SHAPES, description)
     return replace(candidate, build=partial(_count_classes, head, outputs))
 
 
 def _count_classes(head: BestRows, outputs: ModelOutputs, settings: Settings) -> Detector:
-    if labels := settings.config.labels:
-        head.classes = len(labels)
-    elif len(counts := {guess.classes for guess in guesses_for_graph(outputs)}) == 1:
-        head.classes = counts.pop()
-    else:
-        head.classes = assume_class_count(settings)
+    counts = {guess.classes for guess in guesses_for_graph(outputs)}
+    likely = counts.pop() if len(counts) == 1 else None
+    if not likely and outputs.is_stated(settings, "labels"):
+        likely = outputs.ranked_classes()
+    head.classes = hidden_class_count(likely, settings)
     return head.build(settings)
