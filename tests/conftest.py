@@ -1,10 +1,17 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from edgerun import Model
 from edgerun.tools.scenes import draw_scene
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` turn these off, also for the programs that tests send them to."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
