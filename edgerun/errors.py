@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 CLOSED = "The model is closed. Open a new Model to run more frames."
-_SCHEME = re.compile(r"\b[a-z][a-z0-9+]{1,15}://?", re.I)  # `Path` leaves an address one slash
+_SCHEME = re.compile(r"(?<![a-z])[a-z][a-z0-9+]{1,15}://?", re.I)  # `Path` leaves one slash
 # A host and all that follows it, in which an @ can only be part of a value.
 _FROM_HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d+)?([/?][^@=]*(=.*)?|[^@:/?][^@]*|:\s[^@]*)?")
 _PLAIN_KEYS = (

@@ -6,7 +6,7 @@ import io
 import logging
 import mimetypes
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -200,7 +200,13 @@ def _decode(source: object) -> Array:
             check_image_size(source.height, source.width)
             return _upright(_pixels(source), source)
         if isinstance(source, str | os.PathLike | io.BytesIO):
-            with PIL.Image.open(source, formats=_readable_formats()) as opened:
+            # Given a name, Pillow maps a plain TIFF into memory, and scrambles a rotated one.
+            with (
+                nullcontext(source)
+                if isinstance(source, io.BytesIO)
+                else Path(name).open("rb") as file,
+                PIL.Image.open(file, formats=_readable_formats()) as opened,
+            ):
                 check_image_size(opened.height, opened.width)
                 is_photo = opened.format in ("JPEG", "MPO") and opened.mode == "RGB"
                 return _upright(_jpeg_pixels(opened) if is_photo else _pixels(opened), opened)
@@ -243,7 +249,8 @@ def _jpeg_pixels(opened: Any) -> Array:
 def _pixels(image: PIL.Image.Image) -> Array:
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
         return _eight_bits(np.asarray(image))
-    is_deep = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+    stored = str([tile[3] for tile in getattr(image, "tile", ())])
+    is_deep = ";16" in stored or "65535" in stored  # PPM gives its largest value
     pixels = np.asarray(image if image.mode in ("L", "RGB", "F") else image.convert("RGB"))
     if is_deep and 0 < pixels.max() < 64:  # Pillow keeps only the upper byte of 16-bit colour
         _warn_once(

@@ -54,6 +54,13 @@ def test_every_kind_of_jpeg_has_pillows_pixels(options):
         load_bgr(data[:-200])
 
 
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+def test_a_rotated_tiff_file_is_upright(tmp_path, mode):
+    (tmp_path / "a.tif").write_bytes(encoded("TIFF", mode, orientation=6))
+    expected = np.rot90(load_bgr(encoded("PNG", mode)), -1)
+    np.testing.assert_array_equal(load_bgr(tmp_path / "a.tif"), expected)
+
+
 def test_a_jpeg_file_gives_the_answer_of_its_pixels(shapes, scene):
     data = cv2.imencode(".jpg", scene.image)[1].tobytes()
     assert images.load_image(data).pixels.shape[2] == 4  # it was not copied out of Pillow
@@ -82,8 +89,10 @@ def test_grey_of_any_depth(bits, suffix, caplog):
     assert caplog.text.count(f"read as {bits} bits") == (bits < 16)
 
 
-def test_12_bit_colour_is_named(caplog):
-    load_bgr(cv2.imencode(".png", RGB.astype(np.uint16) << 4)[1].tobytes())
+@pytest.mark.parametrize("suffix", [".png", ".ppm"])
+def test_12_bit_colour_is_named(caplog, suffix):
+    images._warn_once.cache_clear()
+    load_bgr(cv2.imencode(suffix, RGB.astype(np.uint16) << 4)[1].tobytes())
     assert "16-bit colour" in caplog.text
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import logging
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ _USUAL_RATE = 25.0
 _JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # these may begin before a key frame
 # FFmpeg takes a step back in these for their 26-hour clock running over, and makes it a leap.
 _WRAPPING, _LONGEST_GAP = ("mpeg", "mpegts"), 3600.0
-_MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
+_MP4, _MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
 
 
 class DamagedFrame(InputError):
@@ -80,6 +81,17 @@ def _seconds(stream: VideoStream) -> float:
     return float((stream.duration or 0) * (stream.time_base or 0))
 
 
+def _promised_seconds(container: InputContainer, stream: VideoStream) -> float:
+    """The video track's own length, or 0 where the file gives none that can be trusted."""
+    if container.format.name != _MATROSKA:
+        return _seconds(stream) if container.format.name in (_MP4, "avi") else 0
+    # Both of Matroska's figures say when the track ends, and it need not start at 0.
+    start = float((stream.start_time or 0) * (stream.time_base or 0))
+    if tag := re.fullmatch(r"(\d+):(\d\d):(\d\d)\.\d+", stream.metadata.get("DURATION", "")):
+        return int(tag[1]) * 3600 + int(tag[2]) * 60 + int(tag[3]) - start
+    return (container.duration or 0) / 1e6 - start if len(container.streams) == 1 else 0
+
+
 def _pictures(
     container: InputContainer, stream: VideoStream, path: Path, is_cut: bool
 ) -> Iterator[Timed | DamagedFrame]:
@@ -91,7 +103,7 @@ def _pictures(
         else:
             orientation = orientation or orientation_of(frame)
             yield Timed(Decoded(frame, orientation, stream), position)
-    promised = _seconds(stream) if container.format.name in (_MP4, "avi") else 0
+    promised = _promised_seconds(container, stream)
     if not is_cut and 0 <= clock.last < 0.9 * promised - 2:
         logging.getLogger("edgerun").warning(
             "%s has no frame after %.1f of its %.1f s.", printable(path), clock.last, promised
@@ -111,6 +123,7 @@ def _frames(
 
     stream.thread_type = "AUTO"
     awaited: list[int] = []
+    given_up: set[int] = set()  # a decoder may yet emit these, just before the next key frame
     failures, has_begun = 0, container.format.name not in _JOINED_ANYWHERE
     for packet in container.demux(stream):
         if is_cut and packet.is_corrupt:  # the cut runs through it
@@ -125,10 +138,17 @@ def _frames(
             frames, failures = [], failures + has_begun
         for frame in frames:
             has_begun = True
-            lost = failures if frame.pts is None else 0
+            if frame.key_frame:
+                given_up.clear()
+            elif frame.pts in given_up:
+                continue
+            passed = []
             while awaited and frame.pts is not None and awaited[0] <= frame.pts:
-                lost += heapq.heappop(awaited) < frame.pts
+                passed.append(heapq.heappop(awaited))
             if failures:
+                missing = [pts for pts in passed if pts != frame.pts]
+                given_up.update(missing)
+                lost = failures if frame.pts is None else len(missing)
                 yield from [None] * lost
                 failures = max(failures - lost, 0)
             yield frame

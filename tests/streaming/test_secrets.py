@@ -25,6 +25,8 @@ MASKED = {
     "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
     "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
     "rtsp://admin:secret\r\n@cam/main": "rtsp://***@cam/main",
+    "door_rtsp://admin:secret@cam/main": "door_rtsp://***@cam/main",
+    "1rtsp://admin:secret@cam/main": "1rtsp://***@cam/main",
     "rtsp://admin:secret/main": "rtsp://***/main",
     "No rtsp://a:b c@one/x?k=v or http://d:e@two.": "No rtsp://***@one/x?k=*** or http://***@two.",
 }

@@ -16,7 +16,7 @@ from edgerun import InputError, Model
 from edgerun.preprocess import cameras as yuv
 from edgerun.streaming import cameras, video
 from edgerun.streaming.decoding import Timed
-from edgerun.tools.scenes import draw_scene
+from edgerun.tools.scenes import draw_doorway, draw_scene
 from tests.cli.test_cli import edgerun
 from tests.streaming.test_streaming import balanced
 from tests.support import numbered
@@ -232,6 +232,26 @@ def test_a_damaged_frame_fails_in_its_own_place(model, tmp_path):
     assert [error.index for error in errors] == [11]
     assert [number_in(r.frame) for r in results] == [r.index for r in results]
     assert len(results) == 29
+
+
+def test_a_lost_sector_shifts_no_later_frame(tmp_path):
+    options, muxing = {"g": "15", "threads": "1"}, {"movflags": "faststart"}
+    clip = write_clip(tmp_path / "a.mp4", list(draw_doorway()), options=options, muxing=muxing)
+    whole, count = clip.read_bytes(), len(list(video.play(clip)))
+    for tenth in range(2, 9):
+        at = len(whole) * tenth // 10
+        clip.write_bytes(whole[:at] + bytes(512) + whole[at + 512 :])
+        frames = list(video.play(clip))
+        assert (len(frames), frames[-1].position) == (count, pytest.approx((count - 1) / 25))
+
+
+def test_a_matroska_file_whose_end_is_zeros_is_warned_of(tmp_path, caplog):
+    clip = write_clip(tmp_path / "a.mkv", moving(100), rate=10)
+    assert (len(list(video.play(clip))), caplog.text) == (100, "")
+    whole = clip.read_bytes()
+    clip.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    assert 0 < len(list(video.play(clip))) < 70
+    assert "of its 10.0 s" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
