@@ -32,6 +32,8 @@ def main() -> None:
             for event in door.update(result) + room.update(result):
                 print(f"{event.seconds:.1f} s: {event}")
     if door is not None:
+        for event in door.finish(keep_visible=True) + room.finish(keep_visible=True):
+            print(f"{event.seconds:.1f} s: {event}")
         print(f"{door.counts['in'].total()} went right, {door.counts['out'].total()} went left")
         print(f"{len(room.inside)} still in the room")
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -106,6 +107,8 @@ def _too_large(size: int) -> web.HTTPException:
 
 
 def _options(query: Mapping[str, str]) -> dict[str, Any]:
+    if repeated := [name for name, count in Counter(list(query)).items() if count > 1]:
+        raise InputError(f"Give {repeated[0]} once. Several classes are written classes=cat,dog.")
     try:
         options: dict[str, Any] = msgspec.to_builtins(
             msgspec.convert(dict(query), _Query, strict=False)

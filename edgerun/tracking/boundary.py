@@ -112,9 +112,12 @@ class Boundary(ABC, Generic[_Visit]):
                 events.append(event)
         return events
 
-    def finish(self) -> list[Event]:
-        """End every track now, as when a video is over or a camera has gone. The counts stay."""
-        return self._end_visits(math.inf)
+    def finish(self, *, keep_visible: bool = False) -> list[Event]:
+        """End every track now, as when a video is over or a camera has gone. The counts stay.
+
+        `keep_visible` spares those of the latest result, so whoever is in a zone stays in it.
+        """
+        return self._end_visits(self._tracked.seconds if keep_visible else math.inf)
 
     def to_dict(self) -> dict[str, Any]:
         """Its place and its counts as plain values, ready for JSON."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from edgerun.errors import InputError
+from edgerun.errors import InputError, printable
 from edgerun.tracking.boundary import Anchor, Point
 from edgerun.tracking.line import Line
 from edgerun.tracking.zone import Zone
@@ -38,7 +38,7 @@ class Placement:
                 f"A {kind} is [NAME[@SOURCE]=]{COORDINATES[kind]} in pixels, not {text!r:.200}."
             )
         points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
-        placement = cls(kind, points, name.strip() or None, source.strip() or None)
+        placement = cls(kind, points, printable(name.strip()) or None, source.strip() or None)
         placement.build()  # which refuses points that make no line or zone
         return placement
 

@@ -3,11 +3,13 @@ import shlex
 from pathlib import Path
 
 import av
+import numpy as np
 import pytest
 
 from edgerun import Tracker
 from edgerun.tracking.placement import Placement
 from tests.cli.test_cli import edgerun
+from tests.support import clips, walkers
 from tests.support.walkers import write_clip
 
 
@@ -38,6 +40,23 @@ def test_each_source_has_its_own_counts_in_json(clip):
     events = [(e["source"], e["name"]) for record in records for e in record["events"]]
     assert sorted(events) == [("a", "line")] * 3 + [("b", "line")] * 3 + [("b", "top")]
     assert sorted(row["track_id"] for row in last["a"]["detections"]) == [1, 2, 3]
+
+
+def test_whoever_vanishes_just_before_the_end_is_counted(tmp_path):
+    seen = list(walkers.frames())[:6]  # they stop 5 pixels past the line
+    clip = clips.write_clip(tmp_path / "a.mp4", [*seen, np.full_like(seen[0], 220)], rate=10)
+    flags = "--line", "320,0,320,120", "--zone", "0,0,640,0,640,120,0,120"
+    done = edgerun("predict", "shapes", clip, *flags, "--jsonl", "-")
+    records = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [record["index"] for record in records] == list(range(7))
+    events = [(event["kind"], event["direction"]) for event in records[-1]["events"]]
+    assert events == [("line", "in"), ("zone", "out")]
+    assert records[-1]["counts"][0]["in"] == {"red circle": 1}
+    assert "crossed line (in)" in edgerun("predict", "shapes", clip, *flags).stdout
+
+
+def test_a_name_that_is_not_utf8_becomes_text():
+    assert Placement.parse("line", "t\udcfcr=5,0,5,9").name == r"t\udcfcr"
 
 
 @pytest.mark.parametrize(

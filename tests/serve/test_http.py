@@ -62,6 +62,7 @@ def test_a_drawn_photo_keeps_its_colours(server, is_grey):
         ("conf=2", encoded(ball(99)), {}, "conf"),
         ("conf=high", encoded(ball(99)), {}, "conf"),
         ("colour=1", encoded(ball(99)), {}, "The options are conf"),
+        ("classes=star&classes=square", encoded(ball(99)), {}, "Give classes once"),
         ("classes=cat", encoded(ball(99)), {}, "no class 'cat'"),
     ],
     ids=itertools.count(),

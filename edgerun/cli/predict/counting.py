@@ -71,6 +71,10 @@ class Counters:
         for boundary in self._placed.get(result.source, ()):
             self._events.setdefault(result.source, []).extend(boundary.update(result))
 
+    def finish(self, source: str) -> list[Event]:
+        """Whoever vanished in a file's last moments would otherwise never be counted."""
+        return [e for each in self._placed[source] for e in each.finish(keep_visible=True)]
+
     def take_events(self, source: str) -> list[Event]:
         return self._events.pop(source, [])
 

@@ -15,10 +15,11 @@ import numpy as np
 
 from edgerun.cli.display import StatusLine, print_result, print_title, printable, shape_text
 from edgerun.cli.predict.counting import Counters
-from edgerun.cli.predict.sources import Pictures, Sources
+from edgerun.cli.predict.sources import Pictures, Sources, has_camera
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
 from edgerun.runtime.stats import STAGES
+from edgerun.tracking.events import Event
 
 Sink = Callable[[dict[str, Any]], None]
 _OUR_KEYS = (
@@ -108,20 +109,25 @@ class Reporter:
         self._text, self._expected, self._counters = text, total, counters
         self._counts = {name: _Count() for name in sources}
         self._in_view: dict[str, str] = {}
+        # The latest record of each counted file, which gets the closing events if it is the last.
+        self._held: dict[str, dict[str, Any]] = {}
         self._started, self._status = monotonic(), StatusLine()
         self.total = _Count()
 
     def result(self, result: Result) -> None:
         self._count(result.source, result.index or 0, failed=False)
         events = self._counters.take_events(result.source)
+        record = {}
         if self._sinks:
             image = {"image": str(result.path)} if result.path else {}
             more = _tensors(result) | self._counters.to_dict(result.source, events)
-            self._write({**image, "device": self._device, **result.to_dict(), **more})
-        if self._text and self._counters.watches(result.source):
-            for event in events:
-                self._status.clear()
-                click.echo(printable(f"{event.source} frame {event.index}: {event}"))
+            record = {**image, "device": self._device, **result.to_dict(), **more}
+        source = {result.source: self._sources[result.source]}
+        if self._counters.watches(result.source) and not has_camera(source):
+            record, self._held[result.source] = self._held.get(result.source, {}), record
+        self._write(record)
+        if self._counters.watches(result.source):
+            self._print_events(events)
         elif self._text and result.path:
             self._status.clear()
             milliseconds = sum(result.timing[stage] for stage in STAGES)
@@ -140,9 +146,17 @@ class Reporter:
         self._status.clear()
         where = "" if image and isinstance(error, InputError) else f"{error.source} frame {index}: "
         click.echo(printable(f"Error: {where}{error}"), err=True)
+        if error.source in self._held:  # so that the records stay in order
+            self._write(self._held[error.source])
+            self._held[error.source] = {}
         self._write({**image, "source": error.source, "index": index, "error": str(error)})
 
     def summarize(self) -> None:
+        for source, record in self._held.items():
+            self._print_events(events := self._counters.finish(source))
+            if record:
+                closing = self._counters.to_dict(source, events)
+                self._write(record | closing | {"events": record["events"] + closing["events"]})
         self._status.clear()
         for line in self._counters.summary():
             click.echo(printable(line), err=not self._text)
@@ -151,7 +165,14 @@ class Reporter:
                 click.echo(printable(f"{name}: {count}"), err=True)
         click.echo(f"{self.total}; {self._rate()} on {self._device}", err=True)
 
+    def _print_events(self, events: Sequence[Event]) -> None:
+        for event in events if self._text else ():
+            self._status.clear()
+            click.echo(printable(f"{event.source} frame {event.index}: {event}"))
+
     def _write(self, record: dict[str, Any]) -> None:
+        if not record:
+            return
         if not self._text:
             self._status.clear()
         for sink in self._sinks:
