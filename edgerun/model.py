@@ -32,6 +32,7 @@ from edgerun.runtime.recording.answers import RecordedAnswers
 from edgerun.runtime.recording.opening import (
     RECORD_MB,
     how_to_find,
+    loosest_options,
     open_folder,
     recorded_facts,
     start_recording,
@@ -127,10 +128,7 @@ class Model:
             chosen = defaults.updated(options, plan.labels)
             folder = None if record is None else open_folder(record, record_mb)
             plan.check_options(chosen, chosen)
-            loosest = chosen
-            if min_conf is not None:
-                lowest = max(min_conf, answers.min_conf if answers else 0)
-                loosest = msgspec.structs.replace(chosen, conf=min(lowest, chosen.conf))
+            loosest = loosest_options(chosen, min_conf, answers)
             opener = partial(
                 open_backend,
                 spec,

@@ -45,6 +45,7 @@ class Request(NamedTuple):
     options: Options
     region: Region | None
     keep_raw: bool
+    timestamp: float | None = None  # of a streamed frame, for a recording
 
 
 class Pipeline:
@@ -91,8 +92,11 @@ class Pipeline:
         if not values:
             return self.options
         chosen = self.options.updated(values, self.plan.labels)
-        self.plan.check_options(self.loosest, chosen)
+        self.check_options(chosen)
         return chosen
+
+    def check_options(self, wanted: Options) -> None:
+        self.plan.check_options(self.loosest, wanted)
 
     def predict(
         self, img: ImageSource, options: Options, region: Region | None, keep_raw: bool

@@ -49,7 +49,8 @@ class WholeFrames:
             request = Request(self._as_bgr, region, self._keep_raw)
             return image, pipeline.process_planes(planes, request, waited)
         pixels, options = _load(capture, self._options)
-        return pixels, pipeline.process(pixels, Request(options, region, self._keep_raw), waited)
+        request = Request(options, region, self._keep_raw, capture.timestamp)
+        return pixels, pipeline.process(pixels, request, waited)
 
     def finish(self, capture: Capture, started: tuple[Array | Decoded, Result]) -> Result:
         return _describe(capture, *started)

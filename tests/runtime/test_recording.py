@@ -262,3 +262,11 @@ def test_a_stored_recording_of_format_1_still_replays():
         numbers = [[number_of(r) for r in model.predict_recorded(kept)] for kept in frames[:3]]
         assert numbers == [[1234], [5, 4321], [4321]]
         assert model.run(*frames[3].inputs)[0].size
+
+
+def test_time_gives_a_streams_order(board, tmp_path):
+    path, chip = board
+    with chip.installed(), open_model(path, record=tmp_path / "field") as model:
+        list(model.stream([frame(number) for number in range(30)]))
+    frames = sorted(Recording(tmp_path / "field"), key=lambda recorded: recorded.time)
+    assert [int(recorded.image[0, 0, 0]) for recorded in frames] == list(range(30))

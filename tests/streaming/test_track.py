@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgerun import InputError, Model, Result, Tracker
+from edgerun import InputError, Model, Recording, Result, Tracker
 from edgerun.core.options import Options
 from edgerun.streaming.tiles import merge
 from edgerun.streaming.track import with_weak_boxes
@@ -58,13 +58,23 @@ def test_min_conf_lets_a_runtimes_nms_give_weak_boxes_and_changes_no_default(tmp
         assert with_weak_boxes(model._pipeline, model._pipeline.options).conf == 0.1
         assert model.predict(frame).scores.tolist() == strong
         assert model.predict(frame, conf=0.1).scores.tolist() == every.tolist()
-        with pytest.raises(InputError, match="cannot take effect"):
+        with pytest.raises(InputError, match=r"cannot (take effect|be replayed)"):
             model.predict(frame, conf=0.05)
 
     with open_hef(conf=conf, min_conf=0.1, record=tmp_path) as model:
         check(model)
-    with Model(hef, replay=tmp_path, min_conf=0.01) as model:
-        check(model)
+    for min_conf in 0.01, None:
+        with Model(hef, replay=tmp_path, min_conf=min_conf) as model:
+            check(model)
+
+
+def test_frames_of_runs_with_other_thresholds_replay_together(tmp_path):
+    frame, hef, live = next(walkers.frames()), FILES / "nms.hef", []
+    for conf in 0.1, 0.6:
+        with Model(hef, emulate=FILES / "detect.onnx", conf=conf, record=tmp_path) as model:
+            live.append(model.predict(frame).scores.tolist())
+    with Model(hef, replay=tmp_path) as model:
+        assert [model.predict_recorded(f)[0].scores.tolist() for f in Recording(tmp_path)] == live
 
 
 def test_tiles_are_tracked(shapes):

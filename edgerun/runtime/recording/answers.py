@@ -44,6 +44,7 @@ class RecordedAnswers:
         ours = describe_session(plan.spec, plan.default_options, "", {})
         self.headers = _frames_of(ours, recording)
         self.newest = next(reversed(self.headers.values())).session
+        self._by_thresholds = {h.session.thresholds: h.session for h in self.headers.values()}
         self._load = lru_cache(maxsize=2)(load_frame)  # a frame's regions are asked for together
 
     @property
@@ -60,7 +61,7 @@ class RecordedAnswers:
         return msgspec.structs.replace(self._plan.default_options, conf=conf, iou=iou)
 
     def check_options(self, options: Options) -> None:
-        refusals = [_frozen(header.session, options) for header in self.headers.values()]
+        refusals = [_frozen(session, options) for session in self._by_thresholds.values()]
         if all(refusals):
             raise InputError(refusals[-1])
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import msgspec
+
 from edgerun.core.options import Options
 from edgerun.core.saving import check_not_address
 from edgerun.core.spec import RECORDED_FACTS
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
 from edgerun.loading.devices import parse_device
+from edgerun.runtime.recording.answers import RecordedAnswers
 from edgerun.runtime.recording.folder import FrameFolder
 from edgerun.runtime.recording.reader import Recording, recording_path
 from edgerun.runtime.recording.recorder import RecordingPipeline
@@ -19,6 +22,16 @@ from edgerun.runtime.recording.writer import FrameWriter
 from edgerun.runtime.supervisor import Supervisor
 
 RECORD_MB = 500
+
+
+def loosest_options(
+    options: Options, min_conf: float | None, answers: RecordedAnswers | None
+) -> Options:
+    """What a runtime's own NMS is opened with or, in a replay, was."""
+    lowest = answers.min_conf if answers else min_conf
+    if lowest is None or lowest >= options.conf:
+        return options
+    return msgspec.structs.replace(options, conf=lowest)
 
 
 def open_folder(path: object, megabytes: float) -> FrameFolder:

@@ -63,7 +63,7 @@ class RecordedFrame:
 
 
 class Recording(Sequence[RecordedFrame]):
-    """The whole frames in a recording's folder, or in one of its files, oldest first.
+    """The whole frames in a recording's folder, or in one of its files, as they were answered.
 
     >>> with Model("yolov5s.hef", replay="field") as model:
     ...     for frame in Recording("field"):

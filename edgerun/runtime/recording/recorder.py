@@ -41,6 +41,9 @@ class _Draft:
         self._lock = threading.Lock()
         self._is_finished = False
 
+    def set_time(self, timestamp: float) -> None:
+        self._header = msgspec.structs.replace(self._header, time=timestamp)
+
     def add(self, index: int, outputs: Sequence[Array]) -> None:
         with self._lock:
             if self._is_finished:
@@ -143,6 +146,12 @@ class RecordingPipeline(Pipeline):
         given = [np.asarray(t, p.dtype) for t, p in zip(tensors, self.plan.feed.ports, strict=True)]
         draft = _Draft(self.writer, self._header("run", {}, {}, given), given, [None])
         return _Ticketed(super()._prepare_tensors(tensors), (draft, 0))
+
+    def _finish(self, prepared: Prepared, request: Request, waited: float) -> Result:
+        assert isinstance(prepared[0], _Ticketed)
+        if request.timestamp is not None:  # a stream's frames overtake each other on the pool
+            prepared[0].ticket[0].set_time(request.timestamp)
+        return super()._finish(prepared, request, waited)
 
     def _infer(self, inputs: Sequence[Array], wait_for_batch: bool, waited: float) -> Inferred:
         assert isinstance(inputs, _Ticketed)

@@ -47,6 +47,11 @@ class ReplayPipeline(Pipeline):
         super().__init__(plan, options, device)
         self.answers = answers
 
+    def check_options(self, wanted: Options) -> None:
+        """Each frame has the thresholds of the run that recorded it, and is checked by itself."""
+        self.plan.check_options(wanted, wanted)
+        self.answers.check_options(wanted)
+
     def tickets_again(self, frame: Frame, recorded: RecordedFrame, options: Options) -> list[Any]:
         """A picture may have been recorded twice, and a faulty chip may have answered otherwise."""
         return [Place(recorded.path, number) for number in range(len(recorded.regions))]
