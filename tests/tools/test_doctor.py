@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -15,6 +16,7 @@ from edgerun.vendors.diagnoses import Facts
 from edgerun.vendors.hailo.diagnoses import HailoDiagnoses, check_hef
 from edgerun.vendors.hailo.spec import HefSpec
 from tests.support.builds import UNIT, write_build
+from tests.support.fixed_outputs import write_fixed
 from tests.support.hefs import Layer, write_hef
 
 HAILO, AXELERA = HailoDiagnoses(), AxeleraDiagnoses()
@@ -188,6 +190,15 @@ def test_a_node_that_this_user_cannot_open(root, monkeypatch):
 def test_a_hef_against_chip_and_runtime(chip, compiler, facts, words):
     hef = HefSpec(chip, compiler, 1, (26,), "net", ("net",))
     assert_says(faults(check_hef(hef, facts)), *words)
+
+
+def test_a_file_of_open_size_runs_a_frame():
+    model = onnx.load(write_fixed(Path("net.onnx"), {"scores": [[0.5, 0.5]]}))
+    for axis in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        axis.dim_param = "open"
+    onnx.save(model, "net.onnx")
+    facts = run_probe("model", "net.onnx", timeout=60)
+    assert (facts.outcome, facts.device) == ("done", "cpu"), facts.error
 
 
 def test_an_empty_model_file():

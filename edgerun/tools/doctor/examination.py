@@ -55,5 +55,6 @@ def _check_model(facts: Facts, probed: Mapping[str, tuple[Diagnoses, Facts]]) ->
     elif facts.device:
         yield Finding("model", "ok", f"{facts.path} loads on {facts.device}, and runs a frame.")
     else:
-        yield Finding("model", "ok", f"{facts.path} is readable, as {facts.format}.")
+        cause = f"{facts.path} is readable, as {facts.format}, but no frame was run."
+        yield Finding("model", "warning", cause, "Compile it for a device, or emulate it.")
     yield from findings

@@ -69,7 +69,13 @@ def _probe_model(probe: Probe, user_folder: str, source: str) -> None:
 def _run_frame(probe: Probe, spec: ModelSpec, settings: Settings) -> None:
     """As `Model.run` does, but without decoding, which may need the application's settings."""
     feed, defaults = TensorPreprocessor(spec), Options()
-    inputs = feed([np.zeros(port.fixed_shape, port.dtype) for port in feed.ports])
+    # A file that leaves its size open has had one chosen for it.
+    shapes = (
+        [t.source_shape for t in spec.inputs]
+        if spec.open_inputs
+        else [p.fixed_shape for p in feed.ports]
+    )
+    inputs = feed([np.zeros(s, port.dtype) for s, port in zip(shapes, feed.ports, strict=True)])
     probe.begin("load")
     backend = open_backend(
         spec,
