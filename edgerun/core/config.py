@@ -104,6 +104,10 @@ class Settings:
         if warn:
             self.warnings.add(topic)
 
+    def is_from_file(self, name: str) -> bool:
+        """Whether edgerun.toml gave this setting."""
+        return self.origins.get(name, "").endswith(CONFIG_FILE)
+
     @classmethod
     def merge(cls, sources: Iterable[tuple[str, Config]]) -> Settings:
         """Combine (origin, config) pairs, of which later ones override earlier ones."""

@@ -1,5 +1,6 @@
 """`Model(..., decoder=function)`: the user's rows, treated from there on as a family's are."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
@@ -22,6 +23,7 @@ from edgerun.decode.decoder import (
 from edgerun.decode.detector import NO_PROBABILITY, Detector, map_keypoints
 from edgerun.decode.head import Head, as_corners, corners_of
 from edgerun.decode.outputs import ModelOutputs
+from edgerun.decode.samples import SPECK_PIXELS
 from edgerun.errors import DecoderError, ModelError
 
 _TASKS = ("detect", "pose", "classify")
@@ -66,8 +68,11 @@ class CustomDecoder(Decoder):
             raise ModelError(f"decoder= takes a function of the outputs, not {function!r}.")
         self._function, self._config = function, settings.config
         self._name = getattr(function, "__name__", type(function).__name__)
+        self._has_warned = False
         self._names = [port.name for port in outputs.ports]
         self._stated_task = self._config.task if outputs.is_stated(settings, "task") else None
+        if self._stated_task not in _TASKS and settings.is_from_file("task"):
+            self._stated_task = None  # such as the "tensors" that `split` writes
         if self._stated_task not in (None, *_TASKS):
             raise ModelError(
                 f"With decoder=, `task` is one of {', '.join(_TASKS)}, not {self._stated_task!r}."
@@ -96,6 +101,7 @@ class CustomDecoder(Decoder):
         used = BOX_OPTIONS if "boxes" in columns else RANKING_OPTIONS
         refuse_unused_options(options, self.default_options, used, self.task_of(columns))
         if "boxes" in columns:
+            self._warn_of_fractions(columns["boxes"])
             return self._detector.with_head(_Rows(columns, self._config)).decode(
                 (), geometry, options
             )
@@ -125,9 +131,18 @@ class CustomDecoder(Decoder):
         if not self._is_empty_scene(columns):
             self._check_complete(columns)
         scores = columns["scores"]
-        if (np.isfinite(scores) & (scores > NO_PROBABILITY)).any():
-            raise ValueError(f"a score of {np.nanmax(scores):.3g}; expected 0 to 1. Add a sigmoid")
+        # Padded rows, and cosines, go down to -1.
+        if (wild := scores[np.isfinite(scores) & ((scores > NO_PROBABILITY) | (scores < -1))]).size:
+            raise ValueError(f"a score of {wild.max():.3g}; expected 0 to 1. Add a sigmoid")
         return columns
+
+    def _warn_of_fractions(self, boxes: Array) -> None:
+        if not self._has_warned and boxes.size and 0 < boxes.max() < SPECK_PIXELS:
+            self._has_warned = True
+            logging.getLogger("edgerun").warning(
+                "The decoder %s gives boxes within two pixels of the corner. If they are "
+                "fractions, multiply them by the network's input width and height.", self._name,
+            )  # fmt: skip
 
     def _is_empty_scene(self, columns: Mapping[str, Array]) -> bool:
         """A decoder that returns early, with no rows, need not give all its columns."""

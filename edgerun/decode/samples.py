@@ -14,6 +14,7 @@ from edgerun.core.spec import is_unit_range
 from edgerun.decode.grids import cell_centres, stride_runs
 
 MAX_FRACTION = 4  # a box may reach well past the picture's edge
+SPECK_PIXELS = 2  # no real box lies within two pixels of the picture's corner
 _CLOSE_CORRELATION = 0.6
 
 

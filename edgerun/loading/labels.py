@@ -21,13 +21,17 @@ _FIRST_HEADS = (None, "yolov5", "yolov8", "yolov10", "yolo26", "yolox")
 def resolve_for_labels(
     outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
 ) -> Decoder:
-    """`resolve`, but a head that nobody asked for gives way to tensors if the labels do not fit."""
+    """`resolve`, but a head that nobody asked for gives tensors if the settings do not fit it."""
     before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
     decoder = resolve(outputs, settings, families)
     is_asked = any(outputs.is_stated(settings, name) for name in ("task", "head"))
     if is_asked or outputs.nms or decoder.family in _FIRST_HEADS:
         return decoder
     try:
+        if outputs.spec.format == "packed" and is_pinned_by_pack(decoder):
+            raise ModelError(
+                "release 0.1 packed it without that head's preprocessing. Pack it again"
+            )
         settle_labels(decoder, Settings(settings.config, settings.origins))
     except ModelError as error:
         settings.inferred, settings.assumed, settings.warnings = before
@@ -35,6 +39,11 @@ def resolve_for_labels(
         settings.assume("task", text, warn=True)
         return PlainTensors()
     return decoder
+
+
+def is_pinned_by_pack(decoder: Decoder) -> bool:
+    """Whether `pack` writes this head down. Release 0.1 did not, and knew only YOLO's inputs."""
+    return decoder.family is not None and not decoder.family.startswith("yolo")
 
 
 def settle_labels(decoder: Decoder, settings: Settings) -> tuple[str, ...]:

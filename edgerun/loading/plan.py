@@ -24,7 +24,7 @@ from edgerun.errors import DecoderError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
 from edgerun.loading.known import credit_defaults, decode_as_known
-from edgerun.loading.labels import resolve_for_labels, settle_labels
+from edgerun.loading.labels import is_pinned_by_pack, resolve_for_labels, settle_labels
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
     LETTERBOX_GREY,
@@ -124,8 +124,10 @@ class ModelPlan:
             keep_raw = True  # they are all that it has
         elif self._float_outputs and any(_is_all_nan(values[i]) for i in self._float_outputs):
             raise DecoderError(NOT_A_NUMBER)  # which would pass for an empty scene
+        # A user's decoder may work in place.
+        own = [each.copy() for each in values] if keep_raw and self.decode_function else values
         try:
-            columns = decoder.decode(values, geometry, options)
+            columns = decoder.decode(own, geometry, options)
         except (ValueError, IndexError) as error:
             if self.reads_codes or not (cause := self.tail.describe_changed_shape(values)):
                 raise
@@ -220,13 +222,12 @@ class ModelPlan:
             "size": config.size != input_size and f"the model's input is fixed at {input_size}",
         }
         for setting, reason in reasons.items():
+            is_overridden = self.decode_function and setting != "size"
             if reason and self._is_stated(setting):
+                if is_overridden and self.settings.is_from_file(setting):
+                    continue
                 origin = self.settings.origins[setting]
-                cause = (
-                    "decoder= does the decoding"
-                    if self.decode_function and setting != "size"
-                    else reason
-                )
+                cause = "decoder= does the decoding" if is_overridden else reason
                 raise ModelError(f"{origin} sets `{setting}`, which cannot apply: {cause}.")
 
     def _infer_preprocessing(self) -> PreprocessConfig:
@@ -254,7 +255,11 @@ def _is_all_nan(values: Array) -> bool:
 
 
 def prepare_floats(
-    network: Path, *, config: Mapping[str, Any] | None = None, labels: Labels | None = None
+    network: Path,
+    *,
+    config: Mapping[str, Any] | None = None,
+    labels: Labels | None = None,
+    for_pack: bool = False,
 ) -> tuple[Callable[[ImageSource], Floats], Config]:
     """How an image becomes an ONNX file's input, and the settings that a build of it needs."""
     plan = ModelPlan(*read_source(network, device="cpu", config=config, labels=labels))
@@ -268,8 +273,10 @@ def prepare_floats(
 
     # A decoder with labels of its own may need the given ones too, as a reader does its characters.
     is_fitted = "labels" in plan.settings.origins and not plan.decoder.labels
+    is_pinned = for_pack and is_pinned_by_pack(plan.decoder)
     complete = msgspec.structs.replace(
         plan.settings.config,
+        head=plan.decoder.family if is_pinned else plan.settings.config.head,
         labels=plan.labels if is_fitted else plan.settings.config.labels,
         fit=plan.preprocessing.fit,
         channels=plan.preprocessing.channels,

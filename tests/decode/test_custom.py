@@ -264,3 +264,25 @@ def test_tiles_need_boxes(network):
         pytest.raises(EdgerunError, match="Tiles are merged by their boxes"),
     ):
         model.predict_tiles(IMAGE, tile=64)
+
+
+def test_a_decoder_that_works_in_place_leaves_the_outputs_whole(network):
+    def doubling(outputs):
+        outputs["table"][:, :4] *= 2
+        return decode(outputs)
+
+    np.testing.assert_allclose(predict(network, doubling).outputs[1], ROWS)
+
+
+def test_logits_are_refused_and_fractions_are_warned_of(network, caplog):
+    with pytest.raises(DecoderError, match="Add a sigmoid"):
+        predict(network, changed(scores=[-3, -0.7, 1.2, 0, 0]))
+    predict(network, changed(boxes=np.array(ROWS)[:, :4] / 64))
+    assert "If they are fractions" in caplog.text
+
+
+@pytest.mark.parametrize("stored", ['task = "tensors"', 'head = "detr"\nno_object = true'])
+def test_it_overrides_the_decoding_that_a_folder_has_stored(tmp_path, stored):
+    network = write_fixed(tmp_path / "m.onnx", {"other": [1.0], "table": ROWS})
+    (tmp_path / "edgerun.toml").write_text(stored)
+    assert predict(network).labels == ["cat", "dog", "hen"]

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from edgerun import Model
 from edgerun.core.config import Settings, read_config_file
 from edgerun.errors import EdgerunError, InputError, ModelError
 from edgerun.loading.emulator import open_emulator
@@ -141,3 +142,20 @@ open_emulator(spec, Path(sys.argv[2]), Settings(), {})
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "emulator\n"
     assert 'pip install ".[tools]"' in done.stderr.splitlines()[-1]
+
+
+def test_a_pack_that_names_no_head_gives_tensors_as_in_the_first_release(data, tmp_path, caplog):
+    photo = data / "photos/zidane.jpg"
+    folder = pack(data / "families/models/yunet_n_640.onnx", [photo], tmp_path / "build")
+    with Model(folder) as model:
+        assert model.predict(photo).labels[:2] == ["face", "face"]
+    settings = folder / "edgerun.toml"
+    settings.write_text(settings.read_text().replace('head = "yunet"', ""))
+    with Model(folder) as model:
+        assert model.info.task == "tensors"
+    assert "Pack it again" in caplog.text
+
+
+def test_a_second_input_is_refused(data, tmp_path):
+    with pytest.raises(ModelError, match="more inputs than the picture"):
+        pack(data / "families/models/deimv2_atto.onnx", IMAGES, tmp_path / "build")

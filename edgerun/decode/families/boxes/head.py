@@ -11,10 +11,8 @@ from edgerun.core.config import BoxFormat
 from edgerun.core.options import Options
 from edgerun.decode.detector import NO_PROBABILITY
 from edgerun.decode.head import Head, Suppression, as_corners, class_mask, corners_of
-from edgerun.decode.samples import are_class_ids, are_corners
+from edgerun.decode.samples import SPECK_PIXELS, are_class_ids, are_corners
 from edgerun.errors import DecoderError, ModelError
-
-_LARGEST_FRACTION = 2  # no real box lies within two pixels of the picture's corner
 
 
 class Records(NamedTuple):
@@ -116,6 +114,6 @@ class RecordsHead(Head):
         if len(rows) <= len(found):
             kept, corners = found[: len(rows)], as_corners(boxes[rows], self._box_format)
             kept["row"], kept["score"], kept["class_id"] = rows, scores[rows], class_ids[rows]
-            in_pixels = (corners > _LARGEST_FRACTION).any(1).mean() > 0.5 if len(rows) else True
+            in_pixels = (corners > SPECK_PIXELS).any(1).mean() > 0.5 if len(rows) else True
             corners_of(kept)[:] = corners if in_pixels else corners * self._units
         return len(rows)
