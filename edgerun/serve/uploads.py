@@ -107,7 +107,8 @@ def _too_large(size: int) -> web.HTTPException:
 
 
 def _options(query: Mapping[str, str]) -> dict[str, Any]:
-    if repeated := [name for name, count in Counter(list(query)).items() if count > 1]:
+    counts = Counter(name for name, _ in query.items())  # its keys leave out the repeats
+    if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"Give {repeated[0]} once. Several classes are written classes=cat,dog.")
     try:
         options: dict[str, Any] = msgspec.to_builtins(
