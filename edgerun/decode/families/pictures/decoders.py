@@ -107,10 +107,7 @@ class SemanticMap(SourceDecoder):
         is_fine = len(stored) >= geometry.input_size[0]
         if stored.shape[2] > 1 and is_fine and stored.strides[2] == stored.itemsize:
             ids = np.empty(stored.shape[:2], np.int32)
-            if self.reads_codes:
-                kernels.maps.best_of_pixels(stored, ids)
-            else:  # NumPy is as quick for floats, but a pixel's few codes do not fill its vectors
-                ids[:] = stored.argmax(2)
+            kernels.maps.best_of_pixels(stored if self.reads_codes else self._real(stored), ids)
             return ids
         values = self._real(stored)
         if not self.classes:
