@@ -22,8 +22,8 @@ def redact(text: str) -> str:
 
     People do not escape their passwords, so one may hold spaces, @, / or anything else.
     """
-    # A password that was read from a file may still end in its line break.
-    return "\n".join(map(_redact_line, re.sub(r"[\r\n]+@", "@", text).split("\n")))
+    # A user name or password that was read from a file may still end in its line break.
+    return "\n".join(map(_redact_line, re.sub(r"[\r\n]+(?=[@:&])", "", text).split("\n")))
 
 
 def printable(text: object) -> str:

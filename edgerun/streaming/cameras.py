@@ -62,7 +62,7 @@ def is_local(address: int | str) -> bool:
 def check_address(address: int | str) -> None:
     if re.search(r"[\r\n]", str(address)):  # not echoed, as masking goes line by line
         raise InputError(
-            "A camera's address holds a line break. If it or its password comes from a file, "
+            "A camera's address holds a line break. If its login comes from a file, "
             "strip() that text."
         )
     try:

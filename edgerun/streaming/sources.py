@@ -96,7 +96,7 @@ def _source(
     name: Any, source: Any, live: bool, camera: CameraSettings, stats: StatsCollector
 ) -> FrameSource:
     if is_live(source):
-        address = source if isinstance(source, int) else os.fspath(source)
+        address = source if isinstance(source, int) else os.fspath(source).rstrip("\r\n")
         cameras.check_address(address)
         reconnected = lambda: stats.count("reconnects", name)  # noqa: E731
         return FrameSource(

@@ -75,6 +75,10 @@ class Stream:
             if not self._results.gi_running:  # type: ignore[attr-defined]
                 self._results.close()
 
+    def _on_source_end(self, callback: Callable[[Any], object]) -> None:
+        """Is given the name of a source that has run to its end, after its last result."""
+        self._scheduler.on_source_end = callback
+
     def __enter__(self) -> Stream:
         return self
 
@@ -88,8 +92,9 @@ class _Scheduler:
     def __init__(self, steps: Steps, pipeline: Pipeline, on_error: OnError) -> None:
         self._steps, self._pipeline, self._on_error = steps, pipeline, on_error
         self._wakeup = Wakeup()
-        # In order of delivery: frames, and the errors that ended sources.
-        self._in_flight: deque[tuple[Capture, Job[Any]] | BaseException] = deque()
+        # In order of delivery: frames, the sources that have ended, and errors that ended one.
+        self._in_flight: deque[tuple[Capture, Job[Any]] | FrameSource | BaseException] = deque()
+        self.on_source_end: Callable[[Any], object] = lambda name: None
         self._turns: deque[Reader | ListReader] = deque()
         self._device_seconds = math.inf  # of the quickest frame, which did not have to queue
         # Ends the readers, cancels the jobs, and makes drops of the frames not yet delivered.
@@ -123,7 +128,7 @@ class _Scheduler:
                         yield result
                     continue
                 if not self._in_flight:
-                    if all(reader.is_spent and reader.error is None for reader in self._turns):
+                    if not self._turns:
                         break
                     self._pipeline.check()
                 self._wakeup.wait(_POLL_SECONDS)
@@ -137,7 +142,7 @@ class _Scheduler:
             oldest = self._in_flight[0]
         except IndexError:  # asked of the deque itself, as the pool's threads call this too
             return False
-        return isinstance(oldest, BaseException) or oldest[1].is_done
+        return not isinstance(oldest, tuple) or oldest[1].is_done
 
     def _fill(self) -> None:
         """Sources take turns. One with nothing ready keeps its place at the front."""
@@ -162,8 +167,7 @@ class _Scheduler:
                 return capture
             if reader.is_spent:
                 self._turns.remove(reader)
-                if reader.error is not None:  # raised in its turn, after the frames before it
-                    self._in_flight.append(reader.error)
+                self._in_flight.append(reader.error or reader.source)  # after its frames
         return None
 
     def _window(self) -> int:
@@ -181,6 +185,9 @@ class _Scheduler:
         oldest = self._in_flight.popleft()
         if isinstance(oldest, BaseException):
             raise oldest
+        if isinstance(oldest, FrameSource):
+            self.on_source_end(oldest.name)
+            return None
         (capture, job), stats = oldest, self._pipeline.stats
         try:
             result = self._steps.finish(capture, job.result())

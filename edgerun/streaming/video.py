@@ -85,11 +85,13 @@ def _promised_seconds(container: InputContainer, stream: VideoStream) -> float:
     """The video track's own length, or 0 where the file gives none that can be trusted."""
     if container.format.name != _MATROSKA:
         return _seconds(stream) if container.format.name in (_MP4, "avi") else 0
+    if container.duration is None:  # a live recording
+        return 0
     # Both of Matroska's figures say when the track ends, and it need not start at 0.
     start = float((stream.start_time or 0) * (stream.time_base or 0))
     if tag := re.fullmatch(r"(\d+):(\d\d):(\d\d)\.\d+", stream.metadata.get("DURATION", "")):
         return int(tag[1]) * 3600 + int(tag[2]) * 60 + int(tag[3]) - start
-    return (container.duration or 0) / 1e6 - start if len(container.streams) == 1 else 0
+    return container.duration / 1e6 - start if len(container.streams) == 1 else 0
 
 
 def _pictures(
@@ -104,7 +106,7 @@ def _pictures(
             orientation = orientation or orientation_of(frame)
             yield Timed(Decoded(frame, orientation, stream), position)
     promised = _promised_seconds(container, stream)
-    if not is_cut and 0 <= clock.last < 0.9 * promised - 2:
+    if not is_cut and 0 <= clock.last < 0.9 * promised - 2 - 1 / _rate(stream):
         logging.getLogger("edgerun").warning(
             "%s has no frame after %.1f of its %.1f s.", printable(path), clock.last, promised
         )
@@ -147,7 +149,7 @@ def _frames(
                 passed.append(heapq.heappop(awaited))
             if failures:
                 missing = [pts for pts in passed if pts != frame.pts]
-                given_up.update(missing)
+                given_up.update(missing if container.format.name != "avi" else ())  # has no pts
                 lost = failures if frame.pts is None else len(missing)
                 yield from [None] * lost
                 failures = max(failures - lost, 0)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from edgerun.errors import InputError, printable
+from edgerun.errors import InputError
 from edgerun.tracking.boundary import Anchor, Point
 from edgerun.tracking.line import Line
 from edgerun.tracking.zone import Zone
@@ -28,6 +28,7 @@ class Placement:
         """Spaces, semicolons and brackets may stand between the numbers too."""
         title, _, coordinates = text.rpartition("=")
         name, _, source = title.partition("@")
+        name = name.encode(errors="backslashreplace").decode()  # a shell may pass any bytes
         words = coordinates.translate(str.maketrans(",;()[]", "      ")).split()
         try:
             numbers = [float(word) for word in words]
@@ -38,7 +39,7 @@ class Placement:
                 f"A {kind} is [NAME[@SOURCE]=]{COORDINATES[kind]} in pixels, not {text!r:.200}."
             )
         points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
-        placement = cls(kind, points, printable(name.strip()) or None, source.strip() or None)
+        placement = cls(kind, points, name.strip() or None, source.strip() or None)
         placement.build()  # which refuses points that make no line or zone
         return placement
 

@@ -55,6 +55,20 @@ def test_whoever_vanishes_just_before_the_end_is_counted(tmp_path):
     assert "crossed line (in)" in edgerun("predict", "shapes", clip, *flags).stdout
 
 
+def test_a_file_that_is_stopped_short_ends_no_track(tmp_path):
+    seen = list(walkers.frames())[:6]
+    clip = clips.write_clip(tmp_path / "a.mp4", [*seen, np.full_like(seen[0], 220), *seen], rate=10)
+    done = edgerun("predict", "shapes", clip, "--line", "320,0,320,120", "--frames", "7", "--json")
+    assert [record["events"] for record in json.loads(done.stdout)] == [[]] * 7
+
+
+def test_a_short_files_last_record_does_not_wait_for_a_long_one(clip, tmp_path):
+    long = clips.write_clip(tmp_path / "long.mp4", list(walkers.frames()) * 5)
+    done = edgerun("predict", "shapes", f"a={clip}", f"b={long}", "--line", "9,0,9,99", "--json")
+    sources = [record["source"] for record in json.loads(done.stdout)]
+    assert (sources.count("a"), sources[-5:]) == (10, ["b"] * 5)
+
+
 def test_a_name_that_is_not_utf8_becomes_text():
     assert Placement.parse("line", "t\udcfcr=5,0,5,9").name == r"t\udcfcr"
 
@@ -76,7 +90,7 @@ def test_bad_flags_name_their_cause(clip, flags, cause):
     assert cause in edgerun("predict", "shapes", f"hall={clip}", *flags.split(), status=2).stderr
 
 
-@pytest.mark.parametrize("name", [None, "door", "Tür 2; $(x)"])
+@pytest.mark.parametrize("name", [None, "door", "Tür\xa02; $(x)"])
 @pytest.mark.parametrize("source", [None, "front", "rtsp://***@192.0.2.7/main?channel=1"])
 def test_a_flag_gives_back_what_it_was_made_from(name, source):
     placement = Placement("zone", ((-4, 0.25), (1920, 0), (1234.5, 1080)), name, source)

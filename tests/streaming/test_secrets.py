@@ -7,6 +7,7 @@ import pytest
 
 from edgerun import InputError
 from edgerun.errors import redact
+from tests.cli.test_cli import network_camera
 
 MASKED = {
     "rtsp://admin:p@ss word@cam:554/main": "rtsp://***@cam:554/main",
@@ -25,6 +26,8 @@ MASKED = {
     "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
     "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
     "rtsp://admin:secret\r\n@cam/main": "rtsp://***@cam/main",
+    "rtsp://admin\n:secret\n@cam/main": "rtsp://***@cam/main",
+    "rtsp://cam/a?user=me\n&pwd=secret": "rtsp://cam/a?user=***&pwd=***",
     "door_rtsp://admin:secret@cam/main": "door_rtsp://***@cam/main",
     "1rtsp://admin:secret@cam/main": "1rtsp://***@cam/main",
     "rtsp://admin:secret/main": "rtsp://***/main",
@@ -81,3 +84,8 @@ def test_a_line_break_in_a_login_is_named_and_not_echoed(shapes, login):
 def test_an_escape_in_a_path_stays_text(shapes):
     with pytest.raises(InputError, match=r"a\\x1b\[2J.mp4"):
         shapes.stream("a\x1b[2J.mp4")
+
+
+def test_an_address_may_end_in_its_files_line_break(shapes):
+    with network_camera(0) as address, shapes.stream(f"{address}\n") as stream:
+        assert next(stream).task == "detect"

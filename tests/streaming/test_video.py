@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import weakref
+from fractions import Fraction
 
 import av
 import cv2
@@ -243,6 +244,12 @@ def test_a_lost_sector_shifts_no_later_frame(tmp_path):
         clip.write_bytes(whole[:at] + bytes(512) + whole[at + 512 :])
         frames = list(video.play(clip))
         assert (len(frames), frames[-1].position) == (count, pytest.approx((count - 1) / 25))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_a_time_lapse_is_whole(tmp_path, caplog, name):
+    clip = write_clip(tmp_path / name, moving(3), rate=Fraction(1, 5), options={"bf": "0"})
+    assert (len(list(video.play(clip))), caplog.text) == (3, "")
 
 
 def test_a_matroska_file_whose_end_is_zeros_is_warned_of(tmp_path, caplog):

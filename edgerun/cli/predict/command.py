@@ -136,6 +136,8 @@ def predict(
         sinks += [outputs.enter_context(json_list())] if as_json else []
         reporter = Reporter(sources, model.device, sinks, as_text, total, counters, every)
         outputs.callback(reporter.summarize)
+        if isinstance(stream, Stream):
+            stream._on_source_end(reporter.source_ended)
         if copies:
             outputs.enter_context(copies)
 

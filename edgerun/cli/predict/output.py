@@ -117,15 +117,10 @@ class Reporter:
     def result(self, result: Result) -> None:
         self._count(result.source, result.index or 0, failed=False)
         events = self._counters.take_events(result.source)
-        record = {}
         if self._sinks:
             image = {"image": str(result.path)} if result.path else {}
             more = _tensors(result) | self._counters.to_dict(result.source, events)
-            record = {**image, "device": self._device, **result.to_dict(), **more}
-        source = {result.source: self._sources[result.source]}
-        if self._counters.watches(result.source) and not has_camera(source):
-            record, self._held[result.source] = self._held.get(result.source, {}), record
-        self._write(record)
+            self._add(result.source, {**image, "device": self._device, **result.to_dict(), **more})
         if self._counters.watches(result.source):
             self._print_events(events)
         elif self._text and result.path:
@@ -146,17 +141,21 @@ class Reporter:
         self._status.clear()
         where = "" if image and isinstance(error, InputError) else f"{error.source} frame {index}: "
         click.echo(printable(f"Error: {where}{error}"), err=True)
-        if error.source in self._held:  # so that the records stay in order
-            self._write(self._held[error.source])
-            self._held[error.source] = {}
-        self._write({**image, "source": error.source, "index": index, "error": str(error)})
+        record = {**image, "source": error.source, "index": index, "error": str(error)}
+        self._add(error.source, record)
+
+    def source_ended(self, name: str) -> None:
+        if not self._counters.watches(name):
+            return
+        events = self._counters.finish(name)
+        if record := self._held.pop(name, None):
+            closing = self._counters.to_dict(name, events)
+            self._write(record | closing | {"events": record.get("events", []) + closing["events"]})
+        self._print_events(events)
 
     def summarize(self) -> None:
-        for source, record in self._held.items():
-            self._print_events(events := self._counters.finish(source))
-            if record:
-                closing = self._counters.to_dict(source, events)
-                self._write(record | closing | {"events": record["events"] + closing["events"]})
+        for record in self._held.values():  # of files that were stopped short
+            self._write(record)
         self._status.clear()
         for line in self._counters.summary():
             click.echo(printable(line), err=not self._text)
@@ -170,9 +169,15 @@ class Reporter:
             self._status.clear()
             click.echo(printable(f"{event.source} frame {event.index}: {event}"))
 
-    def _write(self, record: dict[str, Any]) -> None:
-        if not record:
+    def _add(self, name: str, record: dict[str, Any]) -> None:
+        if not self._counters.watches(name) or has_camera({name: self._sources[name]}):
+            self._write(record)
             return
+        earlier, self._held[name] = self._held.get(name), record
+        if earlier:
+            self._write(earlier)
+
+    def _write(self, record: dict[str, Any]) -> None:
         if not self._text:
             self._status.clear()
         for sink in self._sinks:
