@@ -17,7 +17,7 @@ CONFIG_FILE = "edgerun.toml"
 CONFIG_VERSION = 1
 
 BOX_TASKS = ("detect", "segment", "pose", "obb")
-TRACKED_TASKS = (*BOX_TASKS, "text_boxes")
+TASKS_WITH_BOXES = (*BOX_TASKS, "text_boxes")
 
 BoxFormat = Literal["xywh", "xyxy", "yxyx"]  # xywh is the centre and the size
 Role = Literal["boxes", "scores", "objectness", "masks", "prototypes", "keypoints", "angle"]

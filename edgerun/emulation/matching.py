@@ -141,7 +141,7 @@ def _to_build(shape: Shape, tensor: TensorSpec) -> Rearrangement | None:
 def _input_changes(
     network: Network, starts: list[str], spec: ModelSpec, path: Path
 ) -> list[Rearrangement]:
-    shapes = [network.shapes.get(name, ()) for name in starts]
+    shapes = [network.shapes.get(name) or network.input_shapes.get(name, ()) for name in starts]
     changes = [_to_build(*pair) for pair in zip(shapes, spec.fed_inputs, strict=False)]
     if len(starts) != len(spec.fed_inputs) or None in changes:
         raise ModelError(
@@ -200,7 +200,8 @@ def fitting_cuts(network: Network, spec: ModelSpec, path: Path) -> tuple[list[st
         f"{path} does not fit the build. Its last layers give "
         f"{[network.shapes.get(name) for name in usual]}, and the build's outputs are "
         f"{[tensor.source_shape for tensor in spec.outputs]}. Give the ONNX file that was "
-        "compiled, or one with the same head, class count and input size."
+        "compiled, or one with the same head, class count and input size. A build that was cut "
+        "before the last learned layers cannot be matched."
     )
 
 

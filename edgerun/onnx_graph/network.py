@@ -28,6 +28,9 @@ class Network:
         self.variables = self.downstream(self.inputs)  # the tensors that depend on an input
         self._values = {v.name: v for v in (*graph.value_info, *graph.input, *graph.output)}
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        self.input_shapes = {  # of any type: TensorFlow's exports take bytes
+            value.name: tuple(size or 0 for size in declared_shape(value)) for value in graph.input
+        }
         self.shapes: dict[str, Shape] = {  # of the float variables whose shape is known
             name: tuple(size or 0 for size in declared_shape(value))
             for name, value in self._values.items()

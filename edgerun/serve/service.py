@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.core.config import TRACKED_TASKS
+from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.errors import DeviceError, EdgerunError, InputError
 from edgerun.model import Model
 from edgerun.results.result import Result
@@ -57,7 +57,7 @@ class Service:
     def __init__(self, model: Model, watched: Watched) -> None:
         self.model, self.thermometer = model, Thermometer(model)
         self.name = Path(model._source).name  # as typed: every Metis build is a manifest.json
-        self.has_boxes = model.info.task in TRACKED_TASKS
+        self.has_boxes = model.info.task in TASKS_WITH_BOXES
         conf = model._pipeline.choose({}).conf  # also refuses a model that takes no pictures
         self.feeds = {
             name: Feed(name, is_live(source), watched.boundaries.get(name, ()), conf)

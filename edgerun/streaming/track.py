@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from edgerun.core.config import TRACKED_TASKS
+from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.core.options import Options
 from edgerun.errors import InputError
 from edgerun.results.result import Result
@@ -21,7 +21,7 @@ from edgerun.tracking.tracker import WEAK_CONF, Tracker
 
 def with_weak_boxes(pipeline: Pipeline, options: Options) -> Options:
     """The options with as low a `conf` as helps a tracker and the model can give."""
-    if (task := pipeline.plan.decoder.task) not in TRACKED_TASKS:
+    if (task := pipeline.plan.decoder.task) not in TASKS_WITH_BOXES:
         raise InputError(f"Tracking follows boxes, and a model of task {task!r} gives none.")
     # A runtime that does the NMS itself goes no lower than the model was opened with.
     for conf in WEAK_CONF, max(WEAK_CONF, pipeline.loosest.conf):

@@ -284,3 +284,35 @@ def test_packed_real_models(data, tmp_path, name, figure, perfect):
     report = report_of(pack(network, [photo], tmp_path / "build"), network, photo)
     assert finding(report) == "sound", report
     assert report["agreement"][figure] == pytest.approx(perfect, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "photo", "settings", "wrong"),
+    [
+        ("ppocrv4_rec", "text_line_0.png", {}, "blank=last"),
+        ("ppocrv4_det", "text_page.png", {"task": "text_boxes"}, "sigmoid=false"),
+        ("face_landmark", "person_a1.jpg", {}, "units=0..1"),
+    ],
+)
+def test_equal_outputs_that_are_decoded_wrongly(data, tmp_path, name, photo, settings, wrong):
+    network, photo = data / f"families/models/{name}.onnx", data / "families/photos" / photo
+    folder = pack(network, [photo], tmp_path / "build", config=settings)
+    assert finding(report_of(folder, network, photo)) == "sound"
+    assert finding(report_of(folder, network, photo, "--config", wrong)) != "sound"
+
+
+def test_a_face_detectors_keypoints_count(data, tmp_path):
+    network, photo = data / "families/models/scrfd_500m_kps.onnx", data / "photos/zidane.jpg"
+    folder = pack(network, [photo], tmp_path / "build")
+    assert finding(report_of(folder, network, photo)) == "sound"
+    manifest = json.loads((folder / "manifest.json").read_text())
+    for scale_and_zero in manifest["dequantize_params"][6:]:
+        scale_and_zero[0] /= 10
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    assert finding(report_of(folder, network, photo)) == "poor calibration"
+
+
+def test_a_network_that_takes_bytes(data, tmp_path):
+    network, photo = data / "families/models/ssd_mobilenet_v1.onnx", data / "photos/bus.jpg"
+    report = report_of(pack(network, [photo], tmp_path / "build"), network, photo)
+    assert report["agreement"]["matched"] >= 4

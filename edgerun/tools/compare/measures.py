@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.config import BOX_TASKS
+from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.results.result import Result
 from edgerun.tools.compare.sides import Answer
 
@@ -19,7 +20,8 @@ _UNMATCHED = 0.1  # share of all detections, weighted by how far each is above t
 _IOU_LOSS = 0.15
 _SCORE_GAP = 0.04
 _MASK_LOSS = 0.2
-_KEYPOINT_SHIFT = 0.05  # of the box's diagonal
+_KEYPOINT_SHIFT = 0.05  # of the box's diagonal, or the picture's where there is no box
+_TEXT_LOSS = 0.1  # share of the characters
 _MOVED_PROBABILITY = 0.15
 _COSINE_LOSS = 0.03
 _RELATIVE_ERROR = 0.1  # 20 dB
@@ -63,6 +65,8 @@ class Agreement:
     _score_gap: float = 0.0
     _mask_loss: float = 0.0
     _keypoint_shift: float = 0.0
+    _has_keypoints: bool = False
+    _text_loss: float = 0.0
     _weight: float = 0.0
     _unmatched_weight: float = 0.0
     _same_top: int = 0
@@ -74,9 +78,9 @@ class Agreement:
         self.frames += 1
         if expected.result is None or actual.result is None:
             self.refused += 1
-            if self.task in BOX_TASKS and expected.result is not None:
+            if self.task in TASKS_WITH_BOXES and expected.result is not None:
                 self.missed += len(expected.result)
-        elif self.task in BOX_TASKS:
+        elif self.task in TASKS_WITH_BOXES:
             self._add_boxes(expected.result, actual.result)
         elif self.task == "classify":
             self._add_classes(expected.result, actual.result)
@@ -86,13 +90,14 @@ class Agreement:
             self._cosine += float(np.vdot(first, second)) / max(lengths, 1e-30)
         else:
             self._add_outputs(expected, actual)
+            self._add_row(expected.result, actual.result)
 
     @property
     def distance(self) -> float:
         """0 for equal results, and up to 1 for those that agree."""
         if self.refused:
             return math.inf
-        if self.task in BOX_TASKS:
+        if self.task in TASKS_WITH_BOXES:
             # One sure detection is the least that a miss is weighed against.
             unmatched = self._unmatched_weight / max(self._weight, 1.0)
             losses = (
@@ -106,25 +111,34 @@ class Agreement:
             return self._moved / self.frames / _MOVED_PROBABILITY
         if self.task == "embed":
             return (1 - self._cosine / self.frames) / _COSINE_LOSS
-        return self._relative_error / self.frames / _RELATIVE_ERROR
+        return (
+            max(
+                self._relative_error / _RELATIVE_ERROR,
+                self._text_loss / _TEXT_LOSS,
+                self._keypoint_shift / _KEYPOINT_SHIFT,
+                self._moved / _MOVED_PROBABILITY,
+            )
+            / self.frames
+        )
 
     def figures(self) -> dict[str, float | None]:
         def mean(total: float, count: int) -> float | None:
             return round(total / count, 4) if count else None
 
         answered = self.frames - self.refused
-        if self.task in BOX_TASKS:
-            own = {
-                "segment": {"mean_mask_iou": mean(self.matched - self._mask_loss, self.matched)},
-                "pose": {"mean_keypoint_shift": mean(self._keypoint_shift, self.matched)},
-            }
+        if self.task in TASKS_WITH_BOXES:
+            own = {}
+            if self.task == "segment":
+                own["mean_mask_iou"] = mean(self.matched - self._mask_loss, self.matched)
+            if self.task == "pose" or self._has_keypoints:
+                own["mean_keypoint_shift"] = mean(self._keypoint_shift, self.matched)
             return {
                 "matched": self.matched,
                 "missed": self.missed,
                 "extra": self.extra,
                 "mean_iou": mean(self._iou, self.matched),
                 "mean_score_difference": mean(self._score_gap, self.matched),
-                **own.get(self.task, {}),
+                **own,
             }
         if self.task == "classify":
             return {
@@ -133,7 +147,15 @@ class Agreement:
             }
         if self.task == "embed":
             return {"mean_cosine": mean(self._cosine, answered)}
-        return {"mean_relative_error": mean(self._relative_error, answered)}
+        of_row = {
+            "text": {"mean_text_difference": mean(self._text_loss, answered)},
+            "landmarks": {"mean_keypoint_shift": mean(self._keypoint_shift, answered)},
+            "attributes": {"mean_moved_probability": mean(self._moved, answered)},
+        }
+        return {
+            "mean_relative_error": mean(self._relative_error, answered),
+            **of_row.get(self.task, {}),
+        }
 
     def _add_boxes(self, expected: Result, actual: Result) -> None:
         weights = [result.scores - self.conf for result in (expected, actual)]
@@ -144,7 +166,8 @@ class Agreement:
             self._score_gap += abs(float(expected.scores[first] - actual.scores[second]))
             if self.task == "segment":
                 self._mask_loss += _mask_loss(expected[[first]], actual[[second]])
-            elif self.task == "pose":
+            elif hasattr(expected, "keypoints") and hasattr(actual, "keypoints"):
+                self._has_keypoints = True
                 self._keypoint_shift += _keypoint_shift(expected[[first]], actual[[second]])
             weights[0][first] = weights[1][second] = 0
         self._unmatched_weight += float(sum(side.sum() for side in weights))
@@ -153,12 +176,19 @@ class Agreement:
         self.extra += len(actual) - len(pairs)
 
     def _add_classes(self, expected: Result, actual: Result) -> None:
-        first, second = (
-            dict(zip(side.class_ids.tolist(), side.scores.tolist(), strict=True))
-            for side in (expected, actual)
-        )
+        first, second = _scores_by_class(expected), _scores_by_class(actual)
         self._same_top += list(first)[:1] == list(second)[:1]
         self._moved += sum(abs(first.get(i, 0) - second.get(i, 0)) for i in first | second) / 2
+
+    def _add_row(self, expected: Result, actual: Result) -> None:
+        """Equal outputs can still be decoded with a wrong setting."""
+        if self.task == "text":
+            texts = "".join(expected.texts), "".join(actual.texts)
+            self._text_loss += 1 - SequenceMatcher(None, *texts, autojunk=False).ratio()
+        elif self.task == "landmarks":
+            self._keypoint_shift += _keypoint_shift(expected, actual)
+        elif self.task == "attributes":
+            self._moved += _attribute_gap(expected, actual, self.conf)
 
     def _add_outputs(self, expected: Answer, actual: Answer) -> None:
         first: Sequence[Array] = expected.outputs()
@@ -186,9 +216,24 @@ def _mask_loss(expected: Result, actual: Result) -> float:
 
 
 def _keypoint_shift(expected: Result, actual: Result) -> float:
+    if expected.keypoints.shape != actual.keypoints.shape:
+        return 1.0
     shifts = np.linalg.norm(expected.keypoints[0, :, :2] - actual.keypoints[0, :, :2], axis=1)
-    diagonal = np.linalg.norm(expected.boxes[0, 2:] - expected.boxes[0, :2])
-    return float(shifts.mean()) / max(float(diagonal), 1.0)
+    box = (
+        expected.boxes[0] if hasattr(expected, "boxes") else np.array((0, 0, *expected.image_size))
+    )
+    return float(shifts.mean()) / max(float(np.linalg.norm(box[2:] - box[:2])), 1.0)
+
+
+def _attribute_gap(expected: Result, actual: Result, conf: float) -> float:
+    """The mean difference in the scores that either gives. One with no row counts as `conf`."""
+    first, second = _scores_by_class(expected), _scores_by_class(actual)
+    gaps = [abs(first.get(i, conf) - second.get(i, conf)) for i in first | second]
+    return sum(gaps) / max(len(gaps), 1)
+
+
+def _scores_by_class(result: Result) -> dict[int, float]:
+    return dict(zip(result.class_ids.tolist(), result.scores.tolist(), strict=True))
 
 
 def _matches(expected: Result, actual: Result) -> Iterator[tuple[int, int, float]]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edgerun.core.config import BOX_TASKS
+from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.errors import InputError, ModelError
 from edgerun.images import load_bgr, save_image
 from edgerun.model import Model
@@ -129,7 +129,7 @@ def _find_cause(trial: Trial, *, disagrees: bool) -> Cause | None:
 def _verdict(trial: Trial, total: Agreement) -> Verdict:
     if total.distance > 1 or (trial.has_tensors and trial.worst_snr(trial.faithful) < _BROKEN_SNR):
         return "unexplained"
-    return "inconclusive" if total.task in BOX_TASKS and not total.matched else "sound"
+    return "inconclusive" if total.task in TASKS_WITH_BOXES and not total.matched else "sound"
 
 
 def _save(

@@ -95,6 +95,8 @@ class FloatNetwork:
     def __init__(self, path: Path, build: Build, config: Mapping[str, Any]) -> None:
         known = build.plan.settings.config
         shared = {n: getattr(known, n) for n in _ABOUT_THE_NETWORK if getattr(known, n) is not None}
+        if build.plan.decoder.task == "text" and known.labels:
+            shared["labels"] = known.labels  # its characters
         spec, settings = read_source(path, config={**shared, "size": build.size, **config})
         if spec.format != "onnx":
             spec.release()

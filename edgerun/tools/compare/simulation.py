@@ -120,7 +120,7 @@ def _fitted(tensor: TensorSpec, frames: Sequence[Array]) -> TensorSpec:
     if not tensor.is_quantized:
         return tensor
     low = min(0.0, *(float(values.min()) for values in frames))
-    high = max(low + 1e-6, *(float(values.max()) for values in frames))
+    high = max(1e-6, *(float(values.max()) for values in frames))
     codes = np.iinfo(tensor.dtype)
     scale = (high - low) / (codes.max - codes.min)
     return replace(tensor, scale=scale, zero_point=round(codes.min - low / scale))

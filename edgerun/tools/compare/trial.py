@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from edgerun.core.config import BOX_TASKS
+from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.measures import Agreement, agreement, decibels, energy
 from edgerun.tools.compare.sides import Answer
@@ -64,7 +64,7 @@ class Trial:
         if not self.has_tensors:
             # Many faults leave nothing to be found, so finding nothing points at none of them.
             found = self.agreement(guess, self.actual).matched
-            if baseline <= 1 or (self.bench.plan.decoder.task in BOX_TASKS and not found):
+            if baseline <= 1 or (self.bench.plan.decoder.task in TASKS_WITH_BOXES and not found):
                 return False
         return self.fits(guess) and GAIN * self.error(guess) < baseline
 
