@@ -45,6 +45,7 @@ class Dispatcher:
         self._this_thread = _ThreadState()
         self._inline = threading.Lock()  # held while a caller runs its own work
         self._inline_thread = 0
+        self.callers: dict[object, int] = {}  # the thread of each `predict` that is under way
         self.is_closing = self._is_closed = False
         self._was_drained = False
 
@@ -58,7 +59,7 @@ class Dispatcher:
         if may_inline and not (self._unfinished or self._inline.locked()):
             with self._inline:
                 self._inline_thread = threading.get_ident()
-                if self.is_closing:
+                if self.is_closing and not self._may_finish():
                     raise ModelError(CLOSED)
                 return work(0.0)
         return self.call_all([work])[0]
@@ -109,8 +110,7 @@ class Dispatcher:
                 job.backlog = backlog
                 self._enqueue(job)
             # Checked last, as `drain` takes no lock and a signal handler may close at any point.
-            # A running job may still add to its own work.
-            if self._is_closed or (self.is_closing and not self._this_thread.in_job):
+            if self.is_closing and not self._may_finish():
                 for job in first:
                     with suppress(ValueError):
                         self._waiting.remove(job)
@@ -126,13 +126,13 @@ class Dispatcher:
         """
         self.is_closing = True
         is_inline = self._inline.locked() and self._inline_thread == threading.get_ident()
-        if is_inline or self._this_thread.in_job:
+        if is_inline or self._may_finish():
             return False
         if self._this_thread.in_pool:
             with self._lock:
                 self._find_threads()
         finished, since = self._finished, monotonic()
-        while (self._unfinished or self._inline.locked()) and not self._is_closed:
+        while (self._unfinished or self.callers or self._inline.locked()) and not self._is_closed:
             sleep(_DRAIN_POLL)
             if finished != self._finished:
                 finished, since = self._finished, monotonic()
@@ -153,6 +153,13 @@ class Dispatcher:
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(max(deadline - monotonic(), 0))
+
+    def _may_finish(self) -> bool:
+        """Whether this thread is within work that was accepted, and so may still add to it."""
+        is_within = (
+            self._this_thread.in_job or threading.get_ident() in self.callers.copy().values()
+        )
+        return is_within and not self._is_closed
 
     def _enqueue(self, job: Job[Any]) -> None:
         """The queue comes first: whatever else is done, a thread will take the job and undo it."""
@@ -247,7 +254,7 @@ class Dispatcher:
         job.queued_at = perf_counter()
         self._unfinished.add(job)
         try:
-            if self.is_closing and not self._this_thread.in_job:
+            if self.is_closing and not self._may_finish():
                 raise ModelError(CLOSED)
             if job.counted:
                 self._stats.begin(job)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from functools import cached_property, partial
+from threading import get_ident
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -102,8 +103,11 @@ class Pipeline:
         self, img: ImageSource, options: Options, region: Region | None, keep_raw: bool
     ) -> Result:
         """Preprocessing and decoding stay on the caller's thread."""
-        stats, token = self.stats, object()
+        stats, callers, token = self.stats, self.dispatcher.callers, object()
         try:
+            callers[token] = get_ident()
+            if self.dispatcher.is_closing:  # since `choose` looked
+                raise ModelError(CLOSED)
             stats.begin(token)
             prepared = self._prepare(img, options, region)
             result = self._decode(prepared, self.infer(prepared[0]), options, keep_raw)
@@ -113,6 +117,8 @@ class Pipeline:
             stats.end(token, "failures")
             raise
         finally:
+            if token in callers:  # not a call, so Ctrl-C cannot come before it
+                del callers[token]
             if token in stats.pending:  # Ctrl-C
                 stats.end(token, "drops")
 

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import pytest
 
 from edgerun import ModelError
@@ -31,6 +32,27 @@ def test_accepted_frames_finish_and_new_ones_are_refused(tmp_path, device):
         assert list(map(number_of, regions.result())) == [9] * 30
         assert "closed" in repr(model)
     assert (model.stats.results, model.stats.failures, balanced(model.stats)) == (38, 0, True)
+
+
+@each_device
+def test_a_predict_that_is_still_reading_its_picture_finishes(tmp_path, device):
+    released, picture = threading.Event(), tmp_path / "a.png"
+    cv2.imwrite(str(picture), frame(5))
+
+    class SlowPath:
+        def __fspath__(self):
+            released.wait(10)
+            return str(picture)
+
+    (tmp_path / "model").mkdir()
+    with running(tmp_path / "model", device) as (model, _), ThreadPoolExecutor(2) as others:
+        predicted = others.submit(model.predict, SlowPath())
+        until(lambda: model.stats.queue_depth)
+        closing = others.submit(model.close, wait=True)
+        until(lambda: model._pipeline.dispatcher.is_closing)
+        released.set()
+        assert number_of(predicted.result(10)) == 5
+        closing.result(10)
 
 
 @pytest.mark.parametrize("tiles", [False, True])
