@@ -10,7 +10,7 @@ from edgerun.core.spec import ModelSpec
 from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.archive import unpack
-from edgerun.vendors.axelera.locate import find_model, manifest_of
+from edgerun.vendors.axelera.locate import OTHER_ARCHIVE, find_model, manifest_of
 from edgerun.vendors.axelera.manifest import (
     MANIFEST_FILE,
     PACK_VERSION,
@@ -44,8 +44,10 @@ def read_build(path: Path, describe: Describe | None) -> ModelSpec:
     else:
         spec = _read_archive(found, describe)
     folders = (path if path.is_dir() else path.parent, found.parent, *spec.config_folders)
+    assumed = {**assumed, **spec.assumed}
+    warnings = (*spec.warnings, *{OTHER_ARCHIVE} & assumed.keys())
     return replace(
-        spec, config_folders=tuple(dict.fromkeys(folders)), assumed={**assumed, **spec.assumed}
+        spec, config_folders=tuple(dict.fromkeys(folders)), assumed=assumed, warnings=warnings
     )
 
 

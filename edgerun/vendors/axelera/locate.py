@@ -22,6 +22,7 @@ MAX_DEPTH = 6  # an SDK's root is four above a manifest
 MAX_ENTRIES = 20_000
 _MAX_NAMED = 8
 _MANIFEST_NAMES = (MANIFEST_FILE, CLI_MANIFEST_FILE, "quantized_model_manifest.json")
+OTHER_ARCHIVE = "archive"  # the topic of an assumption that is worth a warning
 
 
 def manifest_of(program: Path) -> Path:
@@ -43,14 +44,20 @@ def find_model(folder: Path) -> tuple[Path, dict[str, str]]:
         if manifest.name.lower() in _MANIFEST_NAMES and _may_run(manifest):
             models.setdefault(_model_folder(manifest).resolve(), []).append(manifest)
     loose = [manifest for builds in models.values() for manifest in builds]
+    assumed = {}
     for archive in (file for file in files if file.suffix.lower() == ".axm"):
-        twins = (archive.parent, archive.with_suffix(""), _model_folder(archive))
+        places = (archive.parent, archive.with_suffix(""), _model_folder(archive))
+        twins = [build for place in places for build in models.get(place.resolve(), ())]
         # The compiler also leaves an .axm above its output folder, whatever that is called.
-        below = (manifest for manifest in loose if manifest.parent.parent == archive.parent)
-        if not any(twin.resolve() in models for twin in twins) and not any(
-            holds_build(archive, manifest) for manifest in below
-        ):
+        below = [manifest for manifest in loose if manifest.parent.parent == archive.parent]
+        if any(holds_build(archive, manifest) for manifest in {*twins, *below} & {*loose}):
+            continue
+        if not twins:
             models[archive.resolve()] = [archive]
+        elif twins[0] in loose:
+            assumed[OTHER_ARCHIVE] = (
+                f"the loose build, though {archive.name} differs; to use that, pass its path"
+            )
     if not models:
         return _explain_absence(folder, files), {}
     if len(models) > 1:
@@ -59,11 +66,11 @@ def find_model(folder: Path) -> tuple[Path, dict[str, str]]:
     [builds] = models.values()
     chosen = min(builds, key=_batch)
     if others := [build.parent for build in builds if _batch(build) != _batch(chosen)]:
-        return chosen, {
-            "build": f"the one for batch {chosen.parent.name}; pass the folder "
+        assumed["build"] = (
+            f"the one for batch {chosen.parent.name}; pass the folder "
             f"{_listed(folder, others)} for another"
-        }
-    return chosen, {}
+        )
+    return chosen, assumed
 
 
 def _own_manifest(folder: Path) -> Path | None:

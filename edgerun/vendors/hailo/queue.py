@@ -163,8 +163,8 @@ class FrameQueue:
             self._configured.run_async([bindings], frame.finish)
         except Exception as error:
             self._stopped = (
-                f"{_explain_rejection(error)} HailoRT shuts a model down for good after that: "
-                "close this Model and open a new one."
+                f"{_explain_rejection(error)} HailoRT shuts its model down for good after that, "
+                "so it has to be reopened."
             )
             raise DeviceError(self._stopped) from error
 

@@ -74,6 +74,8 @@ def _roles(task: str | None, channels: list[int]) -> list[str] | None:
         return ["boxes"] * (len(channels) // 2) + ["scores"] * (len(channels) // 2)
     if task == "obb" and channels == [64, 1, 1] * (len(channels) // 3):
         return ["boxes", "scores", "angle"] * (len(channels) // 3)
+    if task == "pose" and set(channels[::3] + channels[2::3]) == {64}:
+        return ["boxes", "scores", "keypoints"] * (len(channels) // 3)
     return None
 
 

@@ -45,6 +45,15 @@ def test_an_axm_above_a_loose_build(tmp_path, weights, changes, is_one):
             read_spec(tmp_path)
 
 
+@pytest.mark.parametrize("weights", ["same", "retrained"])
+def test_an_axm_that_differs_from_the_build_of_its_name_is_warned_of(tmp_path, weights):
+    manifest = build(tmp_path / "net")
+    (tmp_path / "net/pool_l2_const.bin").write_text("same")
+    zipped(tmp_path / "net.axm", {"manifest.json": MANIFEST, "pool_l2_const.bin": weights})
+    spec = read_spec(tmp_path)
+    assert (spec.path, "archive" in spec.warnings) == (manifest, weights != "same")
+
+
 def test_a_download_of_the_vendor_s_examples_is_found_by_name(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     folder = tmp_path / ".cache/axelera/runtime2"
