@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
+import numpy as np
 
 from edgerun.cli.display import print_json, print_table, print_title, shape_text
 from edgerun.cli.flags import decoder_flag, device_option_flag, json_flag, setting_flags
+from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.core.spec import Port, TensorSpec
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan, read_source
 from edgerun.loading.info import ModelInfo
 from edgerun.loading.tails import tail_network
 from edgerun.preprocess.preprocessors import source_ports
+from edgerun.results.result import Result
+from edgerun.tracking.tracker import Tracker
 
 _LABELS_SHOWN = 8
 
@@ -40,6 +44,7 @@ def inspect(source: str, as_json: bool, warm: bool, decoder: Any, tail: Any, **f
         info = plan.info()
         if warm:
             plan.compile_kernels()
+            _compile_for_results(plan.decoder.task)
     except ModelError as error:  # the device's tensors are still worth seeing
         ports = () if spec.preprocess_graph else source_ports(spec)
         tensors = spec.inputs, spec.outputs, ports
@@ -53,6 +58,16 @@ def inspect(source: str, as_json: bool, warm: bool, decoder: Any, tail: Any, **f
         _print_info(info)
     if problem:
         raise problem
+
+
+def _compile_for_results(task: str) -> None:
+    """Tracking and drawing masks have kernels too, which are otherwise compiled at first use."""
+    row: dict[str, Any] = {"scores": [1], "class_ids": [0], "boxes": [[0, 0, 8, 8]]}
+    if task in TASKS_WITH_BOXES:
+        Tracker().update(Result.from_arrays((8, 8), **row))
+    if task == "segment":
+        result = Result.from_arrays((8, 8), masks=np.ones((1, 8, 8), bool), **row)
+        result.draw(np.zeros((8, 8, 3), np.uint8))
 
 
 def _print_info(info: ModelInfo) -> None:

@@ -201,6 +201,11 @@ def test_a_file_of_open_size_runs_a_frame():
     assert (facts.outcome, facts.device) == ("done", "cpu"), facts.error
 
 
+def test_numba_without_its_compiler_is_a_problem(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    assert packages.check_kernel_cache().status == "problem"
+
+
 def test_an_empty_model_file():
     Path("net.hef").touch()
     facts = run_probe("model", "net.hef", timeout=60)

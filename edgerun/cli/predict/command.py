@@ -41,8 +41,8 @@ from edgerun.streaming.stream import Stream
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOT_DECODED = (
     "Nothing is decoded: this model's task is `tensors`, so only its outputs are given. `edgerun "
-    "inspect` shows how it was read. To decode them yourself, pass --decoder module:function "
-    "(decoder= in Python)."
+    "inspect` shows how it was read. It may need only --labels or --config task=...; see "
+    "docs/supported.md. To decode it yourself, pass --decoder module:function (decoder= in Python)."
 )
 
 

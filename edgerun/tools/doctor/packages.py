@@ -75,6 +75,9 @@ def check_kernel_cache() -> Finding:
     except (ImportError, OSError) as error:
         fix = "Install a numba that supports this numpy: `pip install --upgrade numba`."
         return Finding("kernels", "problem", f"numba fails to import: {error}", fix)
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
+        cause = "NUMBA_DISABLE_JIT is set, and edgerun's kernels run only when compiled."
+        return Finding("kernels", "problem", cause, "Unset it for your application.")
     folder = cache_folder().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
     count = len(list(folder.glob("*.bin"))) if nearest == folder else 0

@@ -45,6 +45,8 @@ def evaluate(
             f"The {len(samples)} images taken from {dataset.path} show none of the classes to be "
             f"scored: {some(matching.names[c] for c in sorted(scored))}."
         )
+    if info.task == "detect" and any(len(t.keypoints) for t in dataset.truths):
+        notes.append("The data set's keypoints are not scored. That needs a model of task `pose`.")
     scorer = _scorer(str(info.task), dataset, matching)
     options: OptionValues = {}
     if not dataset.has_boxes:
