@@ -13,7 +13,7 @@ from edgerun.core.geometry import Geometry, box_iou, place
 from edgerun.core.limits import MAX_DETECTIONS
 from edgerun.core.options import Options
 from edgerun.decode import kernels
-from edgerun.decode.decoder import BOX_OPTIONS, Columns, Decoder
+from edgerun.decode.decoder import BOX_OPTIONS, Columns, Decoder, finite
 from edgerun.decode.head import CANDIDATE, Head, centres_and_sizes, corners_of
 from edgerun.errors import ModelError
 from edgerun.results.masks import MaskPatch
@@ -141,6 +141,8 @@ class Detector(Decoder):
         patches = np.empty(len(kept), object)
         for index, box in enumerate(np.nan_to_num(boxes).tolist()):
             logits, (x, y), (step_x, step_y) = grids[index]
+            if self.checks_finite:
+                finite(logits)
             origin = x * gain_x + shift_x, y * gain_y + shift_y
             patches[index] = MaskPatch(
                 logits, origin, (step_x * gain_x, step_y * gain_y), tuple(box)

@@ -24,16 +24,23 @@ def resolve_for_labels(
     """`resolve`, but a head that nobody asked for gives tensors if the settings do not fit it."""
     before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
     decoder = resolve(outputs, settings, families)
+    is_old_pack = (
+        outputs.spec.format == "packed"
+        and is_pinned_by_pack(decoder)
+        and not outputs.is_stated(settings, "head")
+    )
     is_asked = any(outputs.is_stated(settings, name) for name in ("task", "head"))
-    if is_asked or outputs.nms or decoder.family in _FIRST_HEADS:
+    if not is_old_pack and (is_asked or outputs.nms or decoder.family in _FIRST_HEADS):
         return decoder
     try:
-        if outputs.spec.format == "packed" and is_pinned_by_pack(decoder):
+        if is_old_pack:
             raise ModelError(
-                "release 0.1 packed it without that head's preprocessing. Pack it again"
+                "Release 0.1 packed it without its head's preprocessing. Pack it again."
             )
         settle_labels(decoder, Settings(settings.config, settings.origins))
     except ModelError as error:
+        if is_asked:
+            raise
         settings.inferred, settings.assumed, settings.warnings = before
         text = f"tensors, though the outputs fit head {decoder.family!r}: {str(error).rstrip('.')}"
         settings.assume("task", text, warn=True)

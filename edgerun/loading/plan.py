@@ -221,10 +221,13 @@ class ModelPlan:
             },
             "size": config.size != input_size and f"the model's input is fixed at {input_size}",
         }
+        # A caller who wants no built-in decoding overrides what edgerun.toml says of it.
+        wants_tensors = config.task == "tensors" and not self.settings.is_from_file("task")
         for setting, reason in reasons.items():
             is_overridden = self.decode_function and setting != "size"
             if reason and self._is_stated(setting):
-                if is_overridden and self.settings.is_from_file(setting):
+                is_waived = is_overridden or (wants_tensors and setting != "size")
+                if is_waived and self.settings.is_from_file(setting):
                     continue
                 origin = self.settings.origins[setting]
                 cause = "decoder= does the decoding" if is_overridden else reason

@@ -367,11 +367,12 @@ class Result:
 
 def _checked_index(index: Any) -> Any:
     """NumPy would take a lone True, False or None for a new axis, and give wrong rows quietly."""
+    # np.where gives a tuple of one.
+    if isinstance(index, tuple) and index and all(rest is Ellipsis for rest in index[1:]):
+        index = index[0]
     if isinstance(index, slice) or index is Ellipsis:
         return index
-    if isinstance(index, tuple) and len(index) == 1:  # as np.where gives it
-        index = index[0]
-    array = np.asarray(index)
+    array = np.asarray(None if isinstance(index, tuple) else index)
     if (array.ndim, array.dtype.kind) in ((0, "i"), (0, "u"), (1, "i"), (1, "u"), (1, "b")):
         return array
     if array.shape == (0,):

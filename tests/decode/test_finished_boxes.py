@@ -48,6 +48,12 @@ def test_each_frame_shows_the_order_of_its_fields(tmp_path, order, score, class_
     assert result.scores == pytest.approx([score])
 
 
+def test_a_row_that_fits_two_orders_is_caffes(tmp_path):
+    path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.55, 0.2, 0.6, 0.7, 1]]])
+    with Model(path, config=PLAIN) as model:
+        assert_boxes(model.predict(WHITE), [[64, 192, 224, 320]], [0])
+
+
 def test_rows_in_no_known_order_fail_their_frame(tmp_path):
     path = write_blind_to_noise(tmp_path / "m.onnx", [[[90.5, 2.5, 10.5, 20.5, 30.5, 40.5]]])
     with Model(path, config=PLAIN) as model, pytest.raises(DecoderError, match="decoder="):

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from edgerun import Model, ModelError
+from edgerun import DecoderError, Model, ModelError
 from tests.support import builds
 from tests.support.fixed_outputs import write_fixed
 from tests.support.hefs import Layer, write_hef
@@ -212,6 +212,15 @@ def test_cocos_class_count_wins_but_names_its_rival(tmp_path, caplog):
 def test_a_transposed_table_of_one_class(tmp_path, given):
     rows = table("centres")[None, :, [0, 1, 2, 3, 6]]
     assert_boxes(on_cpu(tmp_path, [rows], **given)[0], [BOX], [0])
+
+
+def test_nan_in_the_prototypes_fails_the_frame(tmp_path):
+    rows, prototypes = table("centres"), np.ones((1, 32, 80, 80))
+    rows = np.hstack([rows, np.full((len(rows), 32), 2)]).T[None]
+    assert on_cpu(tmp_path, [rows, prototypes])[0].masks.any()
+    prototypes[0, 3, 40, 35] = np.nan
+    with pytest.raises(DecoderError, match="NaN"):
+        on_cpu(tmp_path, [rows, prototypes])
 
 
 def test_keypoints_in_fractions_are_no_classes(tmp_path):

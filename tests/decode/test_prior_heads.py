@@ -13,6 +13,7 @@ from tests.support import builds, plain
 from tests.support.fixed_outputs import write_fixed
 from tests.support.hefs import Layer, write_hef
 from tests.support.plain_priors import RARER_TWINS, TWINS
+from tests.support.weightless import plan_of_hef
 
 STEP, ZERO = 0.0625, 128  # every form holds the same values, -8 to 7.94
 CONF = 0.4
@@ -203,6 +204,13 @@ def test_damo_yolos_own_export(tmp_path):
     config = {"head": "damoyolo", **NO_NMS}
     plan, buffers = as_onnx(twin, [scores[None], boxes[None]], tmp_path, config)
     assert_agrees(decode(plan, buffers, twin.size, conf=CONF), twin, levels)
+
+
+def test_damo_yolos_spare_score_is_no_leading_background(tmp_path):
+    outputs = [((320 // s, 320 // s, n), 0.1, 128) for s in (8, 16, 32) for n in (68, 4)]
+    labels, config = ["background", *"abc"], {"head": "damoyolo"}
+    plan = plan_of_hef(tmp_path, (320, 320), outputs, labels=labels, config=config)
+    assert plan.labels == ("a", "b", "c")
 
 
 def test_other_anchors_scale_the_boxes_and_too_few_are_refused(tmp_path):

@@ -66,6 +66,11 @@ def test_every_column_stays_with_its_row(seed):
         assert part.data["twice"].tolist() == (2 * scores[index]).tolist()
 
 
+def test_an_index_may_end_as_numpys_do():
+    result = made()
+    assert result[0:2,].labels == result[np.array([0, 1]), ...].labels == result.labels[:2]
+
+
 def test_only_chooses_by_label_or_id():
     result = made(speed=[1, 2, 3])
     assert result.only("person").data["speed"].tolist() == [1, 3]
@@ -75,7 +80,9 @@ def test_only_chooses_by_label_or_id():
         result.only("persn")
 
 
-@pytest.mark.parametrize("index", [True, False, np.True_, None, "person", ["bus"], [[0]], 0.5])
+@pytest.mark.parametrize(
+    "index", [True, False, np.True_, None, "person", ["bus"], [[0]], 0.5, (0, 1)]
+)
 def test_an_index_that_names_no_rows_points_to_only(index):
     with pytest.raises(InputError, match=r"result\.only"):
         made()[index]

@@ -149,11 +149,15 @@ def test_a_pack_that_names_no_head_gives_tensors_as_in_the_first_release(data, t
     folder = pack(data / "families/models/yunet_n_640.onnx", [photo], tmp_path / "build")
     with Model(folder) as model:
         assert model.predict(photo).labels[:2] == ["face", "face"]
+    with Model(folder, config={"task": "tensors"}) as model:
+        assert model.info.task == "tensors"
     settings = folder / "edgerun.toml"
     settings.write_text(settings.read_text().replace('head = "yunet"', ""))
     with Model(folder) as model:
         assert model.info.task == "tensors"
     assert "Pack it again" in caplog.text
+    with pytest.raises(ModelError, match="Pack it again"):
+        Model(folder, config={"task": "detect"})
 
 
 def test_a_second_input_is_refused(data, tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from edgerun.core.config import Config
-from edgerun.core.labels import COCO
+from edgerun.core.labels import COCO, labels_for
 from edgerun.decode.family import Candidate, Family, class_count_evidence
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -23,7 +23,7 @@ _NANO_BINS = 8
 
 def _network(scores: int, bins: int, config: Config) -> PriorNetwork:
     """The first releases have one more score than classes, which training leaves at zero."""
-    has_spare = scores == 1 + len(config.labels or COCO)
+    has_spare = labels_for(config.labels or COCO, scores - 1) is not None
     return PriorNetwork(
         "damoyolo",
         "DAMO-YOLO",

@@ -49,9 +49,9 @@ def rows_of_six(outputs: Sequence[Array]) -> list[Records]:
 
 
 def rows_of_seven(outputs: Sequence[Array]) -> list[Records]:
-    """The frame's number comes first."""
+    """The frame's number comes first. Caffe's order wins a tie, which only fractions can give."""
     rows = outputs[0].reshape(-1, 7)
-    return _orders(rows[rows[:, 0] == 0, 1:])  # Caffe's SSD ends its list with frame -1
+    return _orders(rows[rows[:, 0] == 0, 1:])[::-1]  # Caffe's SSD ends its list with frame -1
 
 
 def _orders(rows: Array) -> list[Records]:
@@ -73,9 +73,11 @@ def likeliest(readings: Iterable[Records]) -> Records | None:
         is_in_range = records.scores[is_used].max(initial=0) < NO_PROBABILITY
         return is_in_range and are_class_ids(np.nan_to_num(np.abs(records.class_ids)))
 
-    def likelihood(records: Records) -> tuple[bool, bool]:
+    def likelihood(records: Records) -> tuple[bool, bool, bool]:
         is_used = records.scores > 0
-        return are_corners(records.boxes[is_used]), not are_class_ids(records.scores[is_used])
+        boxes = records.boxes[is_used]
+        has_one_unit = np.equal(*(boxes[:, 2:] > SPECK_PIXELS).T).all()
+        return are_corners(boxes), not are_class_ids(records.scores[is_used]), bool(has_one_unit)
 
     return max(filter(fits, readings), key=likelihood, default=None)
 

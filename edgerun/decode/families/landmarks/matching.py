@@ -59,8 +59,8 @@ def _match_heat_maps(outputs: ModelOutputs, config: Config) -> Iterator[Candidat
         low, high = span(outputs, output.index)
         is_logits = low < -max(high / 4, 2) if config.sigmoid is None else not config.sigmoid
         peak = None if is_logits else 255.0 if high > _PAST_UNIT else 1.0  # MSPN's reach 255
-        scale = f"peaks of {peak:g}" if peak else "logits"
-        settings.inferred["head"] = f"{output.grid[2]} heat maps of {scale}, from their range"
+        scale = f"values from 0 to {peak:g}" if peak else "logits"
+        settings.inferred["head"] = f"{output.grid[2]} heat maps of {scale}, judged by their range"
         return _named(HeatMaps(outputs, output, peak), output.grid[2], settings)
 
     description = f"heat maps of {output.grid[2]} keypoints"

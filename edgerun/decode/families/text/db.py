@@ -33,6 +33,8 @@ class TextDetector(SourceDecoder):
     def __init__(self, outputs: ModelOutputs, output: GridOutput, settings: Settings) -> None:
         super().__init__(outputs)
         config, self._output = settings.config, output
+        if config.labels and len(config.labels) == 1:  # more would be a reader's characters
+            self.labels = (config.labels[0],)
         self._gives_logits = gives_logits(outputs, output.index, config.sigmoid)
         level = config.get("map_threshold") or _MAP_THRESHOLD
         self._threshold = math.log(level / (1 - level)) if self._gives_logits else level
