@@ -6,10 +6,10 @@ import io
 import logging
 import mimetypes
 import os
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -200,11 +200,8 @@ def _decode(source: object) -> Array:
             check_image_size(source.height, source.width)
             return _upright(_pixels(source), source)
         if isinstance(source, str | os.PathLike | io.BytesIO):
-            # Given a name, Pillow maps a plain TIFF into memory, and scrambles a rotated one.
             with (
-                nullcontext(source)
-                if isinstance(source, io.BytesIO)
-                else Path(name).open("rb") as file,
+                _as_file(source) as file,
                 PIL.Image.open(file, formats=_readable_formats()) as opened,
             ):
                 check_image_size(opened.height, opened.width)
@@ -230,6 +227,11 @@ def _decode(source: object) -> Array:
         "Expected a uint8 array, a path, encoded bytes or a PIL image, got "
         f"{type(source).__name__}.{hint}"
     )
+
+
+def _as_file(source: str | os.PathLike[str] | io.BytesIO) -> AbstractContextManager[BinaryIO]:
+    """Given a name, Pillow maps a plain TIFF into memory, and scrambles a rotated one."""
+    return nullcontext(source) if isinstance(source, io.BytesIO) else Path(source).open("rb")
 
 
 def _jpeg_pixels(opened: Any) -> Array:

@@ -24,28 +24,32 @@ def resolve_for_labels(
     """`resolve`, but a head that nobody asked for gives tensors if the settings do not fit it."""
     before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
     decoder = resolve(outputs, settings, families)
-    is_old_pack = (
-        outputs.spec.format == "packed"
-        and is_pinned_by_pack(decoder)
-        and not outputs.is_stated(settings, "head")
-    )
     is_asked = any(outputs.is_stated(settings, name) for name in ("task", "head"))
-    if not is_old_pack and (is_asked or outputs.nms or decoder.family in _FIRST_HEADS):
+    if _is_old_pack(decoder, outputs, settings):
+        cause = "Release 0.1 packed it without its head's preprocessing. Pack it again."
+        if is_asked:
+            raise ModelError(cause)
+    elif is_asked or outputs.nms or decoder.family in _FIRST_HEADS:
         return decoder
+    elif not (cause := _why_labels_misfit(decoder, settings)):
+        return decoder
+    settings.inferred, settings.assumed, settings.warnings = before
+    text = f"tensors, though the outputs fit head {decoder.family!r}: {cause.rstrip('.')}"
+    settings.assume("task", text, warn=True)
+    return PlainTensors()
+
+
+def _why_labels_misfit(decoder: Decoder, settings: Settings) -> str:
     try:
-        if is_old_pack:
-            raise ModelError(
-                "Release 0.1 packed it without its head's preprocessing. Pack it again."
-            )
         settle_labels(decoder, Settings(settings.config, settings.origins))
     except ModelError as error:
-        if is_asked:
-            raise
-        settings.inferred, settings.assumed, settings.warnings = before
-        text = f"tensors, though the outputs fit head {decoder.family!r}: {str(error).rstrip('.')}"
-        settings.assume("task", text, warn=True)
-        return PlainTensors()
-    return decoder
+        return str(error)
+    return ""
+
+
+def _is_old_pack(decoder: Decoder, outputs: ModelOutputs, settings: Settings) -> bool:
+    lacks_head = is_pinned_by_pack(decoder) and not outputs.is_stated(settings, "head")
+    return outputs.spec.format == "packed" and lacks_head
 
 
 def is_pinned_by_pack(decoder: Decoder) -> bool:

@@ -224,14 +224,14 @@ class ModelPlan:
         # A caller who wants no built-in decoding overrides what edgerun.toml says of it.
         wants_tensors = config.task == "tensors" and not self.settings.is_from_file("task")
         for setting, reason in reasons.items():
-            is_overridden = self.decode_function and setting != "size"
-            if reason and self._is_stated(setting):
-                is_waived = is_overridden or (wants_tensors and setting != "size")
-                if is_waived and self.settings.is_from_file(setting):
+            if not (reason and self._is_stated(setting)):
+                continue
+            if setting != "size":
+                if (wants_tensors or self.decode_function) and self.settings.is_from_file(setting):
                     continue
-                origin = self.settings.origins[setting]
-                cause = "decoder= does the decoding" if is_overridden else reason
-                raise ModelError(f"{origin} sets `{setting}`, which cannot apply: {cause}.")
+                reason = "decoder= does the decoding" if self.decode_function else reason
+            origin = self.settings.origins[setting]
+            raise ModelError(f"{origin} sets `{setting}`, which cannot apply: {reason}.")
 
     def _infer_preprocessing(self) -> PreprocessConfig:
         feed = self.feed

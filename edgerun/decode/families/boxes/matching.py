@@ -87,9 +87,8 @@ def _separate_outputs(outputs: ModelOutputs) -> Reader | None:
             continue
         for class_ids, *scores in itertools.permutations(lists):
             read = SeparateOutputs(boxes, next(iter(scores), None), class_ids)
-            if all(tensors[i].dtype.kind == "f" for i in scores) and _are_detections(
-                read(sample)[0]
-            ):
+            are_floats = all(tensors[i].dtype.kind == "f" for i in scores)
+            if are_floats and _are_detections(read(sample)[0]):
                 return SeparateOutputs(boxes, read.scores, class_ids, next(iter(counts), None))
     return None
 
