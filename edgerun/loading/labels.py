@@ -25,14 +25,17 @@ def resolve_for_labels(
     before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
     decoder = resolve(outputs, settings, families)
     is_asked = any(outputs.is_stated(settings, name) for name in ("task", "head"))
-    if _is_old_pack(decoder, outputs, settings):
-        cause = "Release 0.1 packed it without its head's preprocessing. Pack it again."
+    if _is_packed_as_tensors(decoder, outputs, settings):
+        cause = (
+            "It was packed without that head's preprocessing. Pack it again, with any settings "
+            "and labels that the head needs."
+        )
         if is_asked:
             raise ModelError(cause)
-    elif is_asked or outputs.nms or decoder.family in _FIRST_HEADS:
-        return decoder
-    elif not (cause := _why_labels_misfit(decoder, settings)):
-        return decoder
+    else:
+        must_fit = is_asked or outputs.nms or decoder.family in _FIRST_HEADS
+        if must_fit or not (cause := _why_labels_misfit(decoder, settings)):
+            return decoder
     settings.inferred, settings.assumed, settings.warnings = before
     text = f"tensors, though the outputs fit head {decoder.family!r}: {cause.rstrip('.')}"
     settings.assume("task", text, warn=True)
@@ -47,13 +50,13 @@ def _why_labels_misfit(decoder: Decoder, settings: Settings) -> str:
     return ""
 
 
-def _is_old_pack(decoder: Decoder, outputs: ModelOutputs, settings: Settings) -> bool:
+def _is_packed_as_tensors(decoder: Decoder, outputs: ModelOutputs, settings: Settings) -> bool:
     lacks_head = is_pinned_by_pack(decoder) and not outputs.is_stated(settings, "head")
     return outputs.spec.format == "packed" and lacks_head
 
 
 def is_pinned_by_pack(decoder: Decoder) -> bool:
-    """Whether `pack` writes this head down. Release 0.1 did not, and knew only YOLO's inputs."""
+    """Whether `pack` writes this head down. A pack that lacks it was made as one of tensors."""
     return decoder.family is not None and not decoder.family.startswith("yolo")
 
 

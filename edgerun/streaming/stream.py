@@ -128,7 +128,9 @@ class _Scheduler:
                         yield result
                     continue
                 if not self._in_flight:
-                    if not self._turns:
+                    if all(reader.is_spent and reader.error is None for reader in self._turns):
+                        for reader in self._turns:
+                            self.on_source_end(reader.source.name)
                         break
                     self._pipeline.check()
                 self._wakeup.wait(_POLL_SECONDS)

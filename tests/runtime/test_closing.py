@@ -55,6 +55,16 @@ def test_a_predict_that_is_still_reading_its_picture_finishes(tmp_path, device):
         closing.result(10)
 
 
+def test_a_stream_that_had_started_all_its_frames_ends_without_an_error(tmp_path):
+    with running(tmp_path) as (model, _):
+        numbers = list(range(model._pipeline.device.depth + 3))  # the window, and one delivered
+        stream = model.stream(list(map(frame, numbers)))
+        results = [next(stream)]
+        model.close(wait=True)
+        results.extend(stream)
+    assert list(map(number_of, results)) == numbers
+
+
 @pytest.mark.parametrize("tiles", [False, True])
 def test_a_stream_delivers_what_it_had_started(tmp_path, tiles):
     images = (frame(number, (64, 64)) for number in itertools.count())

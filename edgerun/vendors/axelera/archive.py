@@ -35,8 +35,11 @@ def unpack(path: Path, folder: Path) -> None:
         ) from error
 
 
-def holds_build(path: Path, manifest: Path) -> bool:
-    """Whether an .axm has the same weights and numbers as the loose build of `manifest`."""
+def holds_build(path: Path, manifest: Path) -> bool | None:
+    """Whether an .axm has the same weights and numbers as the loose build of `manifest`.
+
+    None if they cannot be compared.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             _check(path, archive.infolist())
@@ -48,7 +51,7 @@ def holds_build(path: Path, manifest: Path) -> bool:
             for member in weights
         )
     except (*_DAMAGE, OSError, RuntimeError, KeyError, AttributeError, ModelError):
-        return False  # reading it as a model says what is wrong
+        return None  # reading it as a model says what is wrong
 
 
 def _numbers(manifest: dict[str, Any]) -> dict[str, Any]:

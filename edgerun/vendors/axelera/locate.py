@@ -50,11 +50,12 @@ def find_model(folder: Path) -> tuple[Path, dict[str, str]]:
         twins = [build for place in places for build in models.get(place.resolve(), ())]
         # The compiler also leaves an .axm above its output folder, whatever that is called.
         below = [manifest for manifest in loose if manifest.parent.parent == archive.parent]
-        if any(holds_build(archive, manifest) for manifest in {*twins, *below} & {*loose}):
+        verdicts = {holds_build(archive, manifest) for manifest in {*twins, *below} & {*loose}}
+        if True in verdicts:
             continue
         if not twins:
             models[archive.resolve()] = [archive]
-        elif twins[0] in loose:
+        elif verdicts == {False}:
             assumed[OTHER_ARCHIVE] = (
                 f"the loose build, though {archive.name} differs; to use that, pass its path"
             )
