@@ -69,9 +69,10 @@ if [[ ! -x $folder/python ]]; then
     write_launcher
 fi
 if (($# == 0)); then
-    set -- tests/preprocess/test_{preprocess,filters,planes}.py \
+    # The tests left out run a whole YOLOv5 on many photos, which takes qemu too long.
+    set -- -k "not real_weights" tests/preprocess/test_{preprocess,filters,planes}.py \
         tests/vendors/hailo/test_{models,input_order}.py \
         tests/decode/test_{anchor_heads,anchor_free_heads,prior_heads,pictures}.py \
         tests/results/test_masks.py tests/tracking/test_tracker.py
 fi
-exec "$folder/python" -m pytest "$@"
+exec "$folder/python" -m pytest -o faulthandler_timeout=0 "$@"

@@ -20,7 +20,6 @@ H10 = {"chip": "hailo10h", "compiler": "5.1.0", "header_version": 3}
 PICTURE = Layer("net/input", (64, 96, 3))
 VECTOR = Layer("net/out", (3, 5, 7), scale=0.1)
 IMAGE = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
-SLOW = 120  # seconds: under qemu, a real network takes longer than the default allows
 
 
 def recall(model, data):
@@ -39,7 +38,7 @@ def recall(model, data):
 @pytest.mark.parametrize("sigmoid", [True, False])
 def test_real_weights_as_raw_heads(data, tmp_path, dtype, sigmoid):
     compute = hailo_yolo.raw_heads(data, tmp_path / "v5.hef", dtype, sigmoid=sigmoid)
-    with Hailo(compute).installed(), Model(tmp_path / "v5.hef", timeout=SLOW) as model:
+    with Hailo(compute).installed(), Model(tmp_path / "v5.hef") as model:
         assert recall(model, data) >= 0.95
         assert model.predict(IMAGE).raw.shape == (1, 25200, 85)
 
@@ -47,7 +46,7 @@ def test_real_weights_as_raw_heads(data, tmp_path, dtype, sigmoid):
 def test_real_weights_behind_nms(data, tmp_path):
     hailo = Hailo()
     hailo.compute = hailo_yolo.with_nms(data, tmp_path / "v5.hef", hailo)
-    with hailo.installed(), Model(tmp_path / "v5.hef", timeout=SLOW) as model:
+    with hailo.installed(), Model(tmp_path / "v5.hef") as model:
         assert recall(model, data) >= 0.95
 
 
