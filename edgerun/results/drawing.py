@@ -57,9 +57,8 @@ def draw(
     if "boxes" not in fields:
         for index, points in enumerate(fields.get("keypoints", ())):
             _draw_keypoints(picture, points, index + 1)
-        _draw_list(
-            picture, ids, tags, corner if "texts" in fields or "keypoints" in fields else (0, 0)
-        )
+        is_of_region = "texts" in fields or "keypoints" in fields
+        _draw_list(picture, ids, tags, corner if is_of_region else (0, 0))
         return picture
     # Tags would hide a crowd of objects, so only each class's best keeps one.
     if len(ids) > _CROWD and "texts" not in fields:

@@ -149,7 +149,8 @@ def _frames(
                 passed.append(heapq.heappop(awaited))
             if failures:
                 missing = [pts for pts in passed if pts != frame.pts]
-                given_up.update(missing if container.format.name != "avi" else ())  # has no pts
+                if container.format.name != "avi":  # whose frames' times are made up
+                    given_up.update(missing)
                 lost = failures if frame.pts is None else len(missing)
                 yield from [None] * lost
                 failures = max(failures - lost, 0)

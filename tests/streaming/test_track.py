@@ -54,18 +54,18 @@ def test_min_conf_lets_a_runtimes_nms_give_weak_boxes_and_changes_no_default(tmp
     strong = every[every > conf].tolist()
     assert 0 < len(strong) < len(every)
 
-    def check(model):
+    def check(model, refusal):
         assert with_weak_boxes(model._pipeline, model._pipeline.options).conf == 0.1
         assert model.predict(frame).scores.tolist() == strong
         assert model.predict(frame, conf=0.1).scores.tolist() == every.tolist()
-        with pytest.raises(InputError, match=r"cannot (take effect|be replayed)"):
+        with pytest.raises(InputError, match=refusal):
             model.predict(frame, conf=0.05)
 
     with open_hef(conf=conf, min_conf=0.1, record=tmp_path) as model:
-        check(model)
+        check(model, "cannot take effect")
     for min_conf in 0.01, None:
         with Model(hef, replay=tmp_path, min_conf=min_conf) as model:
-            check(model)
+            check(model, "cannot be replayed")
 
 
 def test_frames_of_runs_with_other_thresholds_replay_together(tmp_path):

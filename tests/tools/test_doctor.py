@@ -202,7 +202,7 @@ def test_a_file_of_open_size_runs_a_frame():
 
 
 def test_numba_without_its_compiler_is_a_problem(monkeypatch):
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
     assert packages.check_kernel_cache().status == "problem"
 
 

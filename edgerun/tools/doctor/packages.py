@@ -71,11 +71,13 @@ def check_opencv(paths: Sequence[str]) -> Finding:
 
 def check_kernel_cache() -> Finding:
     try:
+        import numba
+
         from edgerun.jit import cache_folder
     except (ImportError, OSError) as error:
         fix = "Install a numba that supports this numpy: `pip install --upgrade numba`."
         return Finding("kernels", "problem", f"numba fails to import: {error}", fix)
-    if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
+    if numba.config.DISABLE_JIT:
         cause = "NUMBA_DISABLE_JIT is set, and edgerun's kernels run only when compiled."
         return Finding("kernels", "problem", cause, "Unset it for your application.")
     folder = cache_folder().absolute()
