@@ -6,10 +6,11 @@ import io
 import logging
 import mimetypes
 import os
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -198,12 +199,10 @@ def _decode(source: object) -> Array:
     try:
         if isinstance(source, PIL.Image.Image):
             check_image_size(source.height, source.width)
-            return _upright(_pixels(source), source)
+            with _unmapped(source):
+                return _upright(_pixels(source), source)
         if isinstance(source, str | os.PathLike | io.BytesIO):
-            with (
-                _as_file(source) as file,
-                PIL.Image.open(file, formats=_readable_formats()) as opened,
-            ):
+            with PIL.Image.open(source, formats=_readable_formats()) as opened, _unmapped(opened):
                 check_image_size(opened.height, opened.width)
                 is_photo = opened.format in ("JPEG", "MPO") and opened.mode == "RGB"
                 return _upright(_jpeg_pixels(opened) if is_photo else _pixels(opened), opened)
@@ -229,9 +228,17 @@ def _decode(source: object) -> Array:
     )
 
 
-def _as_file(source: str | os.PathLike[str] | io.BytesIO) -> AbstractContextManager[BinaryIO]:
-    """Given a name, Pillow maps a plain TIFF into memory, and scrambles a rotated one."""
-    return nullcontext(source) if isinstance(source, io.BytesIO) else Path(source).open("rb")
+@contextmanager
+def _unmapped(image: Any) -> Iterator[None]:
+    """Pillow maps a plain file into memory if it knows the name, which scrambles a rotated TIFF."""
+    if not (name := getattr(image, "filename", "")):
+        yield
+        return
+    image.filename = ""
+    try:
+        yield
+    finally:
+        image.filename = name
 
 
 def _jpeg_pixels(opened: Any) -> Array:

@@ -59,6 +59,10 @@ def test_a_rotated_tiff_file_is_upright(tmp_path, mode):
     (tmp_path / "a.tif").write_bytes(encoded("TIFF", mode, orientation=6))
     expected = np.rot90(load_bgr(encoded("PNG", mode)), -1)
     np.testing.assert_array_equal(load_bgr(tmp_path / "a.tif"), expected)
+    with PIL.Image.open(tmp_path / "a.tif") as opened:
+        for _ in "before Pillow has loaded it", "and after":
+            np.testing.assert_array_equal(load_bgr(opened), expected)
+        assert opened.filename == str(tmp_path / "a.tif")
 
 
 def test_a_jpeg_file_gives_the_answer_of_its_pixels(shapes, scene):
