@@ -14,6 +14,7 @@ _PLAIN_KEYS = (
 _HARMLESS = re.compile(
     rf"(({_PLAIN_KEYS})=[\w.-]{{1,16}}|[a-z]=\d|([^=\s]*=)?\*\*\*|tcp|udp|)[.,:;)'\"]*", re.I
 )
+_RTMP_OPTIONS = re.compile(r"( +\w+=\S*)+|\s")  # these follow the address, after a space
 _LONGEST_ADDRESS = 4096
 
 
@@ -39,7 +40,10 @@ def _redact_line(line: str) -> str:
         following = re.search(rf"\s\W?{_SCHEME.pattern}", line, re.I)
         end = following.start() if following else len(line)
         address, line = line[:end], line[end:]
-        done += _without_secrets(address, is_alone) if end <= _LONGEST_ADDRESS else "***"
+        masked = _without_secrets(address, is_alone) if end <= _LONGEST_ADDRESS else "***"
+        if scheme[0].lower().startswith("rtmp"):
+            masked = _RTMP_OPTIONS.sub(lambda found: re.sub(r"=\S*", "=***", found[0]), masked, 1)
+        done += masked
     return done + line
 
 

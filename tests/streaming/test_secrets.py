@@ -24,6 +24,8 @@ MASKED = {
     "http://cam/a;jsessionid=8f3a9c": "http://cam/a;jsessionid=***",
     "http://cam/Front Door/v.cgi?loginpas=x": "http://cam/Front Door/v.cgi?loginpas=***",
     "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
+    "rtmp://cam/live playpath=a token=8f3a": "rtmp://cam/live playpath=*** token=***",
+    "rtmps://cam/live?fps=5 token=8f3a": "rtmps://cam/live?fps=5 token=***",
     "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
     "rtsp://admin:secret\r\n@cam/main": "rtsp://***@cam/main",
     "rtsp://admin\n:secret\n@cam/main": "rtsp://***@cam/main",
