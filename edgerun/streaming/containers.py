@@ -12,6 +12,7 @@ _MP4_STARTS = (b"ftyp", b"styp", b"moov", b"mdat", b"free", b"wide")
 _MP4_CONTENT = (b"moov", b"moof", b"mdat")
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 _MOST_PARTS = 1_000_000
+_ZEROS = 1024
 
 
 def is_cut_off(path: Path) -> bool:
@@ -25,6 +26,15 @@ def is_cut_off(path: Path) -> bool:
         if start[:4] == b"RIFF":
             return _avi_end(file) > size
         return start[:4] == _MATROSKA and _matroska_end(file) > size
+
+
+def ends_in_zeros(path: Path) -> bool:
+    """A downloader may make a file of the full size first, and fill it as the bytes come."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _ZEROS, 0))
+        return not any(file.read())
 
 
 def _mp4_end(file: BinaryIO) -> int:
