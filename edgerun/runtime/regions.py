@@ -46,7 +46,7 @@ def lay_regions(
             f"margin is the share of a region's size to add on each side, from 0 to {_MAX_MARGIN}, "
             f"such as 0.1; not {margin!r}."
         )
-    if align not in (None, "face"):
+    if not isinstance(align, str | None) or align not in (None, "face"):
         raise InputError(f'align= is "face" or None, not {align!r}.')
     if isinstance(regions, Result) and regions.image_size != image_size:
         raise InputError(

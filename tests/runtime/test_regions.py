@@ -66,6 +66,7 @@ def test_a_margin_widens_a_region_as_far_as_the_image_goes(classifier):
         ([PERSON], {"margin": 10}, "share of a region's size"),
         ([PERSON], {"margin": float("nan")}, "share of a region's size"),
         ([PERSON], {"align": "eyes"}, '"face" or None'),
+        ([PERSON], {"align": np.ones((5, 2))}, '"face" or None'),
         ([PERSON], {"align": "face"}, "have none"),
         (rows(boxes=[PERSON], keypoints=np.ones((1, 17, 2))), {"align": "face"}, "have 17"),
         (rows(boxes=[PERSON], keypoints=np.ones((1, 5, 2))), {"align": "face"}, "outline no face"),
