@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgerun import DecoderError, Model
 from edgerun.core.labels import COCO
+from edgerun.decode.families.boxes.head import RecordsHead, rows_of_seven, rows_of_six
 from tests.decode.test_lookalike_heads import BOX, SIDE, assert_boxes, on_cpu, table
 
 WHITE = np.full((SIDE, SIDE, 3), 255, np.uint8)
@@ -48,10 +49,33 @@ def test_each_frame_shows_the_order_of_its_fields(tmp_path, order, score, class_
     assert result.scores == pytest.approx([score])
 
 
-def test_a_row_that_fits_two_orders_is_caffes(tmp_path):
+def test_a_row_that_fits_two_orders_is_caffes_with_a_warning(tmp_path, caplog):
     path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.55, 0.2, 0.6, 0.7, 1]]])
     with Model(path, config=PLAIN) as model:
         assert_boxes(model.predict(WHITE), [[64, 192, 224, 320]], [0])
+    assert "more than one order" in caplog.text
+
+
+@pytest.mark.parametrize("order", ["bsc", "bcs", "csb", "fbsc", "fbcs", "fcsb"])
+def test_boxes_at_the_edges_are_read_as_an_earlier_frame_was(order, caplog):
+    read = rows_of_seven if "f" in order else rows_of_six
+    head, chance = RecordsHead(read, "boxes", 3, "xyxy", (SIDE, SIDE)), np.random.default_rng(0)
+    starts, ends = chance.uniform(-0.3, 0.45, (300, 2)), chance.uniform(0.55, 1.3, (300, 2))
+    for box in [np.divide(BOX, SIDE), *np.hstack([starts, ends]).clip(0, 1)]:
+        fields = {"b": box, "s": chance.uniform(0.3, 0.99), "c": chance.integers(3), "f": 0}
+        chosen = head._choose(read([np.hstack([fields[name] for name in order])]))
+        assert np.hstack([field[0] for field in chosen]).tolist() == [
+            *box,
+            fields["s"],
+            fields["c"],
+        ]
+    assert not caplog.text
+
+
+def test_class_2_is_no_corner_of_a_box_in_fractions(tmp_path):
+    path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.3, 0.5, 0.8, 0.9, 2]]])
+    with Model(path, config=PLAIN) as model:
+        assert_boxes(model.predict(WHITE), [[0, 96, 160, 256]], [2])
 
 
 def test_rows_in_no_known_order_fail_their_frame(tmp_path):

@@ -1,6 +1,7 @@
 """Finished detections, however an export spreads them over its outputs."""
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,9 +50,10 @@ def rows_of_six(outputs: Sequence[Array]) -> list[Records]:
 
 
 def rows_of_seven(outputs: Sequence[Array]) -> list[Records]:
-    """The frame's number comes first. Caffe's order wins a tie, which only fractions can give."""
+    """The frame's number comes first. Only fractions can tie, and those are usually Caffe's."""
     rows = outputs[0].reshape(-1, 7)
-    return _orders(rows[rows[:, 0] == 0, 1:])[::-1]  # Caffe's SSD ends its list with frame -1
+    *others, caffe = _orders(rows[rows[:, 0] == 0, 1:])  # Caffe's SSD ends its list with frame -1
+    return [caffe, *others]
 
 
 def _orders(rows: Array) -> list[Records]:
@@ -62,24 +64,30 @@ def _orders(rows: Array) -> list[Records]:
     ]
 
 
-def likeliest(readings: Iterable[Records]) -> Records | None:
-    """Many models give no row for noise, so each frame has to show its own order.
+def likeliest(readings: Sequence[Records]) -> Records | None:
+    """None if no reading has whole numbers for classes and scores from 0 to 1."""
+    orders = _likeliest_orders(readings)
+    return readings[orders[0]] if orders else None
 
-    A class is a whole number, and a score is a fraction. None if no reading has them so.
-    """
 
-    def fits(records: Records) -> bool:
-        is_used = (records.scores > 0) & (records.class_ids >= 0)  # neither padding nor NaN
-        is_in_range = records.scores[is_used].max(initial=0) < NO_PROBABILITY
-        return is_in_range and are_class_ids(np.nan_to_num(np.abs(records.class_ids)))
+def _likeliest_orders(readings: Sequence[Records]) -> list[int]:
+    """Many models give no row for noise, so the frames have to show the order."""
+    signs = {order: _signs(records) for order, records in enumerate(readings) if _fits(records)}
+    return [order for order in signs if signs[order] == max(signs.values())]
 
-    def likelihood(records: Records) -> tuple[bool, bool, bool]:
-        is_used = records.scores > 0
-        boxes = records.boxes[is_used]
-        has_one_unit = np.equal(*(boxes[:, 2:] > SPECK_PIXELS).T).all()
-        return are_corners(boxes), not are_class_ids(records.scores[is_used]), bool(has_one_unit)
 
-    return max(filter(fits, readings), key=likelihood, default=None)
+def _fits(records: Records) -> bool:
+    is_used = (records.scores > 0) & (records.class_ids >= 0)  # neither padding nor NaN
+    is_in_range = records.scores[is_used].max(initial=0) < NO_PROBABILITY
+    return is_in_range and are_class_ids(np.nan_to_num(np.abs(records.class_ids)))
+
+
+def _signs(records: Records) -> tuple[bool, bool, bool]:
+    """Of a right reading, the strongest first."""
+    is_used = records.scores > 0
+    boxes = records.boxes[is_used]
+    has_one_unit = np.equal(*(boxes[:, 2:] >= SPECK_PIXELS).T).all()
+    return are_corners(boxes), not are_class_ids(records.scores[is_used]), bool(has_one_unit)
 
 
 class RecordsHead(Head):
@@ -95,17 +103,14 @@ class RecordsHead(Head):
     ) -> None:
         self._read, self.family, self.classes = read, family, classes
         self._box_format, self._units = box_format, np.tile(size[::-1], 2)
+        self._shown_order: int | None = None
+        self._has_warned = False
 
     def __str__(self) -> str:
         return f"boxes that the graph has chosen, as {self._box_format}"
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
-        if (records := likeliest(self._read(buffers))) is None:
-            raise DecoderError(
-                "The model's rows are not a box, a score from 0 to 1 and a class number, in any "
-                'order that edgerun knows. Pass decoder=, or set `task` to "tensors".'
-            )
-        boxes, scores, class_ids = records
+        boxes, scores, class_ids = self._choose(self._read(buffers))
         rows = np.flatnonzero((scores > np.float32(options.conf)) & (class_ids >= 0))
         if class_ids[rows].max(initial=0) >= self.classes:
             raise ModelError(
@@ -119,3 +124,24 @@ class RecordsHead(Head):
             in_pixels = (corners > SPECK_PIXELS).any(1).mean() > 0.5 if len(rows) else True
             corners_of(kept)[:] = corners if in_pixels else corners * self._units
         return len(rows)
+
+    def _choose(self, readings: Sequence[Records]) -> Records:
+        """In fractions, a box at the edge has a 0 or a 1 that can pass for a class."""
+        if not (orders := _likeliest_orders(readings)):
+            raise DecoderError(
+                "The model's rows are not a box, a score from 0 to 1 and a class number, in any "
+                'order that edgerun knows. Pass decoder=, or set `task` to "tensors".'
+            )
+        if (shown := self._shown_order) is not None and shown in orders:
+            return readings[shown]
+        if all(_signs(readings[orders[0]])):  # else it may be a frame of padding alone
+            if len(orders) == 1:
+                self._shown_order = orders[0]
+            elif not self._has_warned:
+                self._has_warned = True
+                logging.getLogger("edgerun").warning(
+                    "This frame's rows fit more than one order of box, score and class, so its "
+                    "boxes may be wrong. A frame with an object clear of the edges will settle "
+                    "the order; or pass decoder=."
+                )
+        return readings[orders[0]]
