@@ -104,7 +104,7 @@ class Model:
             raise ModelError(f"timeout= is in seconds, above 0 and up to a day, not {timeout!r}.")
         if not (min_conf is None or (isinstance(min_conf, int | float) and 0 <= min_conf <= 1)):
             raise ModelError(f"min_conf= is a score from 0 to 1, not {min_conf!r}.")
-        if not (device_options is None or isinstance(device_options, Mapping)):
+        if device_options and not isinstance(device_options, Mapping):
             raise ModelError(f"device_options= is a dict of settings, not {device_options!r}.")
         if record is not None and replay is not None:
             raise ModelError("A replay has no device to record. Give record= or replay=, not both.")
