@@ -14,7 +14,10 @@ _PLAIN_KEYS = (
 _HARMLESS = re.compile(
     rf"(({_PLAIN_KEYS})=[\w.-]{{1,16}}|[a-z]=\d|([^=\s]*=)?\*\*\*|tcp|udp|)[.,:;)'\"]*", re.I
 )
-_RTMP_OPTIONS = re.compile(r"( +\w+=\S*)+|\s")  # these follow the address, after a space
+_RTMP_OPTION = re.compile(  # librtmp's, which follow an address after a space
+    r"(\s(app|conn|jtv|pageUrl|playpath|pubPasswd|pubUser|socks|subscribe|swfUrl|tcUrl|token)=)\S*",
+    re.I,
+)
 _LONGEST_ADDRESS = 4096
 
 
@@ -40,10 +43,9 @@ def _redact_line(line: str) -> str:
         following = re.search(rf"\s\W?{_SCHEME.pattern}", line, re.I)
         end = following.start() if following else len(line)
         address, line = line[:end], line[end:]
-        masked = _without_secrets(address, is_alone) if end <= _LONGEST_ADDRESS else "***"
         if scheme[0].lower().startswith("rtmp"):
-            masked = _RTMP_OPTIONS.sub(lambda found: re.sub(r"=\S*", "=***", found[0]), masked, 1)
-        done += masked
+            address = _RTMP_OPTION.sub(r"\1***", address)
+        done += _without_secrets(address, is_alone) if end <= _LONGEST_ADDRESS else "***"
     return done + line
 
 

@@ -26,6 +26,8 @@ MASKED = {
     "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
     "rtmp://cam/live playpath=a token=8f3a": "rtmp://cam/live playpath=*** token=***",
     "rtmps://cam/live?fps=5 token=8f3a": "rtmps://cam/live?fps=5 token=***",
+    "rtmp://cam/a flashVer=WIN 10,0 token=x": "rtmp://cam/a flashVer=WIN 10,0 token=***",
+    "rtmp://cam pubPasswd=p@ss": "rtmp://cam pubPasswd=***",
     "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
     "rtsp://admin:secret\r\n@cam/main": "rtsp://***@cam/main",
     "rtsp://admin\n:secret\n@cam/main": "rtsp://***@cam/main",
