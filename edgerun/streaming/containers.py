@@ -12,7 +12,6 @@ _MP4_STARTS = (b"ftyp", b"styp", b"moov", b"mdat", b"free", b"wide")
 _MP4_CONTENT = (b"moov", b"moof", b"mdat")
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 _MOST_PARTS = 1_000_000
-_ZEROS = 1024
 
 
 def is_cut_off(path: Path) -> bool:
@@ -25,16 +24,7 @@ def is_cut_off(path: Path) -> bool:
             return _mp4_end(file) > size
         if start[:4] == b"RIFF":
             return _avi_end(file) > size
-        return start[:4] == _MATROSKA and _matroska_end(file) > size
-
-
-def ends_in_zeros(path: Path) -> bool:
-    """A downloader may make a file of the full size first, and fill it as the bytes come."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _ZEROS, 0))
-        return not any(file.read())
+        return start[:4] == _MATROSKA and _is_matroska_cut(file, size)
 
 
 def _mp4_end(file: BinaryIO) -> int:
@@ -62,16 +52,38 @@ def _avi_end(file: BinaryIO) -> int:
     return end
 
 
-def _matroska_end(file: BinaryIO) -> int:
-    """The header and the segment each have four bytes of name, and then a length."""
-    end = 0
-    for _ in range(2):
-        file.seek(end + 4)
-        field = file.read(8).ljust(8, b"\0")
-        width = min(9 - field[0].bit_length(), 8)
-        unknown = (1 << 7 * width) - 1  # as in a live recording
-        length = int.from_bytes(field[:width], "big") & unknown
-        if length == unknown or length >= 1 << 40:
-            return 0
-        end += 4 + width + length
-    return end
+def _is_matroska_cut(file: BinaryIO, size: int) -> bool:
+    """A header comes first, and then a segment that holds all other elements."""
+    header = _matroska_content(file, 0)
+    if not (segment := header and _matroska_content(file, header[1])):
+        return False
+    position, end = segment
+    if end > size:
+        return True
+    # An unfinished download may have its full size, with zeros where elements should start.
+    if not _is_zero(file, end - 1):
+        return False
+    for _ in range(_MOST_PARTS):
+        if position >= end or not (element := _matroska_content(file, position)):
+            break
+        position = element[1]
+    return position < end and _is_zero(file, position)
+
+
+def _matroska_content(file: BinaryIO, position: int) -> tuple[int, int] | None:
+    """Its start and end. An element's name and its length each show their width in a first byte."""
+    file.seek(position)
+    head = file.read(17).ljust(17, b"\0")
+    name_width = 9 - head[0].bit_length()
+    width = min(9 - head[name_width].bit_length(), 8)
+    unknown = (1 << 7 * width) - 1  # as in a live recording
+    length = int.from_bytes(head[name_width : name_width + width], "big") & unknown
+    if name_width > 4 or length == unknown or length >= 1 << 40:
+        return None
+    start = position + name_width + width
+    return start, start + length
+
+
+def _is_zero(file: BinaryIO, position: int) -> bool:
+    file.seek(position)
+    return file.read(1) == b"\0"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgerun.errors import InputError, printable
-from edgerun.streaming.containers import ends_in_zeros, is_cut_off
+from edgerun.streaming.containers import is_cut_off
 from edgerun.streaming.decoding import Decoded, Timed, open_container, orientation_of, video_stream
 
 if TYPE_CHECKING:
@@ -51,15 +51,12 @@ def play(path: Path) -> Iterator[Timed | InputError]:
         is_cut = is_cut_off(path)
         with _open(path) as container:
             if stream := video_stream(container):
-                clock = _Clock(stream)
-                for outcome in _pictures(container, stream, clock, path, is_cut):
+                for outcome in _pictures(container, stream, path, is_cut):
                     count += 1
                     yield outcome
                 if count and is_cut:
                     promised = f" of its {stream.frames}" if stream.frames > count else ""
                     yield InputError(f"{path} is cut off: it ended after {count}{promised} frames.")
-                elif count:
-                    yield from _early_end(container, stream, clock.last, path)
     except (av.FFmpegError, OSError) as error:
         if count:
             yield InputError(f"Cannot read {path} past frame {count - 1}: {error.strerror}.")
@@ -98,9 +95,9 @@ def _promised_seconds(container: InputContainer, stream: VideoStream) -> float:
 
 
 def _pictures(
-    container: InputContainer, stream: VideoStream, clock: _Clock, path: Path, is_cut: bool
+    container: InputContainer, stream: VideoStream, path: Path, is_cut: bool
 ) -> Iterator[Timed | DamagedFrame]:
-    orientation = None
+    clock, orientation = _Clock(stream), None
     for index, frame in enumerate(_frames(container, stream, is_cut)):
         position = clock.position(frame)
         if frame is None or frame.is_corrupt:
@@ -108,20 +105,11 @@ def _pictures(
         else:
             orientation = orientation or orientation_of(frame)
             yield Timed(Decoded(frame, orientation, stream), position)
-
-
-def _early_end(
-    container: InputContainer, stream: VideoStream, last: float, path: Path
-) -> Iterator[InputError]:
-    """A whole file may end on a long still picture, so an early end alone is only a warning."""
     promised = _promised_seconds(container, stream)
-    if last >= 0.9 * promised - 2 - 1 / _rate(stream):
-        return
-    text = f"{path} has no frame after {last:.1f} of its {promised:.1f} s"
-    if container.format.name == _MATROSKA and ends_in_zeros(path):
-        yield InputError(f"{text}, and ends in zeros, as an unfinished download does.")
-    else:
-        logging.getLogger("edgerun").warning("%s.", printable(text))
+    if not is_cut and 0 <= clock.last < 0.9 * promised - 2 - 1 / _rate(stream):
+        logging.getLogger("edgerun").warning(
+            "%s has no frame after %.1f of its %.1f s.", printable(path), clock.last, promised
+        )
 
 
 def _frames(

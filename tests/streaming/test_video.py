@@ -252,20 +252,20 @@ def test_a_time_lapse_is_whole(tmp_path, caplog, name):
     assert (len(list(video.play(clip))), caplog.text) == (3, "")
 
 
-def test_a_matroska_file_whose_end_is_zeros_is_an_error(tmp_path, caplog):
+@pytest.mark.parametrize("share", [0.5, 0.9])
+def test_a_matroska_file_whose_end_is_zeros_is_cut_off(tmp_path, caplog, share):
     clip = write_clip(tmp_path / "a.mkv", moving(100), rate=10)
     assert (len(list(video.play(clip))), caplog.text) == (100, "")
     whole = clip.read_bytes()
-    clip.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    clip.write_bytes(whole[: int(len(whole) * share)].ljust(len(whole), b"\0"))
     *frames, error = video.play(clip)
-    assert 0 < len(frames) < 70
-    assert isinstance(error, InputError)
-    assert "of its 10.0 s, and ends in zeros" in str(error)
+    assert 0 < len(frames) < 100 * share + 20
+    assert "is cut off" in str(error)
 
 
 def test_a_matroska_file_that_only_ends_early_is_warned_of(tmp_path, caplog):
     clip = write_clip(tmp_path / "a.mkv", moving(100), rate=10)
-    clip.write_bytes(clip.read_bytes().replace(b"00:00:10.", b"00:00:50."))
+    clip.write_bytes(clip.read_bytes().replace(b"00:00:10.", b"00:00:50.") + bytes(4096))
     assert [type(outcome) for outcome in video.play(clip)] == [Timed] * 100
     assert "of its 50.0 s" in caplog.text
 
