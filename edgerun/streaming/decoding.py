@@ -78,8 +78,11 @@ def open_container(
 ) -> InputContainer:
     import av
 
+    # Before 19, PyAV refuses a file whose title is not UTF-8 unless told otherwise.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if is_strict else {}
     # With `options=`, PyAV 12 crashes on a format whose streams turn up late, such as MPEG-PS.
-    return av.open(name, container_options=options, timeout=timeout, metadata_errors="replace")
+    return av.open(name, container_options=options, timeout=timeout, **lenient)
 
 
 def video_stream(container: InputContainer) -> VideoStream | None:
