@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edgerun import Model, Recording
 from edgerun.prompts import read_table
 
 from . import observing
 
-ANSWERS = observing.recorded("answers")
+ANSWERS = observing.recorded("answers") | observing.recorded("answers-0.2")
+REPLAYS = observing.recorded("replays-0.2")
 INSPECTED = observing.recorded("inspected")
 # Another CPU may round a value at the cut to the next 8-bit code.
 ROW_TOLERANCES = {"score": 0.01, "box": 0.5, "rotated_box": 0.5, "keypoints": 0.5, "mask_area": 3}
@@ -64,3 +66,28 @@ def test_the_prompt_table_opens_whole():
     assert (table.prompts, table.logit_scale) == (("cat", "dog", "café"), 20)
     expected = observing.recorded("surface")["embeddings"]
     np.testing.assert_allclose(table.embeddings, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("folder", REPLAYS)
+def test_recordings_replay_whole(folder):
+    then = REPLAYS[folder]
+    with Model(then["model"], replay=folder) as model:
+        for frame, kept in zip(Recording(folder), then["frames"], strict=True):
+            assert frame.call == kept["call"]
+            for result, rows in zip(model.predict_recorded(frame), kept["results"], strict=True):
+                found = result.to_dict()["detections"]
+                assert len(found) == len(rows)
+                assert all(any(is_same_row(other, row) for other in found) for row in rows)
+
+
+def test_a_bench_report_can_be_compared():
+    line = "bench packed set/images/0.png --frames 2 --warmup 0 --compare 0.2/bench.json --json"
+    status, report = observing.run(line)
+    assert status == 0
+    earlier = {figure["key"]: figure["earlier"] for figure in report["comparison"]["figures"]}
+    assert earlier["pipelined.fps"] == pytest.approx(423.7355)
+
+
+def test_a_picture_with_a_mark_after_its_data_opens():
+    with Model("detect.onnx") as model:
+        assert model.predict("0.2/marked.png").image_size == (48, 64)
