@@ -23,7 +23,7 @@ from edgerun.tracking.line import Line
 from edgerun.tracking.tracker import Tracker
 from edgerun.tracking.zone import Zone
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DecoderError",
