@@ -14,45 +14,27 @@ from edgerun.errors import ModelError
 _YOLOS = {80: ("coco", "COCO's")}  # none numbers COCO's classes by their ids
 _DETECTORS = {**_YOLOS, **dict.fromkeys((90, 91), ("coco90", "COCO's, by id"))}
 _CLASSIFIERS = dict.fromkeys((1000, 1001), ("imagenet", "ImageNet's"))
-# The other heads' models gave tensors in the first release, with any labels, and have to load.
-_FIRST_HEADS = (None, "yolov5", "yolov8", "yolov10", "yolo26", "yolox")
 
 
 def resolve_for_labels(
     outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
 ) -> Decoder:
-    """`resolve`, but a head that nobody asked for gives tensors if the settings do not fit it."""
+    """A stored pack that names no head lacks that head's preprocessing, so it gives tensors."""
     before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
     decoder = resolve(outputs, settings, families)
-    is_asked = any(outputs.is_stated(settings, name) for name in ("task", "head"))
-    if _is_packed_as_tensors(decoder, outputs, settings):
-        cause = (
-            "It was packed without that head's preprocessing. Pack it again, with any settings "
-            "and labels that the head needs."
-        )
-        if is_asked:
-            raise ModelError(cause)
-    else:
-        must_fit = is_asked or outputs.nms or decoder.family in _FIRST_HEADS
-        if must_fit or not (cause := _why_labels_misfit(decoder, settings)):
-            return decoder
+    lacks_head = is_pinned_by_pack(decoder) and not outputs.is_stated(settings, "head")
+    if outputs.spec.format != "packed" or not lacks_head:
+        return decoder
+    cause = (
+        "It was packed without that head's preprocessing. Pack it again, with any settings "
+        "and labels that the head needs"
+    )
+    if outputs.is_stated(settings, "task"):
+        raise ModelError(f"{cause}.")
     settings.inferred, settings.assumed, settings.warnings = before
-    text = f"tensors, though the outputs fit head {decoder.family!r}: {cause.rstrip('.')}"
+    text = f"tensors, though the outputs fit head {decoder.family!r}: {cause}"
     settings.assume("task", text, warn=True)
     return PlainTensors()
-
-
-def _why_labels_misfit(decoder: Decoder, settings: Settings) -> str:
-    try:
-        settle_labels(decoder, Settings(settings.config, settings.origins))
-    except ModelError as error:
-        return str(error)
-    return ""
-
-
-def _is_packed_as_tensors(decoder: Decoder, outputs: ModelOutputs, settings: Settings) -> bool:
-    lacks_head = is_pinned_by_pack(decoder) and not outputs.is_stated(settings, "head")
-    return outputs.spec.format == "packed" and lacks_head
 
 
 def is_pinned_by_pack(decoder: Decoder) -> bool:

@@ -369,12 +369,9 @@ def test_a_yolo_with_as_many_classes_as_coco_has_ids_gets_numbers(tmp_path, clas
     assert on_hailo(tmp_path, outputs)[1].labels == tuple(map(str, range(classes)))
 
 
-def test_labels_that_do_not_fit_a_face_detector_leave_its_tensors(tmp_path, caplog):
+def test_labels_that_do_not_fit_a_face_detector_are_refused(tmp_path):
     branches = (2, PROBABILITIES), (8, DISTANCES), (20, LOGITS)
     outputs = [(level, q) for channels, q in branches for level in grids(channels, fill=0)]
     assert on_hailo(tmp_path, outputs)[1].head == "scrfd"
-    result, info = on_hailo(tmp_path, outputs, labels=list("abc"))
-    assert (result.task, len(result.outputs), "head" in info.inferred) == ("tensors", 9, False)
-    assert "fit head 'scrfd': labels= gives 3 labels" in caplog.text
     with pytest.raises(ModelError, match="gives 3 labels"):
-        on_hailo(tmp_path, outputs, labels=list("abc"), config={"head": "scrfd"})
+        on_hailo(tmp_path, outputs, labels=list("abc"))
