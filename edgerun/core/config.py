@@ -83,9 +83,12 @@ def read_config_file(path: Path, schema: type[Config] = Config) -> Config:
     return parse_config(values, str(path), schema)
 
 
+def encode_config(config: Config) -> bytes:
+    return msgspec.toml.encode({"version": CONFIG_VERSION, **msgspec.to_builtins(config)})
+
+
 def write_config_file(config: Config, folder: Path) -> None:
-    values = {"version": CONFIG_VERSION, **msgspec.to_builtins(config)}
-    (folder / CONFIG_FILE).write_bytes(msgspec.toml.encode(values))
+    (folder / CONFIG_FILE).write_bytes(encode_config(config))
 
 
 @dataclass
@@ -105,7 +108,7 @@ class Settings:
             self.warnings.add(topic)
 
     def is_from_file(self, name: str) -> bool:
-        """Whether edgerun.toml gave this setting."""
+        """Whether an edgerun.toml or a NAME.edgerun.toml gave this setting."""
         return self.origins.get(name, "").endswith(CONFIG_FILE)
 
     @classmethod

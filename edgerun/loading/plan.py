@@ -25,6 +25,7 @@ from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
 from edgerun.loading.known import credit_defaults, decode_as_known
 from edgerun.loading.labels import is_pinned_by_pack, resolve_for_labels, settle_labels
+from edgerun.loading.settings_files import check_shared_settings
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
     LETTERBOX_GREY,
@@ -85,6 +86,7 @@ class ModelPlan:
             ):
                 known, found = None, resolve_for_labels(self.tail, settings, families)
             self.decoder = found
+        check_shared_settings(spec, settings, self.decoder)
         self.reads_codes = self.decoder.reads_codes
         if mode == "kernel" and decoder is None and settings.config.task != "tensors":
             self._require_kernel()

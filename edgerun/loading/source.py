@@ -5,18 +5,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import msgspec
-
-from edgerun.core.config import Config, Settings, parse_config, read_config_file
+from edgerun.core.config import Config, Settings, parse_config
 from edgerun.core.labels import read_labels
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
-from edgerun.decode.registry import config_schema
 from edgerun.loading.devices import parse_device
-from edgerun.loading.files import find_config, read_spec
+from edgerun.loading.files import read_spec
 from edgerun.loading.names import resolve
+from edgerun.loading.settings_files import (
+    anchored,
+    check_shared_settings,
+    read_settings,
+    settings_files,
+    settings_schema,
+)
 from edgerun.loading.tails import supply_tail, tail_network
-from edgerun.vendors import all_vendors, vendor_of
+from edgerun.vendors import vendor_of
 
 ModelSource: TypeAlias = str | os.PathLike[str]
 Labels: TypeAlias = ModelSource | Sequence[str] | Mapping[int, str]
@@ -33,14 +37,15 @@ def read_source(
     labels: Labels | None = None,
     device_options: Mapping[str, Any] | None = None,
 ) -> tuple[ModelSpec, Settings]:
-    """Arguments override `edgerun.toml`, which overrides the file's metadata.
+    """Arguments override the settings files, which override the model's metadata.
 
     `network` is the value of `emulate=`, whose tail stands in for a missing postprocess graph.
     """
     if isinstance(config, Mapping) and isinstance(config.get("prompts"), os.PathLike):
         config = {**config, "prompts": os.fspath(config["prompts"])}
-    schema = config_schema(family for vendor in all_vendors() for family in vendor.families)
-    given = [("config=", _anchored(parse_config(config or {}, "config=", schema), Path()))]
+    given = [
+        ("config=", anchored(parse_config(config or {}, "config=", settings_schema()), Path()))
+    ]
     if labels is not None:
         origin = os.fspath(labels) if isinstance(labels, str | os.PathLike) else "labels="
         given.append((origin, Config(labels=read_labels(labels))))
@@ -48,10 +53,7 @@ def read_source(
     path = resolve(source, device, compiled=emulated)
 
     def stated(spec: ModelSpec | None) -> list[tuple[str, Config]]:
-        file = find_config(path, spec)
-        if file is None:
-            return given
-        return [(str(file), _anchored(read_config_file(file, schema), file.parent)), *given]
+        return [*read_settings(settings_files(path, spec)), *given]
 
     size = Settings.merge(stated(None)).config.size
     spec = read_spec(path, device_options, size=size)
@@ -60,6 +62,7 @@ def read_source(
         # A network's tail starts from the raw heads, as a kernel does.
         spec = vendor_of(spec).with_tail(spec, "kernel" if asked else str(tail))
         settings = Settings.merge([(spec.metadata_origin, spec.metadata), *stated(spec)])
+        check_shared_settings(spec, settings)
         emulated_by = user_path(network) if isinstance(network, str | os.PathLike) else None
         spec = supply_tail(spec, settings, asked, emulated_by)
     except BaseException:
@@ -68,11 +71,3 @@ def read_source(
     settings.assumed.update(spec.assumed)
     settings.warnings.update(spec.warnings)
     return spec, settings
-
-
-def _anchored(config: Config, folder: Path) -> Config:
-    """`config` with an absolute path for its prompts. A relative one is taken from `folder`."""
-    if config.prompts is None:
-        return config
-    path = (folder / user_path(config.prompts)).absolute()
-    return msgspec.structs.replace(config, prompts=str(path))

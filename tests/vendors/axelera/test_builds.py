@@ -11,7 +11,8 @@ import pytest
 
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceNotFound, ModelError
-from edgerun.loading.files import find_config, read_spec
+from edgerun.loading.files import read_spec
+from edgerun.loading.settings_files import settings_files
 from edgerun.vendors.axelera import archive, locate
 from edgerun.vendors.axelera.build import read_build
 from edgerun.vendors.axelera.runtime import Description
@@ -272,10 +273,12 @@ def test_zip_from_windows_or_macos(tmp_path):
     path = zipped(tmp_path / "a.ZIP", members)
     spec = read_spec(path)
     assert (spec.path, spec.postprocess_graph.read_text()) == (path, "graph")
-    assert find_config(path) is None
-    assert find_config(path, spec) == spec.program.with_name("edgerun.toml")
+    assert settings_files(path) == []
+    assert settings_files(path, spec) == [spec.program.with_name("edgerun.toml")]
     beside = save(tmp_path / "edgerun.toml", "")
-    assert find_config(path, spec) == find_config(path) == find_config(tmp_path) == beside
+    assert (
+        settings_files(path, spec) == settings_files(path) == settings_files(tmp_path) == [beside]
+    )
     spec.resources.cleanup()
     assert not spec.postprocess_graph.exists()
 
