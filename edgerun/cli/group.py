@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from edgerun.errors import EdgerunError, redact
+from edgerun.core.addresses import NOT_SHOWN, is_address
+from edgerun.errors import EdgerunError
 
 _COMMANDS = (
     "demo",
@@ -25,6 +26,7 @@ _COMMANDS = (
     "split",
 )
 _MODULES = {"eval": "evaluate"}
+_NEVER_QUOTED = ("arguments", "mqtt", "frigate", "token")  # `arguments` are the SOURCES
 
 
 class _Commands(click.Group):
@@ -48,13 +50,37 @@ class _Commands(click.Group):
                 [(name, c.get_short_help_str(sys.maxsize)) for name, c in commands.items() if c]
             )
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if is_address(args[0]):
+            raise click.UsageError("Expected a command, such as predict, before an address.", ctx)
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:  # which is set for a shell's completion
+            _refuse_addresses(ctx, command, words)
+        return name, command, words
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except EdgerunError as error:
             raise click.ClickException(str(error)) from error
-        except click.UsageError as error:  # quotes what was typed, which may be a camera's address
-            raise click.UsageError(redact(error.format_message()), error.ctx) from None
+
+
+def _refuse_addresses(parent: click.Context, command: click.Command, words: list[str]) -> None:
+    """Before click or the command can quote a misplaced address, or name a file after it."""
+    ctx = click.Context(command, parent, command.name)
+    try:
+        given, extra, _ = command.make_parser(ctx).parse_args(list(words))
+    except click.NoSuchOption as error:
+        given, extra = {}, [error.option_name]
+    if any(map(is_address, extra)):
+        raise click.UsageError(f"Got an unexpected argument. {NOT_SHOWN}", ctx)
+    for parameter in command.params:
+        value = given.get(parameter.name or "")
+        values = value if isinstance(value, list | tuple) else [value]
+        if parameter.name not in _NEVER_QUOTED and any(map(is_address, values)):
+            raise click.BadParameter(NOT_SHOWN, ctx, parameter)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

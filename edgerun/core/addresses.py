@@ -4,13 +4,17 @@ import hashlib
 import os
 import re
 
-from edgerun.errors import EdgerunError, InputError
+from edgerun.errors import InputError
 
+NOT_SHOWN = (
+    "This looks like an address, which is not shown as it may hold a key. If it is a path, begin "
+    "it with ./"
+)
 _SCHEME = re.compile(r"\w\w:/")  # `Path` leaves one slash, and a single letter is a drive
 _WITHOUT_SCHEME = re.compile(
-    r"""[\w\[][\w.:@-]*[.:@][\w\]-]+/.  # a host and a path: cam.local/live, cam:554/live
-      | [^/]*:.*@                       # a login
-      | .*[?&]\w+=                      # a query""",
+    r"""[\w\[][\w.:@-]*[.:][\w\]-]+/.  # a host and a path: cam.local/live, cam:554/live
+      | [^/]*:.*@                      # a login
+      | .*[?&]\w+=                     # a query""",
     re.VERBOSE | re.DOTALL,
 )
 # An @ after the host may end a password with a / in it. What seems the host is then part of that.
@@ -43,10 +47,7 @@ def is_address(value: object) -> bool:
     )
 
 
-def refuse_address(value: object, expected: str, error: type[EdgerunError] = InputError) -> None:
+def refuse_address(value: object, expected: str, error: type[Exception] = InputError) -> None:
     """Call it before `value` is quoted in a message, or becomes the name of a file."""
     if is_address(value):
-        raise error(
-            f"Expected {expected}. This looks like an address, which is not shown as it may hold "
-            "a key. If it is a path, begin it with ./"
-        ) from None
+        raise error(f"Expected {expected}. {NOT_SHOWN}") from None

@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.arrays import Shape
 from edgerun.errors import ModelError
 
@@ -29,7 +30,9 @@ def check_tensor_size(name: str, shape: Shape) -> None:
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for "~nobody"
+    expanded = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for "~nobody"
+    refuse_address(expanded, "a file or folder")
+    return expanded
 
 
 def read_text(path: Path) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from edgerun.errors import ModelError, redact
+from edgerun.core.addresses import refuse_address
+from edgerun.errors import ModelError
 from edgerun.loading.devices import parse_device
 from edgerun.loading.search import find, folders, models
 from edgerun.loading.split import is_split
@@ -35,8 +36,7 @@ def resolve(
     """
     if not isinstance(source, str | os.PathLike) or source == "":
         raise ModelError(f'Expected a model\'s path or a name such as "yolov5s", not {source!r}.')
-    if "://" in str(source):
-        raise ModelError(f"{redact(str(source))} is an address. Expected a model's path or name.")
+    refuse_address(source, "a model's path or name", ModelError)
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's own raises for "~nobody"
     if os.path.exists(path):  # noqa: PTH110 - and this one for a name that is too long
         return _model_in(path)

@@ -1,12 +1,14 @@
 """Starts the parts in order, and stops them in good order."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from edgerun.errors import InputError
 from edgerun.serve.access import check_exposure
@@ -18,6 +20,18 @@ from edgerun.serve.web import Site
 
 _CONNECTIONS_WAITING = 1024  # past this the kernel makes a client try again, a second later
 _GRACE_SECONDS = 3.0  # for the requests under way when it stops
+
+
+def _without_request(record: logging.LogRecord) -> bool:
+    """aiohttp's error for a malformed request quotes the line, which may hold the token."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg += ": it is not valid HTTP. Does a header end in a carriage return?"
+        record.exc_info = None
+    return True
+
+
+_http_log = logging.getLogger("edgerun.http")
+_http_log.addFilter(_without_request)
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,7 @@ async def serving(service: Service, endpoints: Endpoints) -> AsyncIterator[int]:
         stack.enter_context(service)
         runner = web.AppRunner(
             Site(service, Metrics(service, mqtt, frigate), endpoints.token).app,
+            logger=_http_log,
             access_log=None,
             auto_decompress=False,  # or a small body could unpack past the limits
             handler_cancellation=True,  # a client that has gone gives up its place

@@ -1,7 +1,6 @@
 """Whatever `stream` is given, as named series of images."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from edgerun.core.addresses import camera_name, refuse_address
 from edgerun.core.geometry import Region, region_rect
 from edgerun.core.limits import MAX_IMAGE_SIDE, MAX_SOURCES, user_path
-from edgerun.errors import InputError, redact
+from edgerun.errors import InputError
 from edgerun.images import IMAGE_SUFFIXES, list_images
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import cameras, video
 from edgerun.streaming.cameras import CameraSettings
 
-NO_SCHEME = "A source has a login but is no address. Begin it with rtsp://."
+WITH_SCHEME = "a file, a folder, or text that begins with a scheme such as rtsp://"
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,14 @@ def open_sources(
     every: int,
 ) -> list[FrameSource]:
     """Checks what can be checked at once. Nothing is opened before it is read."""
-    named = source if isinstance(source, Mapping) else {_name_of(source): source}
+    named = source if isinstance(source, Mapping) else {name_of(source): source}
     if not 0 < len(named) <= MAX_SOURCES:
         raise InputError(f"Expected 1 to {MAX_SOURCES} sources by name, got {len(named)}.")
+    if isinstance(source, Mapping) and any("://" in str(name) for name in source):
+        raise InputError(
+            "A source's name is shown in results and logs, so it cannot be an address. Write "
+            '{"door": address}.'
+        )
     if not (isinstance(every, Integral) and every > 0):
         raise InputError(f"every= is a whole number of frames, from 1, not {every!r}.")
     has_local = any(is_live(one) and cameras.is_local(str(one)) for one in named.values())
@@ -55,11 +60,9 @@ def open_sources(
             "Only a camera given by its number or device node takes a size and a rate. Set a "
             "network camera's in the camera, and thin out any source with every= (--every)."
         )
+    sources = [_source(name, one, live, camera, stats) for name, one in named.items()]
     regions = _regions(region, named)
-    return [
-        replace(_source(name, one, live, camera, stats), region=regions.get(name), every=every)
-        for name, one in named.items()
-    ]
+    return [replace(one, region=regions.get(one.name), every=every) for one in sources]
 
 
 def is_live(source: object) -> bool:
@@ -70,26 +73,24 @@ def is_live(source: object) -> bool:
     )
 
 
-def may_hold_login(text: str) -> bool:
-    """Whether a file that does not exist is rather an address with no scheme, not to be echoed."""
-    return redact(text) != text or bool(re.search(r":.*@|\?\w+=|(password|passwd|pwd)=", text))
+def name_of(source: Any) -> Any:
+    """What a source is called if the user gives it no name."""
+    if isinstance(source, str | os.PathLike):
+        text = os.fspath(source)
+        return camera_name(text) if "://" in text else text
+    return source if type(source) is int else None
 
 
 def _regions(region: Any, names: Collection[Any]) -> dict[Any, Region | None]:
     regions = dict(region) if isinstance(region, Mapping) else dict.fromkeys(names, region)
     for name, one in regions.items():
         if name not in names:
+            refuse_address(name, f"one of {list(names)} in region=")
             raise InputError(f"region= names {name!r}, but the sources are {list(names)}.")
         if one is not None:
             region_rect(one, (MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
             regions[name] = tuple(one)
     return regions
-
-
-def _name_of(source: Any) -> Any:
-    if isinstance(source, str | os.PathLike):
-        return redact(os.fspath(source))
-    return source if type(source) is int else None
 
 
 def _source(
@@ -103,10 +104,9 @@ def _source(
             name, partial(cameras.watch, address, camera, reconnected=reconnected), True, True
         )
     if isinstance(source, str | os.PathLike):
+        refuse_address(source, WITH_SCHEME)
         path = user_path(source)
         if not os.path.exists(path):  # noqa: PTH110 - Path's own raises for a name that is too long
-            if may_hold_login(str(source)):
-                raise InputError(NO_SCHEME)
             hint = " For a camera, pass its number as an int." * str(source).isdecimal()
             raise InputError(f"There is no file or folder {path}.{hint}")
         if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from edgerun.core.arrays import Array
-from edgerun.errors import InputError, redact
+from edgerun.errors import InputError
 from edgerun.results.result import Result
 from edgerun.tracking.boundary import Anchor
 from edgerun.tracking.events import Event
@@ -44,7 +44,7 @@ def place(
         for source in sources if placement.source is None else [placement.source]:
             if source not in placed:
                 raise click.UsageError(
-                    f"--{placement.kind} is for the source {redact(source)}, but the sources are "
+                    f"--{placement.kind} is for the source {source}, but the sources are "
                     f"{', '.join(sources)}. NAME=SOURCE names one."
                 )
             if any(other.name == placement.name for other in placed[source]):

@@ -6,15 +6,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.limits import user_path
-from edgerun.errors import redact
 from edgerun.images import IMAGE_SUFFIXES, list_images
 from edgerun.streaming.cameras import check_address
-from edgerun.streaming.sources import NO_SCHEME, is_live, may_hold_login
+from edgerun.streaming.sources import WITH_SCHEME, is_live, name_of
 from edgerun.streaming.video import estimate_length
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
@@ -53,7 +52,7 @@ def parse_sources(arguments: Sequence[str]) -> Sources:
                 source.stem = name
             sources[name] = source
         elif isinstance(source, Video):
-            sources[_unused(redact(text), [*names, *sources])] = source
+            sources[_unused(name_of(text), [*names, *sources])] = source
         else:
             if not loose.paths:
                 sources[_unused("images", [*names, *sources])] = loose
@@ -96,9 +95,8 @@ def _unused(name: str, taken: Sequence[str]) -> str:
 def _source(text: str) -> Pictures | Video:
     if is_live(text):
         check_address(text)
-        host = re.match(r"[\w.:-]*", urlsplit(redact(text)).netloc.rpartition("@")[2])
-        stem = (host[0].replace(":", "-") if host else "") if "://" in text else Path(text).name
-        return Video(text, stem or "camera")
+        return Video(text, Path(name_of(text)).name)
+    refuse_address(text, WITH_SCHEME, click.UsageError)
     path = user_path(text)
     if os.path.lexists(path):
         return (
@@ -108,8 +106,6 @@ def _source(text: str) -> Pictures | Video:
         )
     if text.isdecimal():
         return Video(int(text), f"camera-{int(text)}")
-    if may_hold_login(text):
-        raise click.UsageError(NO_SCHEME)
     return Pictures([path])  # reported in its turn, like any bad file
 
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import msgspec
 
-from edgerun.errors import redact
 from edgerun.model import Model
 from edgerun.runtime.recording.session import model_hash
 from edgerun.tools.bench.report import Provenance
@@ -43,8 +42,8 @@ def describe(model: Model, inputs: Mapping[str, Any]) -> Provenance:
 
 
 def publishable(path: object) -> str:
-    """A path or an address without logins, home folders and the user's name."""
-    text = redact(str(path))
+    """A path without home folders and the user's name."""
+    text = str(path)
     return without_user(text) if re.search(r"[/\\]", text) else text
 
 
