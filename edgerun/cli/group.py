@@ -73,7 +73,10 @@ def _refuse_addresses(parent: click.Context, command: click.Command, words: list
     try:
         given, extra, _ = command.make_parser(ctx).parse_args(list(words))
     except click.NoSuchOption as error:
-        given, extra = {}, [error.option_name]
+        given, extra = (
+            {},
+            [error.option_name.lstrip("-")],
+        )
     if any(map(is_address, extra)):
         raise click.UsageError(f"Got an unexpected argument. {NOT_SHOWN}", ctx)
     for parameter in command.params:

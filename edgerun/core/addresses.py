@@ -12,9 +12,9 @@ NOT_SHOWN = (
 )
 _SCHEME = re.compile(r"\w\w:/")  # `Path` leaves one slash, and a single letter is a drive
 _WITHOUT_SCHEME = re.compile(
-    r"""[\w\[][\w.:@-]*[.:][\w\]-]+/.  # a host and a path: cam.local/live, cam:554/live
-      | [^/]*:.*@                      # a login
-      | .*[?&]\w+=                     # a query""",
+    r"""[\w\[][\w.:@\]-]*[.:][\w\]-]+/.  # a host and a path: cam.local/live, cam:554/live
+      | [^/]*:.*@                        # a login
+      | .*[?&]\w+=                       # a query""",
     re.VERBOSE | re.DOTALL,
 )
 # An @ after the host may end a password with a / in it. What seems the host is then part of that.

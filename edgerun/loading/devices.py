@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.config import Config, Settings
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
@@ -19,6 +20,7 @@ def parse_device(device: str) -> tuple[str, str | None]:
     plain = ["auto", *(vendor.name for vendor in all_vendors() if not vendor.is_accelerator)]
     accelerators = [vendor.name for vendor in all_vendors() if vendor.is_accelerator]
     if kind not in accelerators and (device_id or kind not in plain):
+        refuse_address(device, "a device", DeviceNotFound)
         raise DeviceNotFound(
             f"Unknown device {device!r}. Choose one of {', '.join(plain + accelerators)}; an "
             f'accelerator may be followed by an id, as in "{accelerators[0]}:0".'

@@ -46,7 +46,7 @@ def bind_address(endpoint: str) -> str:
     except ValueError:
         is_valid = False
     if not is_valid:
-        raise InputError(f"--frigate takes ipc://PATH or tcp://ADDRESS:PORT, not {endpoint!r}.")
+        raise InputError("--frigate takes ipc://PATH or tcp://ADDRESS:PORT.")
     return f"tcp://127.0.0.1:{parts.port}" if parts.hostname == "localhost" else endpoint
 
 

@@ -91,7 +91,7 @@ def test_bad_flags_name_their_cause(clip, flags, cause):
 
 
 @pytest.mark.parametrize("name", [None, "door", "Tür\xa02; $(x)"])
-@pytest.mark.parametrize("source", [None, "front", "rtsp://***@192.0.2.7/main?channel=1"])
+@pytest.mark.parametrize("source", [None, "front", "videos/take=2@gate.mp4"])
 def test_a_flag_gives_back_what_it_was_made_from(name, source):
     placement = Placement("zone", ((-4, 0.25), (1920, 0), (1234.5, 1080)), name, source)
     flag, text = shlex.split(placement.flag())

@@ -153,7 +153,7 @@ class Camera:
             def do_GET(self):
                 if camera.is_dead:
                     return
-                if self.path != "/video":
+                if not self.path.startswith("/video"):
                     self.send_error(404)
                     return
                 self.send_response(200)

@@ -1,95 +1,174 @@
-"""What is masked in an address, and what is left alone."""
+"""A camera's key and the server's token appear in nothing that edgerun says or writes."""
 
+import logging
 import random
+import re
+import socket
 import string
+import traceback
+from pathlib import Path
 
+import click
 import pytest
+from click.testing import CliRunner
 
-from edgerun import InputError
-from edgerun.errors import redact
-from tests.cli.test_cli import network_camera
+from edgerun import EdgerunError, InputError
+from edgerun.cli import main
+from edgerun.cli.predict.sources import parse_sources
+from edgerun.core.addresses import camera_name, is_address
+from tests.serve.rigs import TOKEN, Camera, served
 
-MASKED = {
-    "rtsp://admin:p@ss word@cam:554/main": "rtsp://***@cam:554/main",
-    "rtsp://admin:p@ss/word@cam/main?channel=1": "rtsp://***@cam/main?channel=1",
-    "rtsp://admin:123 abc@[::1]:554/a": "rtsp://***@[::1]:554/a",
-    "rtsp:/admin:x@cam/main": "rtsp:/***@cam/main",
-    "http://cam/v.cgi?loginuse=me&loginpas=x": "http://cam/v.cgi?loginuse=***&loginpas=***",
-    "https://cam/v?api_key=abc&fps=15": "https://cam/v?api_key=***&fps=15",
-    "srt://cam:9000?passphrase=my words&mode=caller": "srt://cam:9000?passphrase=***&mode=caller",
-    "rtsp://cam/a?password=p@ss": "rtsp://cam/a?password=***",
-    "rtsp://me:x@cam/a?password=p@ss": "rtsp://***@cam/a?password=***",
-    "rtsp://cam/user=me&password=x&stream=0.sdp": "rtsp://cam/user=***&password=***&stream=0.sdp",
-    "http://cam/live?8f3a9c": "http://cam/live?***",
-    "http://cam/a;jsessionid=8f3a9c": "http://cam/a;jsessionid=***",
-    "http://cam/Front Door/v.cgi?loginpas=x": "http://cam/Front Door/v.cgi?loginpas=***",
-    "rtsp://cam/a?channel=1 &pwd=x": "rtsp://cam/a?channel=1 &pwd=***",
-    "rtmp://cam/live playpath=a token=8f3a": "rtmp://cam/live playpath=*** token=***",
-    "rtmps://cam/live?fps=5 token=8f3a": "rtmps://cam/live?fps=5 token=***",
-    "rtmp://cam/a flashVer=WIN 10,0 token=x": "rtmp://cam/a flashVer=WIN 10,0 token=***",
-    "rtmp://cam pubPasswd=p@ss": "rtmp://cam pubPasswd=***",
-    "rtsp://admin:1234%40cam:554/main": "rtsp://***/main",
-    "rtsp://admin:secret\r\n@cam/main": "rtsp://***@cam/main",
-    "rtsp://admin\n:secret\n@cam/main": "rtsp://***@cam/main",
-    "rtsp://cam/a?user=me\n&pwd=secret": "rtsp://cam/a?user=***&pwd=***",
-    "door_rtsp://admin:secret@cam/main": "door_rtsp://***@cam/main",
-    "1rtsp://admin:secret@cam/main": "1rtsp://***@cam/main",
-    "rtsp://admin:secret/main": "rtsp://***/main",
-    "No rtsp://a:b c@one/x?k=v or http://d:e@two.": "No rtsp://***@one/x?k=*** or http://***@two.",
-}
+KEY = "zq7key"
+TAIL = f"/video/{KEY}?auth={KEY}"
+MISPLACED = [
+    f"rtsp://{KEY}:{KEY}@127.0.0.1:9{TAIL}",
+    f"rtsp://127.0.0.1/live/{KEY}",
+    f"admin:{KEY}@localhost",
+    f"admin:my {KEY}/x@localhost/main",
+    f"127.0.0.1/live/{KEY}",
+    f"localhost:9/live/{KEY}",
+    f"[::1]:9/live/{KEY}",
+    f"camera.invalid/live/{KEY}",
+    f"localhost/v.cgi?loginpas={KEY}",
+    f"localhost/user=admin&password={KEY}",
+]
 
 
-@pytest.mark.parametrize(("text", "expected"), MASKED.items())
-def test_secrets_are_masked_once_and_for_all(text, expected):
-    assert redact(text) == expected
-    assert str(InputError(f"{expected} is gone; set a=b.")) == f"{expected} is gone; set a=b."
+@pytest.fixture(autouse=True)
+def nothing_tells(tmp_path, monkeypatch, caplog, capfd):
+    """After each test: the log, both terminals' streams, and the names and bytes of all files."""
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.DEBUG)
+    yield
+    log = map(logging.Formatter().format, caplog.get_records("call"))
+    files = list(Path().rglob("*"))
+    contents = [file.read_bytes() for file in files if file.is_file()]
+    assert_clean([*log], capfd.readouterr(), files, contents)
+
+
+@pytest.fixture
+def camera():
+    with Camera() as camera:
+        camera.address = camera.page.replace("//", f"//{KEY}:{KEY}@").rstrip("/") + TAIL
+        yield camera
+
+
+def assert_clean(*said):
+    assert KEY not in str(said)
+    assert TOKEN not in str(said)
+
+
+def refusal(call, *arguments, **options):
+    """The error's text, and that of every error behind it, even a suppressed one."""
+    with pytest.raises(EdgerunError) as raised:
+        call(*arguments, **options)
+    error, texts = raised.value, []
+    while error:
+        texts += traceback.format_exception_only(error)
+        error = error.__cause__ or error.__context__
+    assert_clean(texts)
+    return texts[0]
+
+
+def edgerun(*arguments, status=0):
+    done = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert done.exit_code == status, (arguments, done.output)
+    assert_clean(done.output)
+    return done.output
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("address", "name"),  # the digits are from sha256sum
     [
-        "compass=north/a.jpg",
-        "photos/me@work/token=3.jpg",
-        "rtsp://cam:554/cam/realmonitor?channel=1&subtype=0",
-        "Expected tcp://ADDRESS:PORT, as in tcp://cam:5555.",
-        "See https://example.org/docs, and pass labels=names.txt.",
+        ("rtsp://admin:secret@192.0.2.7:554/live?channel=1", "rtsp-192.0.2.7-554-a2ceed"),
+        ("RTSP://other:p@ss word@192.0.2.7:554/live?channel=1\n", "rtsp-192.0.2.7-554-a2ceed"),
+        ("rtsp://192.0.2.7:554/live?channel=2", "rtsp-192.0.2.7-554-4274f9"),
+        ("http://[2001:db8::7]:81", "http-2001-db8-7-81-e3b0c4"),
+        ("rtsp://admin:12/34@cam/main", "camera-35fd79"),
     ],
 )
-def test_other_text_is_left_alone(text):
-    assert redact(text) == text
+def test_a_cameras_name(address, name):
+    assert camera_name(address) == name
 
 
-def test_no_part_of_a_random_password_is_left():
+def test_a_recorders_channels_keep_their_names_in_any_order():
+    channels = [f"rtsp://recorder/live?channel={number}" for number in range(64)]
+    forth, back = (
+        {name: one.address for name, one in parse_sources(order).items()}
+        for order in (channels, channels[::-1])
+    )
+    assert forth == back
+
+
+def test_no_part_of_a_random_password_is_in_the_name():
     chance = random.Random(0)
     for _ in range(5000):
         marks = chance.choices(string.punctuation + "  @@//", k=3)
-        password = "".join(chance.choice(["QZ", "77"]) + mark for mark in marks) + "QZ"
-        for tail in "cam/main", "cam:554/main?channel=1":
-            address = f"rtsp://admin:{password}@{tail}"
-            for text in redact(address), redact(f"Cannot open {address}."):
-                assert "QZ" not in text, password
-                assert "77" not in text, password
+        password = "".join(chance.choice(["qz", "77"]) + mark for mark in marks) + "qz"
+        name = camera_name(f"rtsp://admin:{password}@cam:554/main?pwd={chance.random()}")
+        assert re.fullmatch(r"(rtsp-cam-554|camera)-[0-9a-f]{6}", name), password
 
 
-def test_an_address_without_its_scheme_is_not_echoed(shapes):
-    for source in "admin:hunter2@cam/main", "cam/v.cgi?loginpas=hunter2":
-        with pytest.raises(InputError, match="Begin it with rtsp") as raised:
-            shapes.stream(source)
-        assert "hunter2" not in str(raised.value)
+def test_paths_are_no_addresses():
+    Path("run.1").mkdir()
+    for text in (
+        *("a.jpg", "icon@2x.png", "10:30.mp4", "out.v2/", "run.1/a.mp4", "./run.2/a.mp4"),
+        *("../a/b", ".cache/a", "~/a.b/c", "/a.b/c:d@e", "C:/data", "photos/me@work/token=3.jpg"),
+        *("gate@videos/door.mp4=1,2,3,4", "labels=./names.txt", "hailo:0000:01:00.0"),
+    ):
+        assert not is_address(text), text
+    assert not is_address(Path("./run.2/a.mp4"))
 
 
-@pytest.mark.parametrize("login", ["admin:hunter2\n", "admin\n:hunter2", "admin:hunter2\r\n2"])
-def test_a_line_break_in_a_login_is_named_and_not_echoed(shapes, login):
-    with pytest.raises(InputError, match="line break") as raised:
-        shapes.stream(f"rtsp://{login}@192.0.2.7/main")
-    assert "hunter2" not in str(raised.value)
+@pytest.mark.parametrize("name", main.list_commands(None))
+def test_no_flag_or_argument_repeats_an_address(name):
+    command = main.get_command(None, name)
+    flags = [
+        max(one.opts, key=len)
+        for one in command.params
+        if isinstance(one, click.Option) and not one.is_flag and one.name not in ("token", "mqtt")
+    ]
+    for address in MISPLACED:
+        assert "looks like an address" in edgerun(name, address, status=2)
+        for flag in set(flags) - {"--frigate"}:
+            assert flag in edgerun(name, f"{flag}={address}", status=2)
+
+
+@pytest.mark.parametrize("address", MISPLACED)
+def test_other_mistakes_in_a_command(address):
+    edgerun(address, status=2)
+    edgerun("predict", "shapes", f"--{address}", status=2)
+    edgerun("inspect", "shapes", address, status=2)
+    edgerun("predict", "shapes", f"--camera={address}", status=2)
+    for flag in "--frigate", "--mqtt", "--token":
+        edgerun("serve", "missing.onnx", flag, address, status=1)
+
+
+def test_a_stream_names_its_camera_once(shapes, camera):
+    with shapes.stream(f"{camera.address}\n") as stream:  # as read from a file
+        result = next(stream)
+        assert result.source == camera_name(camera.address)
+        assert_clean(result, result.to_dict(), stream, shapes.stats.to_dict())
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        f"GET /status HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r",  # from a file saved on Windows
+        f"GET /status HTTP/1.1\r\nAuthorization Bearer {TOKEN}",
+        f"GET /status?token={TOKEN}\r HTTP/1.1",
+    ],
+)
+def test_a_malformed_request_is_logged_without_its_text(shapes, caplog, lines):
+    with (
+        served(shapes, token=TOKEN) as client,
+        socket.create_connection(("127.0.0.1", client.port), 30) as link,
+    ):
+        link.sendall(f"{lines}\r\nHost: localhost\r\n\r\n".encode())
+        assert b" 400 " in link.recv(4096)
+    assert "127.0.0.1: it is not valid HTTP" in caplog.text
 
 
 def test_an_escape_in_a_path_stays_text(shapes):
     with pytest.raises(InputError, match=r"a\\x1b\[2J.mp4"):
         shapes.stream("a\x1b[2J.mp4")
-
-
-def test_an_address_may_end_in_its_files_line_break(shapes):
-    with network_camera(0) as address, shapes.stream(f"{address}\n") as stream:
-        assert next(stream).task == "detect"

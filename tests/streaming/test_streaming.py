@@ -4,7 +4,6 @@ import asyncio
 import gc
 import itertools
 import json
-import logging
 import os
 import pickle
 import random
@@ -22,7 +21,6 @@ from click.testing import CliRunner
 
 from edgerun import DeviceBusy, DeviceError, DeviceTimeout, InputError, Model, ModelError
 from edgerun.cli import main
-from edgerun.errors import redact
 from edgerun.runtime import supervisor
 from edgerun.runtime.stats import StatsCollector
 from edgerun.tools.scenes import draw_scene
@@ -298,34 +296,6 @@ def test_a_model_pickles_as_its_source_and_settings(scene):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         result = pool.submit(Model.predict, model, scene.image).result()
     assert result.labels == ["e", "e"]
-
-
-@pytest.mark.parametrize(
-    "address",
-    [
-        "rtsp://admin:hunter2@127.0.0.1:9/main",
-        "rtsp://admin:a@hunter2@127.0.0.1:9/main",
-        "rtsp://admin:my hunter2@127.0.0.1:9/main",
-        "rtsp://127.0.0.1:9/user=admin_password=hunter2&channel=1",
-        "rtsp://admin:hunter2/x@127.0.0.1:9/main",
-    ],
-)
-def test_a_password_reaches_no_log_and_no_error(shapes, address, caplog, capfd):
-    assert "127.0.0.1:9" in redact(address)
-    caplog.set_level(logging.DEBUG)
-    texts = []
-    for attempt in shapes.predict, Model, lambda a: list(shapes.stream([a])):
-        with pytest.raises((InputError, ModelError)) as raised:
-            attempt(address)
-        texts += [str(raised.value), str(raised.value.__cause__)]
-    try:
-        with shapes.stream(address) as stream, ThreadPoolExecutor(1) as other:
-            other.submit(list, stream)
-            until(lambda: "gives no frames" in caplog.text)
-            stream.close()
-    except InputError as error:
-        texts += [str(error), str(error.__context__)]
-    assert "hunter2" not in "".join([*texts, caplog.text, *capfd.readouterr(), str(shapes.stats)])
 
 
 @pytest.mark.parametrize("color", ["bgr", "nv12"])
