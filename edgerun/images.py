@@ -17,7 +17,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from edgerun.core.options import Color
-from edgerun.core.saving import write_marked
+from edgerun.core.saving import write_whole
 from edgerun.errors import InputError, redact
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def readable_suffixes() -> list[str]:
 
 
 def save_image(path: Path, bgr: Array, overwrite: bool = True) -> None:
-    """Whole or not at all. With `overwrite=False`, replaces only a file that edgerun wrote."""
+    """Whole or not at all. With `overwrite=False`, an existing file is an error."""
     import PIL.Image
 
     encoded, kind = io.BytesIO(), PIL.Image.registered_extensions().get(path.suffix.lower())
@@ -154,7 +154,7 @@ def save_image(path: Path, bgr: Array, overwrite: bool = True) -> None:
         PIL.Image.fromarray(load_bgr(bgr, "rgb")).save(encoded, kind, quality=92)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot write the picture {path}: {error}.") from error
-    write_marked(path, encoded.getvalue(), overwrite)
+    write_whole(path, encoded.getvalue(), overwrite)
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.limits import MAX_TEXT_BYTES, read_text
-from edgerun.core.saving import check_replaceable, write_whole
+from edgerun.core.saving import write_whole
 from edgerun.errors import InputError, ModelError
 
 TABLE_VERSION = 1
@@ -77,16 +77,8 @@ def read_table(path: Path) -> PromptTable:
     return PromptTable(file.prompts, unit_length(embeddings), file.logit_scale)
 
 
-def is_table(path: Path) -> bool:
-    try:
-        read_table(path)
-    except ModelError:
-        return False
-    return True
-
-
 def write_table(table: PromptTable, path: Path, overwrite: bool = True) -> None:
-    """With `overwrite=False`, replaces only another table."""
+    """With `overwrite=False`, an existing file is an error."""
     rows = table.embeddings.astype(float).round(7).tolist()
     text = msgspec.json.encode(_File(TABLE_VERSION, table.logit_scale, table.prompts, rows))
     if len(text) >= MAX_TEXT_BYTES:
@@ -95,8 +87,6 @@ def write_table(table: PromptTable, path: Path, overwrite: bool = True) -> None:
             f"{MAX_TEXT_BYTES:,}. Use fewer prompts."
         )
     try:
-        if not overwrite:
-            check_replaceable(path, is_table)
-        write_whole(path, text + b"\n")
+        write_whole(path, text + b"\n", overwrite)
     except InputError as error:
         raise ModelError(str(error)) from error

@@ -21,8 +21,8 @@ from edgerun.cli.display import (
 )
 from edgerun.cli.flags import json_flag, overwrite_flag
 from edgerun.core.geometry import box_iou
-from edgerun.errors import InputError
-from edgerun.images import load_bgr, save_image
+from edgerun.core.saving import check_output
+from edgerun.images import save_image
 from edgerun.loading.names import SHAPES
 from edgerun.model import Model
 from edgerun.streaming.writer import VideoWriter
@@ -55,6 +55,8 @@ def demo(save: Path, seed: int, video: Path | None, overwrite: bool, as_json: bo
     if video is not None:
         _write_video(video, overwrite, as_json)
         return
+    overwrite = overwrite or (save == Path(_PICTURE) and not save.is_symlink())
+    check_output(save, overwrite)
     scene = draw_scene(seed)
     click.echo("Loading the built-in model. The first run compiles the kernels.", err=True)
     with Model(SHAPES) as model:
@@ -66,7 +68,6 @@ def demo(save: Path, seed: int, video: Path | None, overwrite: bool, as_json: bo
     same_class = scene.class_ids[:, None] == result.class_ids
     found = int(np.any((box_iou(scene.boxes, result.boxes) > _SAME_BOX) & same_class, 1).sum())
     drawn, extra = len(scene.boxes), len(result) - found
-    overwrite = overwrite or _is_earlier_demo(save, scene.image.shape)
     save_image(save, result.draw(scene.image), overwrite)
 
     if as_json:
@@ -108,14 +109,6 @@ def _write_video(path: Path, overwrite: bool, as_json: bool) -> None:
 
 def _program() -> str:
     return "edgerun" if shutil.which("edgerun") else shlex.quote(sys.argv[0])
-
-
-def _is_earlier_demo(path: Path, shape: tuple[int, ...]) -> bool:
-    """The first release left no mark, so its picture is known by our name and its size."""
-    try:
-        return path.name == _PICTURE and not path.is_symlink() and load_bgr(path).shape == shape
-    except InputError:
-        return False
 
 
 def _int8(shapes: Iterable[tuple[int, ...]]) -> str:

@@ -84,9 +84,7 @@ def _numbers(form: str, separator: str) -> Callable[..., tuple[int, ...] | None]
     return parse
 
 
-overwrite_flag = click.option(
-    "--overwrite", is_flag=True, help="Also replace files that edgerun did not write."
-)
+overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 setting_flags = _together(

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edgerun.cli.display import printable, progress
-from edgerun.cli.flags import setting_flags
+from edgerun.cli.flags import overwrite_flag, setting_flags
 from edgerun.core.extras import needing_tools
 from edgerun.images import list_images
 
@@ -25,6 +25,7 @@ _PATH = click.Path(path_type=Path)
     help="Typical pictures, as files or a folder, to set the int8 scales by.",
 )
 @click.option("-o", "--output", metavar="DIR", required=True, type=_PATH, help="Where to write.")
+@overwrite_flag
 @setting_flags
 def pack(
     network: Path,

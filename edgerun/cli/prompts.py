@@ -8,8 +8,8 @@ from edgerun.cli.display import printable, progress
 from edgerun.cli.flags import overwrite_flag
 from edgerun.core.extras import needing_tools
 from edgerun.core.labels import read_labels
-from edgerun.core.saving import check_replaceable
-from edgerun.prompts import CLIP_LOGIT_SCALE, MAX_LOGIT_SCALE, PromptTable, is_table, write_table
+from edgerun.core.saving import check_output
+from edgerun.prompts import CLIP_LOGIT_SCALE, MAX_LOGIT_SCALE, PromptTable, write_table
 
 _PATH = click.Path(path_type=Path)
 
@@ -51,8 +51,7 @@ def prompts(
 
     if output.resolve() in {path.resolve() for path in (network, tokenizer, file) if path}:
         raise click.UsageError(f"-o would overwrite the input {printable(output)}.")
-    if not overwrite:
-        check_replaceable(output, is_table)
+    check_output(output, overwrite)
     names = [text.strip() for text in (*texts, *(read_labels(file) if file else ()))]
     check_prompts(names, templates)
     encoder = TextEncoder(network, tokenizer)

@@ -10,6 +10,7 @@ import msgspec
 from edgerun.cli.display import print_json, print_table, print_title, shape_text
 from edgerun.cli.flags import json_flag, overwrite_flag
 from edgerun.core.cutouts import Cutout
+from edgerun.core.saving import check_output
 from edgerun.images import save_image
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
 
@@ -27,12 +28,19 @@ from edgerun.runtime.recording.reader import RecordedFrame, Recording
 def recording(path: str, save: Path | None, overwrite: bool, as_json: bool) -> None:
     """List the frames that --record has kept, and get their pictures back."""
     frames = Recording(path)
+    if save:
+        for file in frames._paths:
+            check_output(_picture(file, save), overwrite)
     entries = [_entry(frame, save, overwrite) for frame in frames]
     if as_json:
         print_json({"frames": entries, "damaged": list(map(str, frames.damaged))})
         return
     print_title(f"{frames.path}: {len(frames)} frame{'s' * (len(frames) != 1)}")
     print_table(map(_row, entries), header=("file", "time", "model", "device", "call", "input"))
+
+
+def _picture(frame: Path, folder: Path) -> Path:
+    return folder / f"{frame.name}.png"
 
 
 def _entry(frame: RecordedFrame, folder: Path | None, overwrite: bool) -> dict[str, Any]:
@@ -47,7 +55,7 @@ def _entry(frame: RecordedFrame, folder: Path | None, overwrite: bool) -> dict[s
         "session": msgspec.to_builtins(frame.session),
     }
     if folder and frame.call != "run":
-        picture = folder / f"{frame.path.name}.png"
+        picture = _picture(frame.path, folder)
         save_image(picture, frame.bgr(), overwrite)
         entry["image"] = str(picture)
     return entry

@@ -16,7 +16,7 @@ from edgerun.cli.display import (
     progress,
     shape_text,
 )
-from edgerun.cli.flags import json_flag, setting_flags
+from edgerun.cli.flags import json_flag, overwrite_flag, setting_flags
 from edgerun.core.extras import needing_tools
 from edgerun.images import list_images
 
@@ -56,6 +56,7 @@ class _ListCommand(click.Command):
     type=_PATH,
     help="Typical pictures, as files or a folder, for the compiler and the emulator.",
 )
+@overwrite_flag
 @json_flag
 @setting_flags
 def split(

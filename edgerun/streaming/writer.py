@@ -17,7 +17,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.limits import user_path
 from edgerun.core.options import Color
-from edgerun.core.saving import MARK, check_not_address, check_replaceable, unwritable
+from edgerun.core.saving import check_not_address, check_output, unwritable
 from edgerun.errors import EdgerunError, InputError
 from edgerun.images import ImageSource, load_bgr
 from edgerun.results.result import Result
@@ -26,7 +26,6 @@ VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov")
 _TICKS = 90_000  # a second
 _USUAL_FPS, _MOST_FPS = 25, 1000
 _LONGEST_GAP = 3600 * _TICKS  # more is a clock being set, as on a board with no battery
-_HEADER_BYTES = 2048
 _MUXER = {
     "movflags": "empty_moov+default_base_moof",
     "frag_duration": "500000",  # microseconds
@@ -49,8 +48,8 @@ class VideoWriter:
     ...     for result in model.stream("street.mp4"):
     ...         video.write(result)
 
-    `fps` spaces the frames evenly instead. `color` describes the arrays that `write` is given. A
-    file that edgerun did not write is replaced only with `overwrite`. For one thread at a time.
+    `fps` spaces the frames evenly instead. `color` describes the arrays that `write` is given. An
+    existing file is replaced only with `overwrite`. For one thread at a time.
     """
 
     def __init__(
@@ -67,8 +66,7 @@ class VideoWriter:
             raise InputError(f"Videos are written as MP4, so end the name {self.path} in .mp4.")
         if fps is not None and not (isinstance(fps, Real) and 0.001 <= fps <= _MOST_FPS):
             raise InputError(f"fps is frames a second, up to {_MOST_FPS}, not {fps!r}.")
-        if not overwrite:
-            check_replaceable(self.path, _has_mark)
+        check_output(self.path, overwrite)
         self._fps, self._color, self._overwrite = fps, color, overwrite
         self._timeline = _Timeline(fps or _USUAL_FPS)
         self._encoder: _Encoder | None = None
@@ -120,8 +118,8 @@ class VideoWriter:
     def _store(self, data: bytes) -> None:
         try:
             if self._file is None:
-                if not self._overwrite:  # a camera's first frame may come long after the check
-                    check_replaceable(self.path, _has_mark)
+                # Again, since a camera's first frame may come long after the first check.
+                check_output(self.path, self._overwrite)
                 self._file = _SyncedFile(self.path)
             self._file.append(data)
         except OSError as error:
@@ -145,11 +143,6 @@ def time_of(frame: Result | ImageSource) -> float:
     """A result's own time in seconds, or else the present."""
     own = (frame.position, frame.timestamp) if isinstance(frame, Result) else ()
     return next((seconds for seconds in own if seconds is not None), time.time())
-
-
-def _has_mark(path: Path) -> bool:
-    with path.open("rb") as file:
-        return MARK.encode() in file.read(_HEADER_BYTES)
 
 
 class _Timeline:
@@ -192,8 +185,6 @@ class _Encoder:
             raise EdgerunError("This PyAV's FFmpeg has no libx264. Install PyAV's own wheel.")
         self._pending = bytearray()
         self._container: Any = av.open(self, "w", format="mp4", container_options=_MUXER)
-        # A program that edits the video puts its own name here.
-        self._container.metadata["encoding_tool"] = MARK
         stream = self._stream = self._container.add_stream("libx264", _USUAL_FPS, options=_ENCODER)
         stream.height, stream.width = size
         stream.pix_fmt, stream.codec_context.sample_aspect_ratio = "yuv420p", pixel_aspect

@@ -3,25 +3,22 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgerun.core.arrays import Floats, Shape
-from edgerun.core.config import CONFIG_FILE
+from edgerun.core.config import Config
 from edgerun.core.extras import needing_tools
-from edgerun.core.limits import read_text
 from edgerun.errors import InputError, ModelError
 from edgerun.loading import prepare_floats
 from edgerun.onnx_graph.session import Graph
-from edgerun.tools.staging import PROMPTS_FILE, names_in, staged_folder, write_settings
+from edgerun.tools.staging import FolderFormat, staged_folder, write_settings
 from edgerun.vendors.axelera.manifest import MANIFEST_FILE, PACK_VERSION
 
-_VERSION_KEY = "edgerun_pack_version"
 _DEVICE, _TAIL = "device_graph.onnx", "postprocess_graph.onnx"
-_PACK_FILES = {MANIFEST_FILE, _DEVICE, _TAIL, PROMPTS_FILE, CONFIG_FILE}
+_FILES = FolderFormat(index=MANIFEST_FILE, parts=(_DEVICE, _TAIL))
 
 _Range = tuple[float, float]
 _Layout = tuple[Shape, Shape]  # the padded shape, and the padding before and after N, H, W and C
@@ -34,17 +31,24 @@ def pack(
     *,
     config: Mapping[str, Any] | None = None,
     labels: Any = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write a build to `folder` that `Model(folder)` emulates, and return `folder`.
 
     `calibration` holds images, in any form that `predict` takes, which set the int8 scales.
     """
     network, folder = Path(network), Path(folder)
-    check = partial(_check_replaceable, folder)
-    try:
-        check(names_in(folder))  # before the slow work
-    except OSError as error:
-        raise InputError(f"Cannot pack into {folder}: {error.strerror}.") from error
+    with staged_folder(folder, _FILES, network, overwrite) as staged:
+        files, settings = _build(network, calibration, config, labels)
+        for name, content in files.items():
+            (staged / name).write_bytes(content)
+        write_settings(settings, staged)
+    return folder
+
+
+def _build(
+    network: Path, calibration: Iterable[Any], config: Mapping[str, Any] | None, labels: Any
+) -> tuple[dict[str, bytes], Config]:
     with needing_tools("Packing"):
         from edgerun.onnx_graph.files import load_model
         from edgerun.onnx_graph.network import Network
@@ -68,11 +72,7 @@ def pack(
     pixels = float(np.min(extremes)), float(np.max(extremes))
     manifest = _manifest(device, first_border(whole), pixels, ranges, _TAIL in files)
     files[MANIFEST_FILE] = json.dumps(manifest, indent=2).encode()
-    with staged_folder(folder, check=check, index_file=MANIFEST_FILE, remove=[_TAIL]) as staged:
-        for name, content in files.items():
-            (staged / name).write_bytes(content)
-        write_settings(resolved, staged)
-    return folder
+    return files, resolved
 
 
 def _calibrate(
@@ -127,7 +127,7 @@ def _manifest(
     shapes, paddings = zip(*map(_output_layout, heads), strict=True)
     return {
         "manifest_version": "1.1",
-        _VERSION_KEY: PACK_VERSION,
+        "edgerun_pack_version": PACK_VERSION,
         "model_lib_file": _DEVICE,
         "preprocess_graph": None,
         "postprocess_graph": _TAIL if has_tail else None,
@@ -144,12 +144,3 @@ def _manifest(
         "n_padded_ch_outputs": paddings,
         "dequantize_params": [_quantization(span) for span in ranges],
     }
-
-
-def _check_replaceable(folder: Path, names: set[str]) -> None:
-    is_pack = MANIFEST_FILE in names and f'"{_VERSION_KEY}"' in read_text(folder / MANIFEST_FILE)
-    if foreign := names - _PACK_FILES if is_pack else names:
-        raise InputError(
-            f"{folder} holds {min(foreign)}, which is no part of an earlier pack. "
-            "Choose a new or empty folder."
-        )

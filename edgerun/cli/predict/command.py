@@ -21,9 +21,9 @@ from edgerun.cli.flags import (
     stream_flags,
     take_stream_flags,
 )
-from edgerun.cli.predict.copies import Copies
+from edgerun.cli.predict.copies import Copies, plan_copies
 from edgerun.cli.predict.counting import Counters, counting_flags
-from edgerun.cli.predict.output import Reporter, holds_our_lines, json_lines, json_list
+from edgerun.cli.predict.output import Reporter, json_lines, json_list
 from edgerun.cli.predict.recorded import RecordedCalls, wait_for_disk
 from edgerun.cli.predict.sources import (
     Pictures,
@@ -32,7 +32,7 @@ from edgerun.cli.predict.sources import (
     input_files,
     parse_sources,
 )
-from edgerun.core.saving import check_not_address, check_replaceable, identity
+from edgerun.core.saving import check_not_address, check_output, identity
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
 from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
@@ -56,7 +56,11 @@ _NOT_DECODED = (
 )
 @overwrite_flag
 @json_flag
-@click.option("--jsonl", metavar="FILE", help="Write a line of JSON a frame; - is standard output.")
+@click.option(
+    "--jsonl",
+    metavar="FILE",
+    help="Write a line of JSON a frame; a camera's are appended. - is standard output.",
+)
 @click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
 @click.option("--tiles", is_flag=True, help="Also look in tiles, for small objects.")
 @stream_flags
@@ -109,8 +113,10 @@ def predict(
     keep = input_files(sources)
     keep += [Path(name) for name in (source, flags["labels"], flags["emulate"]) if name]
     if jsonl and jsonl != "-":
-        _check_lines(Path(jsonl), keep, overwrite)
+        _check_lines(Path(jsonl), keep, overwrite or has_camera(sources))
         keep.append(Path(jsonl))
+    if save:
+        plan_copies(sources, save, keep, overwrite)  # refuses before the model is loaded
     as_text = not as_json and jsonl != "-"
 
     with open_model(source, flags, to_track=track) as model, ExitStack() as outputs:
@@ -132,7 +138,7 @@ def predict(
         total = min(filter(None, (count_frames(sources, every), frames)), default=None)
         copies = Copies(sources, save, keep, overwrite) if save else None
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
-        sinks = [outputs.enter_context(json_lines(jsonl))] if jsonl else []
+        sinks = [outputs.enter_context(json_lines(jsonl, has_camera(sources)))] if jsonl else []
         sinks += [outputs.enter_context(json_list())] if as_json else []
         reporter = Reporter(sources, model.device, sinks, as_text, total, counters, every)
         outputs.callback(reporter.summarize)
@@ -165,12 +171,11 @@ def predict(
         raise SystemExit(1)
 
 
-def _check_lines(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+def _check_lines(path: Path, inputs: Iterable[Path], may_exist: bool) -> None:
     """`--jsonl *.jpg`, with its FILE forgotten, must not cost the first picture."""
     if path.suffix == FRAME_SUFFIX or identity(path) in map(identity, inputs):
         raise InputError(f"--jsonl would overwrite {path}. Give it a name such as out.jsonl.")
-    if not overwrite:
-        check_replaceable(path, holds_our_lines)
+    check_output(path, may_exist)
 
 
 @contextmanager

@@ -2,13 +2,17 @@
 
 import mimetypes
 import os
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from edgerun.cli.predict.sources import Pictures, Sources, Video
+import click
+
+from edgerun.cli.display import printable
+from edgerun.cli.predict.sources import Pictures, Sources, Video, has_camera
 from edgerun.core.arrays import Array
-from edgerun.core.saving import check_replaceable, has_mark, identity
+from edgerun.core.saving import check_output, identity, is_pipe
 from edgerun.errors import EdgerunError, InputError
 from edgerun.images import readable_suffixes, save_image
 from edgerun.results.result import Result
@@ -23,26 +27,21 @@ class Copies(ExitStack):
     def __init__(self, sources: Sources, target: str, keep: list[Path], overwrite: bool) -> None:
         super().__init__()
         self._overwrite = overwrite
-        if (key := _only_copy(sources, target)) is None:
-            folder = Path(target)
-            paths = copy_paths(sources, folder, keep)
-        elif identity(Path(target)) in map(identity, keep):
-            raise InputError(f"--save would overwrite {target}, which this run reads or writes.")
-        else:
-            folder, paths = Path(target).parent, {key: Path(target)}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-        self._paths = paths
+        self._paths = plan_copies(sources, target, keep, overwrite)
+        for folder in {path.parent for path in self._paths.values()}:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
         self._videos: dict[str, VideoWriter] = {}
-        for key, path in paths.items():
+        for key, path in self._paths.items():
             if isinstance(key, str):
                 fps = _PICTURES_A_SECOND if isinstance(sources[key], Pictures) else None
-                video = VideoWriter(path.absolute(), fps=fps, overwrite=overwrite)
+                is_live = _is_camera(key, sources)
+                video = VideoWriter(path.absolute(), fps=fps, overwrite=overwrite and not is_live)
                 self._videos[key] = self.enter_context(video)
-            elif not overwrite:
-                check_replaceable(path, has_mark)
+                if is_live:
+                    click.echo(printable(f"Saving {key} as {path}"), err=True)
 
     def add(self, result: Result, picture: Array) -> None:
         """An `InputError` costs one picture. Any other error ends the run."""
@@ -54,6 +53,24 @@ class Copies(ExitStack):
             video._add(picture, None if result.path else time_of(result), result._pixel_aspect)
         except InputError as error:
             raise EdgerunError(str(error)) from error
+
+
+def plan_copies(
+    sources: Sources, target: str, keep: Iterable[Path], overwrite: bool
+) -> Mapping[Path | str, Path]:
+    """Where each copy goes, by picture or by a video's name. Changes nothing on the disk."""
+    path = Path(target)
+    if (key := _only_copy(sources, target)) is None:
+        paths = copy_paths(sources, path, keep)
+    elif _is_camera(key, sources) and not is_pipe(path):
+        paths = _distinct({key: _dated(path)}, sources, keep)
+    elif identity(path) in map(identity, keep):
+        raise InputError(f"--save would overwrite {target}, which this run reads or writes.")
+    else:
+        paths = {key: path}
+    for path in paths.values():
+        check_output(path, overwrite)
+    return paths
 
 
 def _only_copy(sources: Sources, target: str) -> Path | str | None:
@@ -70,25 +87,44 @@ def _only_copy(sources: Sources, target: str) -> Path | str | None:
 
 
 def copy_paths(sources: Sources, folder: Path, keep: Iterable[Path]) -> Mapping[Path | str, Path]:
-    """By picture, or by a video's name: a path that is neither in `keep` nor another copy's."""
-    wanted: dict[Path | str, str] = {}
+    wanted: dict[Path | str, Path] = {}
     suffixes = readable_suffixes()
     for name, source in sources.items():
         if isinstance(source, Video):
-            wanted[name] = f"{source.stem}.mp4"
+            path = folder / f"{source.stem}.mp4"
+            wanted[name] = _dated(path) if _is_camera(name, sources) else path
         else:
-            wanted |= {
-                p: p.name + ".png" * (p.suffix.lower() not in suffixes) for p in source.paths
-            }
+            for path in source.paths:
+                wanted[path] = folder / (path.name + ".png" * (path.suffix.lower() not in suffixes))
+    return _distinct(wanted, sources, keep)
+
+
+def _distinct(
+    wanted: Mapping[Path | str, Path], sources: Sources, keep: Iterable[Path]
+) -> Mapping[Path | str, Path]:
+    """Numbers each path that is in `keep` or is another copy's, and a camera's that exists."""
     taken, copies = set(map(identity, keep)), {}
     names: set[str] = set()  # without their case, which an SD card ignores
-    numbers: dict[str, int] = {}  # the last given to each name, from which the search goes on
-    for key, file_name in wanted.items():
-        copy = plain = folder / file_name
-        while copy.name.casefold() in names or identity(copy) in taken:
-            number = numbers[file_name] = numbers.get(file_name, 1) + 1
+    numbers: dict[Path, int] = {}  # the last given to each path, from which the search goes on
+    for key, plain in wanted.items():
+        # A board with no clock battery can start at the same second twice.
+        copy, must_be_new = plain, _is_camera(key, sources)
+        while (
+            copy.name.casefold() in names
+            or identity(copy) in taken
+            or (must_be_new and os.path.lexists(copy))
+        ):
+            number = numbers[plain] = numbers.get(plain, 1) + 1
             copy = plain.with_stem(f"{plain.stem}-{number}")
         taken.add(identity(copy))
         names.add(copy.name.casefold())
         copies[key] = copy
     return copies
+
+
+def _is_camera(key: Path | str, sources: Sources) -> bool:
+    return isinstance(key, str) and has_camera({key: sources[key]})
+
+
+def _dated(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}-{time.strftime('%Y-%m-%d_%H-%M-%S')}")

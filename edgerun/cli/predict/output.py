@@ -1,6 +1,7 @@
 """Where `edgerun predict` puts each frame: text, JSON and the closing summary."""
 
 import json
+import os
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +23,6 @@ from edgerun.runtime.stats import STAGES
 from edgerun.tracking.events import Event
 
 Sink = Callable[[dict[str, Any]], None]
-_OUR_KEYS = (
-    {"source", "index", "device", "task", "timing"},
-    {"source", "index", "error"},
-)
 _HOLDS = 0.5  # the score from which a video's line names an attribute
 
 
@@ -47,13 +44,15 @@ def json_list() -> Iterator[Sink]:
 
 
 @contextmanager
-def json_lines(target: str) -> Iterator[Sink]:
+def json_lines(target: str, append: bool) -> Iterator[Sink]:
     if target == "-":
         yield lambda record: click.echo(json.dumps(record))
         return
     try:
-        Path(target).parent.mkdir(parents=True, exist_ok=True)
-        with Path(target).open("w", encoding="utf-8") as file:
+        (path := Path(target)).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a" if append else "w", encoding="utf-8") as file:
+            if _ends_in_half_a_line(path):  # as after a power cut; it must not spoil the next one
+                file.write("\n")
             yield lambda record: click.echo(json.dumps(record), file)
     except BrokenPipeError:
         raise  # the reader has had enough
@@ -61,20 +60,12 @@ def json_lines(target: str) -> Iterator[Sink]:
         raise EdgerunError(f"Cannot write {target}: {error.strerror}.") from error
 
 
-def holds_our_lines(path: Path) -> bool:
-    """Whether every line is one of `--jsonl`, of any release. A kill may have cut the last."""
+def _ends_in_half_a_line(path: Path) -> bool:
+    if not (path.is_file() and path.stat().st_size):
+        return False
     with path.open("rb") as file:
-        if file.read(2) != b'{"':  # spares reading a video for its first line break
-            return False
-        file.seek(0)
-        for count, line in enumerate(file):
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                return count > 0 and line.startswith(b"{") and not line.endswith(b"\n")
-            if not (isinstance(record, dict) and any(keys <= record.keys() for keys in _OUR_KEYS)):
-                return False
-    return True
+        file.seek(-1, os.SEEK_END)
+        return file.read() != b"\n"
 
 
 @dataclass

@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgerun.core.saving import check_replaceable, has_mark, write_marked
+from edgerun.core.saving import check_output, write_whole
 from edgerun.errors import EdgerunError, InputError
 from edgerun.tools.bench.report import DECODE, END_TO_END, UNDER_LOAD, Report
 
@@ -41,8 +41,7 @@ def check_plot(path: Path, overwrite: bool = False) -> None:
             path.unlink()
     except OSError as error:
         raise _unwritable(path, error) from error
-    if not overwrite:
-        check_replaceable(path, has_mark)
+    check_output(path, overwrite)
 
 
 def save_plot(report: Report, path: Path, title: str, overwrite: bool = False) -> None:
@@ -64,7 +63,7 @@ def save_plot(report: Report, path: Path, title: str, overwrite: bool = False) -
         figure.suptitle("\n".join(heading), fontweight="bold")
         figure.supxlabel("\n".join([*report.verdicts(), *report.origin()]), fontsize="medium")
         figure.savefig(chart := io.BytesIO(), format=path.suffix[1:].lower(), dpi=120)
-    write_marked(path, chart.getvalue(), overwrite)
+    write_whole(path, chart.getvalue(), overwrite)
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

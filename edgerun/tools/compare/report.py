@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgerun.core.config import TASKS_WITH_BOXES
+from edgerun.core.saving import check_output
 from edgerun.errors import InputError, ModelError
 from edgerun.images import load_bgr, save_image
 from edgerun.model import Model
@@ -63,6 +64,9 @@ def compare(
     overwrite: bool = False,
 ) -> Report:
     """With no `images`, a replaying model is compared on all that it has recorded."""
+    if save:  # which frames are the worst, and so their names, is known only at the end
+        for path in sorted(save.glob(f"worst-[1-{WORST_FRAMES}]-*.png")):
+            check_output(path, overwrite)
     pipeline, of_regions = model._pipeline, False
     samples: Iterable[Sample] = (Sample(path, load_bgr(path)) for path in images or ())
     if images is None and isinstance(pipeline, ReplayPipeline):

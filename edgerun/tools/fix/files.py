@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, StringStringEntryProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 
 from edgerun.core.arrays import Shape
 from edgerun.core.config import CONFIG_FILE
-from edgerun.core.saving import mark_text, write_marked
-from edgerun.errors import InputError, ModelError
+from edgerun.core.saving import check_output
+from edgerun.errors import ModelError
 from edgerun.onnx_graph.editing import mend_batch_norms
 from edgerun.onnx_graph.files import read_model, weight_files
 from edgerun.onnx_graph.protos import (
@@ -22,7 +22,6 @@ from edgerun.onnx_graph.protos import (
     stored_tensors,
 )
 
-_MARK_KEY = "written_by_edgerun"
 _SETTINGS_FILES = (CONFIG_FILE, "config.json", "preprocessor_config.json")
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]  # by input's name, or of the only input
 
@@ -48,7 +47,7 @@ class FileFacts:
         return cls(float16, weight_files(model, path), header, mend_batch_norms(model))
 
 
-def check_destination(out: Path, sources: Sequence[Path]) -> None:
+def check_destination(out: Path, sources: Sequence[Path], overwrite: bool) -> None:
     if out.is_dir():
         raise ModelError(f"{out} is a folder. Name the file to write, such as {out / 'out.onnx'}.")
     if not out.parent.is_dir():
@@ -58,6 +57,7 @@ def check_destination(out: Path, sources: Sequence[Path]) -> None:
             raise ModelError(
                 f"Writing {out} would overwrite the model's own {source.name}. Choose another name."
             )
+    check_output(out, overwrite)
 
 
 def settings_left_behind(path: Path, out: Path) -> list[str]:
@@ -117,20 +117,10 @@ def restore_header(model: ModelProto, header: ModelProto) -> None:
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         setattr(model, field, getattr(header, field))
     del model.metadata_props[:]
-    model.metadata_props.extend(entry for entry in header.metadata_props if entry.key != _MARK_KEY)
+    model.metadata_props.extend(header.metadata_props)
     standard = helper.make_opsetid("", opset_of(model))
     used = {node.domain for node in model.graph.node}.difference(STANDARD_DOMAINS)
     others = [entry for entry in model.opset_import if entry.domain in used]
     del model.opset_import[:]
     model.opset_import.extend([standard, *others])
     model.ir_version = helper.find_min_ir_version_for([standard])
-
-
-def write(data: bytes, out: Path, overwrite: bool) -> None:
-    # Protobuf reads joined messages as one, so the mark becomes an entry of the metadata.
-    text = mark_text(b"")
-    entry = ModelProto(metadata_props=[StringStringEntryProto(key=_MARK_KEY, value=text)])
-    try:
-        write_marked(out, data, overwrite, (entry.SerializeToString()[: -len(text)], b""))
-    except InputError as error:
-        raise ModelError(str(error)) from error

@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from edgerun.core.arrays import Array, Shape
 from edgerun.core.limits import check_tensor_size, user_path
+from edgerun.core.saving import write_whole
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.opsets import raise_opset
@@ -56,13 +57,12 @@ def fix(
     """Rewrite the model at `path`, and write it to `out` if it still computes the same.
 
     `shapes` sets open axes: a shape for the only input, or a mapping from input names to shapes.
-    Without `overwrite`, only an earlier result of `fix` is replaced.
     """
     if target not in OPSETS:
         raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(OPSETS)}.")
     path, out = user_path(path), user_path(out)
     stored = files.FileFacts.read(path)
-    files.check_destination(out, [path, *stored.weight_files])
+    files.check_destination(out, [path, *stored.weight_files], overwrite)
     files.check_size([path, *stored.weight_files], stored.float16)
     model = load_model(path)
     sizes = files.input_shapes(model, shapes)
@@ -81,7 +81,7 @@ def fix(
     same = all(d.relative is not None and d.relative <= tolerance for d in found)
     remaining = check(model, target)
     if same:
-        files.write(data, out, overwrite)
+        write_whole(out, data, overwrite)
         notes += files.settings_left_behind(path, out)
     return Report(
         model=str(path),

@@ -18,11 +18,15 @@ from edgerun.onnx_graph.session import Graph
 from edgerun.tools.check import REFUSAL, Finding, Target, check
 from edgerun.tools.split import compilers
 from edgerun.tools.split.cutting import MAX_HOST_SHARE, Parts, count_macs, cut, is_channels_last
-from edgerun.tools.split.folder import staged_split
 from edgerun.tools.split.source import SourceNetwork, load_source_network
-from edgerun.tools.staging import write_settings
+from edgerun.tools.staging import FolderFormat, staged_folder, write_settings
 
 TOLERANCE = 1e-4  # of each output's range
+_FILES = FolderFormat(
+    index=SPLIT_FILE,
+    parts=(BEFORE, DEVICE, AFTER, compilers.SCRIPT, compilers.TRANSFORM),
+    data=(compilers.CALIBRATION,),
+)
 
 
 class Refused(ModelError):
@@ -72,6 +76,7 @@ def split(
     image_folder: Path | None = None,
     config: Mapping[str, Any] | None = None,
     labels: Any = None,
+    overwrite: bool = False,
 ) -> Report:
     """Write the parts of `network` to `folder`, if together they compute the same.
 
@@ -79,8 +84,7 @@ def split(
     for the command of a compiler that reads them itself.
     """
     network, folder = user_path(network), user_path(folder)
-    calibrates = calibration is not None and target == "hailo8"
-    with staged_split(folder, network, calibrates) as staged:
+    with staged_folder(folder, _FILES, network, overwrite) as staged:
         source = load_source_network(network, target, config, labels)
         known = check(source.network.model, target)
         refused = {name for finding in _refusals(known) for name in finding.outputs}
