@@ -131,14 +131,13 @@ def test_a_damaged_picture_is_read_or_refused(kind):
 @pytest.mark.parametrize(
     "suffix", [".png", ".jpg", ".bmp", ".gif", ".ppm", ".tif", ".webp", ".avif"]
 )
-def test_a_saved_picture_opens_and_is_ours_until_it_is_edited(tmp_path, suffix):
+def test_a_saved_picture_opens_and_is_kept_on_request(tmp_path, suffix):
     path = Path(tmp_path, "a").with_suffix(suffix)
     save_image(path, RGB // 2, overwrite=False)
-    save_image(path, RGB, overwrite=False)
+    save_image(path, RGB)
     assert np.abs(load_bgr(path) - RGB.astype(int)).mean() < 8
     if suffix not in (".gif", ".avif"):
         assert np.abs(cv2.imread(str(path)) - RGB.astype(int)).mean() < 8
-    PIL.Image.open(path).rotate(180).save(path)
     with pytest.raises(InputError, match="--overwrite"):
         save_image(path, RGB, overwrite=False)
 

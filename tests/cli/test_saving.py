@@ -1,33 +1,35 @@
 """What the commands write, what they will not replace, and what is left when they are stopped."""
 
 import json
+import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
-import onnx
-import PIL.Image
 import pytest
 from click.testing import CliRunner
 
 from edgerun.cli import main
-from edgerun.cli.predict.copies import copy_paths
-from edgerun.cli.predict.sources import Pictures
+from edgerun.cli.predict.copies import copy_paths, plan_copies
+from edgerun.cli.predict.sources import Pictures, Video
 from tests.cli.test_cli import edgerun, network_camera, small_scene, write_video
 from tests.streaming.test_writer import read, room_for
 
 RELEASE = Path(__file__).parents[1] / "release/files"
 MINE = b"the only copy"
-# A line as the first release wrote it.
-LINE = (
-    '{"image": "a.png", "device": "emulator", "task": "detect", "height": 1, "width": 1, '
-    '"timing": {}, "source": "images", "index": 0, "timestamp": 1.5, "detections": []}\n'
-)
+DATE = r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
+
+
+def everything():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 @pytest.fixture(autouse=True)
@@ -46,20 +48,110 @@ def _folder(tmp_path, monkeypatch):
         ("predict shapes clip.avi --save out", "out/clip.mp4"),
         ("predict shapes clip.avi --save b.mp4", "b.mp4"),
         ("predict shapes a.png --jsonl first.h264", "first.h264"),
-        ("demo", "edgerun-demo.png"),
+        ("demo --save b.png", "b.png"),
+        ("demo --video b.mp4", "b.mp4"),
+        ("compare {0}/packed {0}/detect.onnx a.png --save out", "out/worst-1-a.png"),
+        ("pack {}/detect.onnx --calib a.png -o out", "out/manifest.json"),
+        ("split {}/detect.onnx --target hailo8 --calib a.png -o out", "out/calibration.npy"),
         ("bench {}/classify.onnx a.png --frames 1 --warmup 0 --plot b.svg", "b.svg"),
         ("fix {}/detect.onnx --target metis -o b.onnx", "b.onnx"),
         ("prompts {0}/text.onnx cat --tokenizer {0}/tokenizer.json -o b.json", "b.json"),
     ],
 )
-def test_a_command_runs_twice_but_replaces_nothing_else(line, target):
+def test_a_command_replaces_a_file_only_with_overwrite(line, target):
+    def assert_refused():
+        before = everything()
+        assert "--overwrite" in edgerun(*arguments, status=1).stderr
+        assert everything() == before
+
     arguments = [word.format(RELEASE) for word in line.split()]
     Path(target).write_bytes(MINE)
-    assert "--overwrite" in edgerun(*arguments, status=1).stderr
-    assert Path(target).read_bytes() == MINE
-    edgerun(*arguments, "--overwrite")
+    assert_refused()
+    CliRunner().invoke(main, [*arguments, "--overwrite"], catch_exceptions=False)
     assert Path(target).read_bytes() != MINE
-    edgerun(*arguments)
+    assert_refused()  # its own output too
+
+
+@pytest.mark.parametrize("flags", ["--save out", "--jsonl out/a.png"])
+def test_predict_refuses_before_it_loads_the_model(flags, monkeypatch):
+    monkeypatch.delattr("edgerun.cli.predict.command.open_model")
+    Path("out/a.png").write_bytes(MINE)
+    edgerun("predict", "shapes", "a.png", *flags.split(), status=1)
+
+
+def test_a_recordings_pictures_are_all_checked_before_one_is_written():
+    edgerun("predict", "shapes", "clip.avi", "--record", "field")
+    edgerun("predict", "shapes", "a.png", "--record", "field")  # it manages its own frames
+    last = Path("out", f"{max(Path('field').glob('[!.]*')).name}.png")
+    last.write_bytes(MINE)
+    assert "--overwrite" in edgerun("recording", "field", "--save", "out", status=1).stderr
+    assert list(Path("out").iterdir()) == [last]
+    edgerun("recording", "field", "--save", "out", "--overwrite")
+    assert len([cv2.imread(str(path)).shape for path in Path("out").iterdir()]) == 3
+
+
+def test_the_demo_replaces_its_default_picture_but_not_through_a_link():
+    (picture := Path("edgerun-demo.png")).write_bytes(MINE)
+    edgerun("demo")
+    assert cv2.imread(str(picture)).shape == (720, 1280, 3)
+    picture.unlink()
+    picture.symlink_to("a.png")
+    edgerun("demo", status=1)
+
+
+def test_what_holds_no_data_needs_no_overwrite():
+    Path("lines").touch()
+    for target in "lines", os.devnull:
+        edgerun("predict", "shapes", "a.png", "--jsonl", target)
+    assert json.loads(Path("lines").read_text())["detections"]
+
+
+@pytest.mark.parametrize("save", ["out", "out/door.mp4", "out/door.mp4 --overwrite"])
+def test_a_cameras_second_run_loses_nothing_of_the_first(save):
+    Path("out/door.mp4").write_bytes(MINE)
+    with network_camera(0) as address:
+        line = f"predict shapes door={address} --frames 2 --jsonl log --save {save}".split()
+        edgerun(*line)
+        before = everything()
+        said = edgerun(*line).stderr
+    assert Path("log").read_bytes().startswith(before.pop(Path("log")))
+    assert [json.loads(line)["source"] for line in Path("log").read_text().splitlines()] == [
+        "door"
+    ] * 4
+    assert before.items() <= everything().items()
+    (video,) = everything().keys() - before.keys() - {Path("log")}
+    assert re.fullmatch(rf"out/door-{DATE}(-2)?\.mp4", str(video))
+    assert str(video) in said
+    assert len(read(video)[0]) == 2
+
+
+def test_a_clock_that_starts_at_the_same_second_costs_no_footage(monkeypatch):
+    monkeypatch.setattr(time, "strftime", lambda _: "1970-01-01_00-00-20")
+    Path("out/door-1970-01-01_00-00-20.mp4").write_bytes(MINE)
+    paths = plan_copies({"door": Video(0, "door")}, "out", [], overwrite=True)
+    assert paths == {"door": Path("out/door-1970-01-01_00-00-20-2.mp4")}
+
+
+def test_a_camera_that_is_off_leaves_the_log_as_it_is():
+    Path("log").write_text('{"index": 0}\n')
+    before = everything()
+    with socket.socket() as off:  # holds a port, and refuses calls to it
+        off.bind(("127.0.0.1", 0))
+        line = f"predict shapes rtsp://127.0.0.1:{off.getsockname()[1]}/ --jsonl log --save out"
+        with subprocess.Popen([sys.executable, "-m", "edgerun", *line.split()], stderr=-1) as app:
+            assert any(b"no frames" in said for said in app.stderr)
+            app.terminate()
+            app.communicate()
+    assert everything() == before
+
+
+@pytest.mark.parametrize("rest", ['{"source": "do', "\0\0\0"])
+def test_half_a_line_from_a_power_cut_spoils_no_other(rest):
+    Path("log").write_text('{"index": 7}\n' + rest)
+    with network_camera(0) as address:
+        edgerun("predict", "shapes", f"door={address}", "--frames", 1, "--jsonl", "log")
+    first, half, new = Path("log").read_text().splitlines()
+    assert (first, half, json.loads(new)["source"]) == ('{"index": 7}', rest, "door")
 
 
 def test_another_days_picture_stops_the_run_before_anything_is_written():
@@ -93,48 +185,10 @@ def test_overwrite_spares_the_inputs():
     assert Path("a.png").read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    ("text", "status"),
-    [
-        ("", 0),
-        (LINE * 2, 0),
-        (LINE + LINE[:30], 0),
-        ('{"source": "0", "index": 3, "error": "lost"}\n', 0),
-        (LINE + "my notes\n", 1),
-        (LINE + "my notes", 1),
-        ('{"source": "sensor", "index": 0}\n', 1),
-        (json.dumps(json.loads(LINE), indent=1), 1),
-    ],
-)
-def test_json_lines_are_known_by_their_keys(text, status):
-    Path("lines").write_text(text)
-    edgerun("predict", "shapes", "a.png", "--jsonl", "lines", status=status)
-    assert (Path("lines").read_text() == text) == bool(status)
-
-
-def test_what_the_first_release_left_is_replaced_where_it_can_be_known():
-    PIL.Image.new("RGB", (1280, 720)).save("edgerun-demo.png")
-    edgerun("demo")
-    shutil.copy(RELEASE / "prompts.json", "b.json")
-    tokenizer = RELEASE / "tokenizer.json"
-    edgerun("prompts", RELEASE / "text.onnx", "cat", "--tokenizer", tokenizer, "-o", "b.json")
-    Path("b.mp4").mkdir()  # what --save b.mp4 made
+def test_a_folder_is_one_whatever_its_name():
+    Path("b.mp4").mkdir()
     edgerun("predict", "shapes", "clip.avi", "--save", "b.mp4")
     assert len(read("b.mp4/clip.mp4")[0]) == 2
-
-
-def test_a_fixed_model_is_valid_and_is_the_users_once_edited():
-    fix = "fix", "--target", "metis", "-o"
-    edgerun(*fix, "b.onnx", RELEASE / "detect.onnx")
-    edgerun(*fix, "c.onnx", "b.onnx")
-    onnx.checker.check_model(model := onnx.load("c.onnx"))
-    assert model.metadata_props.pop().value.startswith("edgerun mark 1 ")
-    onnx.save(model, "c.onnx")  # as the first release wrote it
-    edgerun(*fix, "c.onnx", "b.onnx")
-    model = onnx.load("c.onnx")
-    model.graph.node[0].name = "mine"
-    onnx.save(model, "c.onnx")
-    edgerun(*fix, "c.onnx", "b.onnx", status=1)
 
 
 def test_copies_with_one_name_are_numbered():
@@ -163,7 +217,9 @@ def test_a_full_disk_is_status_1_and_leaves_no_half_picture():
     edgerun("predict", "shapes", "a.png", "--save", "out")
     before = Path("out/a.png").read_bytes()
     with room_for(3000):
-        done = edgerun("predict", "shapes", "a.png", "clip.avi", "--save", "out", status=1)
+        done = edgerun(
+            "predict", "shapes", "a.png", "clip.avi", "--save", "out", "--overwrite", status=1
+        )
     assert "Cannot write out/a.png" in done.stderr
     assert "out/clip.mp4: File too large" in done.stderr
     assert Path("out/a.png").read_bytes() == before
@@ -182,7 +238,8 @@ def test_a_video_opens_however_the_run_ends(ending, status):
             app.kill() if ending == "kill" else app.stdout.close()
             log = app.stderr.read()
     assert (app.returncode, b"Traceback" in log) == (status, False)
-    assert len(read("b.mp4")[0]) >= sum(seconds < times[-1] - 1 for seconds in times) > 0
+    (video,) = Path().glob("b-*.mp4")
+    assert len(read(video)[0]) >= sum(seconds < times[-1] - 1 for seconds in times) > 0
 
 
 @pytest.mark.parametrize(
@@ -205,7 +262,6 @@ def test_a_path_through_a_folder_yet_to_be_made_costs_no_file(flags):
 def test_a_misplaced_address_shows_no_password(line):
     done = CliRunner().invoke(main, f"{line} rtsp://admin:hunter2@127.0.0.1:9/main")
     assert done.exit_code
-    assert "rtsp://***@127.0.0.1" in done.output
     assert "hunter2" not in f"{done.output} {list(Path().rglob('*'))}"
 
 

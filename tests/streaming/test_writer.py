@@ -106,16 +106,25 @@ def test_a_full_disk_is_an_error_and_leaves_a_video(tmp_path):
         video.write(noise[0])
 
 
-def test_only_our_own_video_is_replaced(tmp_path):
+def test_a_file_is_replaced_only_with_overwrite(tmp_path):
     (path := tmp_path / "a.mp4").write_bytes(b"a wedding")
     with pytest.raises(InputError, match="overwrite=True"):
         VideoWriter(path)
     VideoWriter(path, overwrite=True).close()
     assert path.read_bytes() == b"a wedding"
-    for count, overwrite in (3, True), (2, False):
-        with VideoWriter(path, overwrite=overwrite) as video:
-            list(map(video.write, [flat()] * count))
-        assert len(read(path)[0]) == count
+    with VideoWriter(path, overwrite=True) as video:
+        list(map(video.write, [flat()] * 3))
+    with pytest.raises(InputError, match="overwrite=True"):
+        VideoWriter(path)
+    assert len(read(path)[0]) == 3
+
+
+def test_a_file_that_appears_before_the_first_frame_is_kept(tmp_path):
+    video = VideoWriter(path := tmp_path / "a.mp4")
+    path.write_bytes(b"a wedding")
+    with pytest.raises(InputError, match="overwrite=True"):
+        video.write(flat())
+    assert path.read_bytes() == b"a wedding"
 
 
 def test_mistakes_are_named(tmp_path):
@@ -157,6 +166,6 @@ def test_a_video_that_is_written_over_is_still_read_whole(tmp_path):
     with VideoWriter(path := tmp_path / "a.mp4", fps=10) as video:
         list(map(video.write, noise))
     whole = path.read_bytes()
-    with path.open("rb") as reader, VideoWriter(path) as video:
+    with path.open("rb") as reader, VideoWriter(path, overwrite=True) as video:
         video.write(flat())
         assert reader.read() == whole

@@ -46,7 +46,7 @@ def fixed(tmp_path):
     def fixed(model, target="hailo8", like=None, shapes=None, tolerance=1e-4):
         source, out, again = (tmp_path / f"{name}.onnx" for name in ("source", "out", "again"))
         before = save(model, source).read_bytes()
-        report = fix(source, out, target, shapes)
+        report = fix(source, out, target, shapes, overwrite=True)
         assert report.written
         assert source.read_bytes() == before
         result, shape = onnx.load(out), report.shapes["images"]
@@ -55,7 +55,7 @@ def fixed(tmp_path):
         for got, wanted in zip(run(result, shape), run(like or model, shape), strict=True):
             assert got.shape == wanted.shape
             np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.ptp(wanted))
-        assert fix(out, again, target).changes == []
+        assert fix(out, again, target, overwrite=True).changes == []
         assert again.read_bytes() == out.read_bytes()
         return result, report
 

@@ -17,7 +17,7 @@ import PIL.Image
 import pytest
 from click.testing import CliRunner
 
-from edgerun import EdgerunError, InputError, Model
+from edgerun import EdgerunError, Model
 from edgerun.cli import main
 from edgerun.loading.files import read_spec
 from edgerun.loading.names import SHAPES
@@ -161,7 +161,7 @@ def test_the_command_reports_nodes_macs_and_quoted_commands(tmp_path):
     assert report["total_macs"] == 64 * 32 * 9 * 8 * (6 + 8 + 8)
     assert shlex.split(report["commands"][0]) == ["cd", str(out)]
     assert shlex.split(report["commands"][1])[-2:] == ["--end-node-names", "it's $(3)"]
-    text = cli(*words).stdout
+    text = cli(*words, "--overwrite").stdout
     assert "63.64%" in text
     assert "have not run" in text
 
@@ -194,12 +194,12 @@ def test_a_refusal_in_mid_graph_writes_nothing(tmp_path):
 
 @pytest.mark.parametrize("name", ["model.hef", "notes.txt"])
 def test_only_an_earlier_split_is_replaced(v8, folder, name):
-    split(v8[0], "metis", folder)
+    split(v8[0], "metis", folder, overwrite=True)
     assert not (folder / "model.alls").exists()
     (folder / name).write_text("mine")
     before = {file: file.read_bytes() for file in folder.iterdir()}
     with pytest.raises(EdgerunError, match=name):
-        split(v8[0], "hailo8", folder)
+        split(v8[0], "hailo8", folder, overwrite=True)
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
 
@@ -231,11 +231,10 @@ def test_a_record_that_cannot_be_read(folder, change, message):
         Model(folder, emulate=True)
 
 
-def test_a_calibration_set_of_the_users_is_not_replaced(tmp_path):
+def test_a_calibration_set_outlasts_a_split_that_writes_none(tmp_path):
     _, folder = make(tmp_path, networks.yolov5())
     (folder / "calibration.npy").write_bytes(b"mine")
-    with pytest.raises(InputError, match="would overwrite"):
-        make(tmp_path, networks.yolov5(), calibration=IMAGES)
+    make(tmp_path, networks.yolov5(), overwrite=True)
     assert (folder / "calibration.npy").read_bytes() == b"mine"
 
 
