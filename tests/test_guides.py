@@ -74,6 +74,8 @@ def in_the_readers_folder(saved_files, monkeypatch):
 @pytest.mark.usefixtures("in_the_readers_folder")
 @pytest.mark.parametrize("line", [line for line in SHOWN if "pi_door" not in line])
 def test_the_tutorial_prints_what_it_shows(line):
+    if "--video" in line:  # the fixture has made it for the other lines
+        Path("door.mp4").unlink()
     output = run(line)
     # The encoder's release may move a crossing by a frame.
     expected = re.sub(r"frame \d+", "frame ...", COMMANDS[line])

@@ -186,9 +186,10 @@ class _Encoder:
         self._pending = bytearray()
         self._container: Any = av.open(self, "w", format="mp4", container_options=_MUXER)
         stream = self._stream = self._container.add_stream("libx264", _USUAL_FPS, options=_ENCODER)
-        stream.height, stream.width = size
-        stream.pix_fmt, stream.codec_context.sample_aspect_ratio = "yuv420p", pixel_aspect
-        stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS)
+        codec = stream.codec_context
+        codec.height, codec.width = size
+        codec.pix_fmt, codec.sample_aspect_ratio = "yuv420p", pixel_aspect
+        stream.time_base = codec.time_base = Fraction(1, _TICKS)
 
     def write(self, data: bytes) -> None:
         """Called by FFmpeg."""
@@ -204,7 +205,8 @@ class _Encoder:
                 packet.duration = duration  # counts only for the last frame
                 self._container.mux(packet)
         except av.FFmpegError as error:
-            size = f"{self._stream.width}x{self._stream.height}"
+            codec = self._stream.codec_context
+            size = f"{codec.width}x{codec.height}"
             raise InputError(f"Cannot encode a video of {size}: {error.strerror}.") from error
         return self._take()
 

@@ -146,7 +146,7 @@ def test_mistakes_are_named(tmp_path):
 def test_a_copy_of_wide_pixels_is_shown_in_the_same_shape(tmp_path, shapes, is_turned):
     with av.open(str(source := tmp_path / "wide.mp4"), "w") as container:
         stream = container.add_stream("libx264", 25)
-        stream.height, stream.width = 48, 64
+        stream.codec_context.height, stream.codec_context.width = 48, 64
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(flat(), format="bgr24")))
         container.mux(stream.encode())

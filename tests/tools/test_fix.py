@@ -389,7 +389,7 @@ def test_nothing_is_written_if_the_outputs_differ(tmp_path, monkeypatch, wrong):
 
     monkeypatch.setitem(rewriting.REWRITES, "hailo8", (spoil,))
     (tmp_path / "b.onnx").write_bytes(b"earlier")
-    result = invoke(save(classifier(), tmp_path / "a.onnx"), tmp_path / "b.onnx")
+    result = invoke(save(classifier(), tmp_path / "a.onnx"), tmp_path / "b.onnx", "--overwrite")
     assert result.exit_code == 1
     assert "nothing was written" in result.output
     assert (tmp_path / "b.onnx").read_bytes() == b"earlier"
