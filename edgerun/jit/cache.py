@@ -5,112 +5,144 @@ modification times, which building a system image changes, and it watches only t
 file, although machine code also holds the helpers, constants and tuple layouts of other files.
 """
 
-import contextlib
-import dis
 import hashlib
 import logging
-import os
 import pickle
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.util import resolve_name
-from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 import numba
-import platformdirs
+import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
+from numba.extending import is_jitted
 
-_PACKAGE = __name__.partition(".")[0]
+from edgerun.jit.folder import cache_folder, make_trusted, trusted
 
-
-@cache
-def cache_folder() -> Path:
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("edgerun")
-    return Path(root, "kernels", f"numba-{numba.__version__}-{sys.implementation.cache_tag}")
+_log = logging.getLogger("edgerun")
+_LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
-    """A file for each kernel, named after its code, its argument types and the processor."""
+    """A file for each kernel, named after its code, its argument types and the processor.
 
-    def __init__(self, function: Callable[..., Any], context: Any) -> None:
-        self._module, self._name = function.__module__, function.__name__
-        self._context = context
+    It rests on numba's private calls. Whatever fails in here, numba compiles instead.
+    """
+
+    has_warned = False
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            stored = self._path(signature).read_bytes()
+            stored = trusted(trusted(cache_folder()) / self._file_name(signature)).read_bytes()
+            checksum, payload = stored[:32], stored[32:]
+            if hashlib.sha256(payload).digest() == checksum:  # unless the board lost power
+                context.refresh()
+                return CompileResult._rebuild(context, *pickle.loads(payload))
         except OSError:
-            stored = b""
-        checksum, payload = stored[:32], stored[32:]
-        if hashlib.sha256(payload).digest() != checksum:  # absent, or the board lost power
-            _announce_compiling()
-            return None
-        context.refresh()
-        return CompileResult._rebuild(context, *pickle.loads(payload))
+            pass  # saving replaces the entry, or says why it cannot
+        except Exception as error:
+            self._warn(f"numba {numba.__version__} cannot load them: {error!r}")
+        _announce_compiling()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = dumps(compiled._reduce())
-        with contextlib.suppress(OSError):  # read-only or full: compile again next time
-            path = self._path(signature)
-            path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            payload = dumps(compiled._reduce())
+            path = make_trusted(cache_folder()) / self._file_name(signature)
             draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-            draft.replace(path)
+            try:
+                draft.touch(0o644)
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            self._warn(f"{error}. Mend that, or set NUMBA_CACHE_DIR to a folder of your own")
+        except Exception as error:
+            self._warn(f"numba {numba.__version__} cannot store them: {error!r}")
 
-    def _path(self, signature: Any) -> Path:
+    def _file_name(self, signature: Any) -> str:
         key = (
-            _code_digest(self._module),
+            _kernel_digest(self._kernel),
             str(signature),
             list(_field_names(signature)),
-            self._context.codegen().magic_tuple(),
+            self._kernel.targetctx.codegen().magic_tuple(),
             numba.config.BOUNDSCHECK,
         )
-        digest = hashlib.sha256(repr(key).encode()).hexdigest()
-        return cache_folder() / f"{self._module}.{self._name}-{digest[:16]}.bin"
+        return f"{self._kernel.__module__}.{self._kernel.__name__}-{_digest(key)[:16]}.bin"
+
+    @classmethod
+    def _warn(cls, cause: str) -> None:
+        if not cls.has_warned:
+            cls.has_warned = True
+            _log.warning(
+                "Kernels cannot be kept in %s, so each start takes several times as long: %s.",
+                cache_folder(),
+                cause,
+            )
 
 
 @cache
 def _announce_compiling() -> None:
-    logging.getLogger("edgerun").info(
+    _log.info(
         "Compiling kernels, which takes some seconds. Later starts read them from %s.",
         cache_folder(),
     )
 
 
-@cache
-def _code_digest(module: str) -> str:
-    """Of a module's file, and of all that it imports from its own package and from edgerun."""
-    packages, found, pending = {module.partition(".")[0], _PACKAGE}, {}, [module]
-    while pending:
-        if (name := pending.pop()) not in found and name.partition(".")[0] in packages:
-            found[name], imports = _read_module(name)
-            pending += imports
-    return hashlib.sha256(repr(sorted(found.items())).encode()).hexdigest()
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 @cache
-def _read_module(name: str) -> tuple[str, list[str]]:
-    """The digest of its .py or .pyc file, and what it imports at its top level."""
+def _kernel_digest(kernel: Any) -> str:
+    """Of all that numba compiles in: the options, the bytecode, and every value that it names."""
+    function = kernel.py_func
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    parts = kernel.targetoptions, function.__code__, function.__defaults__, cells
+    return _digest(_describe(parts, function.__globals__))
+
+
+def _describe(value: Any, scope: dict[str, Any], names: Sequence[str] = ()) -> object:
+    """In a form whose repr is the same at each start. `names` are those that the code uses."""
+    if is_jitted(value):
+        return _kernel_digest(value)
+    if isinstance(value, CodeType):
+        names = value.co_names
+        used = {name: scope[name] for name in names if name in scope}
+        parts = value.co_consts, used
+        return value.co_code, value.co_varnames, names, _describe(parts, scope, names)
+    if isinstance(value, ModuleType):
+        if value.__name__.partition(".")[0] in _LIBRARIES:
+            return value.__name__
+        return _describe([vars(value).get(name) for name in names], scope, names)
+    if isinstance(value, dict | set | frozenset):
+        return _describe(sorted(value.items() if isinstance(value, dict) else value), scope, names)
+    if isinstance(value, tuple | list):
+        return getattr(value, "_fields", ()), [_describe(each, scope, names) for each in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return str(value.dtype), value.shape, value.tobytes()
+    if callable(value) and hasattr(value, "__name__"):
+        module = getattr(value, "__module__", "numpy")
+        return value.__name__, getattr(value, "_fields", None) or _module_digest(module)
+    return value
+
+
+@cache
+def _module_digest(name: str) -> str:
+    """For an intrinsic, whose code may lie anywhere in its file."""
+    if (package := name.partition(".")[0]) in _LIBRARIES:
+        return package
     spec: Any = sys.modules[name].__spec__
-    if spec is None:  # a script or a notebook's cell, whose kernels are compiled at each start
-        raise FileNotFoundError(name)
-    if not spec.has_location:  # a folder with no __init__.py
-        return "", []
-    imports, operands = [], list[Any]()
-    for step in dis.get_instructions(spec.loader.get_code(spec.name)):
-        if step.opname == "IMPORT_NAME":
-            level, members = operands[-2:]
-            source = resolve_name("." * level + step.argval, spec.parent)
-            imports += [source, *(f"{source}.{member}" for member in members or ())]
-        elif step.opname != "EXTENDED_ARG":
-            operands.append(step.argval)
-    digest = hashlib.sha256(spec.loader.get_data(spec.origin)).hexdigest()
-    return digest, [each for each in imports if each in sys.modules]
+    return _digest(spec.loader.get_data(spec.origin))
 
 
 def _field_names(types: Any) -> Iterator[tuple[str, ...]]:

@@ -40,7 +40,7 @@ def _cached(function: _Function, policy: Mapping[str, Any]) -> _Function:
             "only when compiled. Unset it for this process."
         )
     dispatcher = numba.njit(**policy)(function)
-    dispatcher._cache = KernelCache(function, dispatcher.targetctx)
+    dispatcher._cache = KernelCache(dispatcher)
     return cast(_Function, dispatcher)
 
 

@@ -29,6 +29,12 @@ with numba.core.event.install_recorder("numba:compile") as compiled:
 assert out.ravel().tolist() == [30, 10, 20], out
 print(*["compiled"] * bool(compiled.buffer), *["wrote"] * any(writes))
 """
+KEY_WITH_INTRINSICS = """
+from edgerun.decode.kernels.scan import by_class
+from edgerun.jit.cache import _kernel_digest
+print(_kernel_digest(by_class))
+"""
+WARNINGS = "import logging, sys; logging.basicConfig(stream=sys.stdout)\n"
 NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 PINNED = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 
@@ -86,15 +92,65 @@ def test_an_install_with_only_pyc_files_fills_and_uses_the_cache(image):
     compileall.compile_dir(image / "edgerun", legacy=True, quiet=1)
     for source in list((image / "edgerun").rglob("*.py")):
         source.unlink()
+    shutil.rmtree(image / "cache")
     assert start(image) == ["compiled", "wrote"]
     assert start(image) == []
+    assert start(image, KEY_WITH_INTRINSICS)
 
 
-def test_a_kernel_is_compiled_again_for_its_imports_and_for_nothing_else(image):
-    for name, outcome in ("model.py", []), ("jit/policy.py", ["compiled", "wrote"]):
-        with (image / "edgerun" / name).open("a") as file:
-            file.write("# edited\n")
-        assert start(image) == outcome
+def test_rewording_messages_and_comments_keeps_every_key(image):
+    program = (
+        "import importlib, pathlib, numba.extending, edgerun.jit.cache as cache\n"
+        "for file in sorted(pathlib.Path('edgerun').rglob('*.py')):\n"
+        "    if 'kernel\\ndef' in file.read_text():\n"
+        "        module = importlib.import_module('.'.join(file.with_suffix('').parts))\n"
+        "        for each in filter(numba.extending.is_jitted, vars(module).values()):\n"
+        "            print(cache._kernel_digest(each))"
+    )
+    before = start(image, program, PYTHONHASHSEED="1")
+    assert len(set(before)) > 30
+    for file in (image / "edgerun").rglob("*.py"):
+        if file.name != "simd.py":
+            text = file.read_text().replace('Error(f"', 'Error(f"Oh. ').replace("is set", "is on")
+            file.write_text(f"# edited\n{text}")
+    assert start(image, program, PYTHONHASHSEED="2") == before
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("policy.py", '"nogil": True', '"nogil": False'), ("simd.py", "align=1", "align=2")],
+)
+def test_the_policy_and_the_intrinsics_are_in_the_key(image, file, old, new):
+    before, path = start(image, KEY_WITH_INTRINSICS), image / "edgerun/jit" / file
+    path.write_text(path.read_text().replace(old, new))
+    assert start(image, KEY_WITH_INTRINSICS) != before
+
+
+def test_a_cache_that_others_can_write_is_neither_read_nor_written(image):
+    (image / "cache").chmod(0o777)
+    words = start(image, WARNINGS + START)
+    assert f"other users can write to {image / 'cache'}." in " ".join(words)
+    assert words[-1] == "compiled"
+
+
+def test_an_entry_that_others_can_write_is_replaced_whatever_the_umask(image):
+    (entry,) = (image / "cache").rglob("*.bin")
+    entry.chmod(0o666)
+    assert start(image, f"import os; os.umask(0){START}") == ["compiled", "wrote"]
+    assert start(image, WARNINGS + START) == []
+
+
+def test_a_cache_that_cannot_be_written_warns_once(image):
+    again = "look_up(source, numpy.int8([0]), numpy.uint8([[10, 20, 30]]), out)"
+    (image / "file").touch()
+    words = start(image, WARNINGS + START + again, NUMBA_CACHE_DIR=str(image / "file"))
+    assert words.count("WARNING:edgerun:Kernels") == words.count("NUMBA_CACHE_DIR") == 1
+
+
+def test_numba_changing_its_private_calls_only_costs_compiling(image):
+    change = "from numba.core.compiler import CompileResult as C; del C._rebuild, C._reduce"
+    words = start(image, WARNINGS + change + START)
+    assert (words[0], words[-1]) == ("WARNING:edgerun:Kernels", "compiled")
 
 
 @pytest.mark.parametrize(
@@ -102,16 +158,18 @@ def test_a_kernel_is_compiled_again_for_its_imports_and_for_nothing_else(image):
     [
         ("units.py", "GAIN = 3", "15"),
         ("pairs.py", "from collections import namedtuple\nPair = namedtuple('Pair', 'b a')", "-10"),
+        ("steps.py", "from edgerun.jit import inline\nless = inline(lambda a, b: a + b)", "18"),
     ],
-    ids=["a constant two imports away", "the order of an argument's fields"],
+    ids=["a constant two imports away", "the order of an argument's fields", "an inlined helper"],
 )
 def test_a_change_in_another_file_reaches_the_kernel(tmp_path, file, edited, answer):
     sources = {
         "units.py": "GAIN = 2",
         "settings.py": "from .units import GAIN",
         "pairs.py": "from collections import namedtuple\nPair = namedtuple('Pair', 'a b')",
+        "steps.py": "from edgerun.jit import inline\nless = inline(lambda a, b: a - b)",
         "loops.py": "from edgerun.jit import kernel\nfrom own.settings import GAIN\n"
-        "gap = kernel(lambda pair: GAIN * (pair.a - pair.b))",
+        "from own import steps\ngap = kernel(lambda pair: GAIN * steps.less(pair.a, pair.b))",
     }
     (tmp_path / "own").mkdir()
     for name, text in sources.items():

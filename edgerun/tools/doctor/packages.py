@@ -74,6 +74,7 @@ def check_kernel_cache() -> Finding:
         import numba
 
         from edgerun.jit import cache_folder
+        from edgerun.jit.folder import trusted
     except (ImportError, OSError) as error:
         fix = "Install a numba that supports this numpy: `pip install --upgrade numba`."
         return Finding("kernels", "problem", f"numba fails to import: {error}", fix)
@@ -82,6 +83,14 @@ def check_kernel_cache() -> Finding:
         return Finding("kernels", "problem", cause, "Unset it for your application.")
     folder = cache_folder().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    try:
+        trusted(folder)
+    except PermissionError as error:
+        cause = f"{folder} is not used, so kernels are compiled at each start: {error}."
+        fix = "Mend that, or set NUMBA_CACHE_DIR to a folder of your own."
+        return Finding("kernels", "warning", cause, fix)
+    except OSError:
+        pass  # yet to be made
     count = len(list(folder.glob("*.bin"))) if nearest == folder else 0
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
         return Finding("kernels", "ok", f"{count} compiled kernels in {folder}.")
