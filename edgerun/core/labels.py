@@ -1,10 +1,13 @@
 """Class names: from a list, a mapping or a file, and held against the model's class count."""
 
+import csv
+import io
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cache
+from itertools import takewhile
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -30,12 +33,16 @@ COCO = (
 
 UNUSED = "n/a"  # the name of a class number that the data set skips
 _COCO_GAPS = (11, 25, 28, 29, 44, 65, 67, 68, 70, 82)  # category ids, less one, with no objects
-_MAX_NUMBERED_CLASSES = 100_000
+_MAX_ID = 100_000
 _LIST_KEYS = ("names", "labels")  # as data sets and the vendors' examples have them
 _NOT_A_CLASS = ("unlabeled", "unlabelled", "background")
 # "0  person", "0: person", "0, person", "0. person", "0 - person" or "0 person".
-_NUMBERED = re.compile(r"([0-9]{1,6})(\s*[:=,;]\s*|[.)]\s+|\s+-\s+|\s+)(\S.*)")
+_NUMBERED = re.compile(r"(\d{1,18})(?:\s*[:=,;]\s*|[.)]\s+|\s+-\s+|\s+)(\S.*)")
 _QUOTED = re.compile(r"(['\"])(.+)\1,?")
+_ID_HEADING = re.compile(r"(class|label|category)?[ _]?(id|index|idx)", re.IGNORECASE)
+_NAME_HEADING = re.compile(
+    r"(class|label|category|display)?[ _]?names?|labels?|class(es)?", re.IGNORECASE
+)
 
 
 @cache
@@ -50,30 +57,29 @@ def known_labels(dataset: str) -> tuple[str, ...]:
 
 
 def read_labels(source: str | PathLike[str] | Sequence[str] | Mapping[int, str]) -> tuple[str, ...]:
-    """Names in class order. A string is the path of a text, JSON or YAML file."""
+    """Names in class order. A string is the path of a text, CSV, JSON or YAML file."""
     if not isinstance(source, str | PathLike):
         return parse_labels(source, "labels")
     path = user_path(source)
-    if path.suffix.lower() not in (".json", ".yaml", ".yml"):
-        text = read_text(path)
-        if _is_character_list(lines := [line for line in text.split("\n") if line]):
-            return tuple(line if len(line) == 1 else line.strip() or " " for line in lines)
-        lines = [line.strip() for line in text.splitlines() if line.strip()]
-        return parse_labels(_by_number(lines, str(path)) or lines, str(path))
-    document = read_document(path)
-    if isinstance(document, dict):
-        document = next((document[key] for key in _LIST_KEYS if key in document), document)
-    return parse_labels(document, str(path))
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        names = read_document(path, parse_int=int)
+        if isinstance(names, dict) and not all(map(_is_id, names.values())):
+            names = next((names[key] for key in _LIST_KEYS if key in names), names)
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        names = _from_table(read_text(path), str(path))
+    else:
+        names = _from_lines(read_text(path).split("\n"), str(path))
+    return tuple(_as_typed(name, path) for name in parse_labels(names, str(path)))
 
 
-def read_document(path: Path) -> Any:
+def read_document(path: Path, parse_int: Callable[[str], object] = str) -> Any:
     """A JSON or YAML file whose scalars all stay text, so that a class may be `no` or `007`."""
     import yaml
 
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json":
-            return json.loads(text, parse_int=str, parse_float=str)
+            return json.loads(text, parse_int=parse_int, parse_float=str)
         return yaml.load(text, yaml.BaseLoader)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         kind = path.suffix[1:].upper()
@@ -81,7 +87,7 @@ def read_document(path: Path) -> Any:
 
 
 def parse_labels(names: object, origin: str) -> tuple[str, ...]:
-    """Names from a list, or from a mapping of class index to name."""
+    """Names from a list, or from a mapping between class index and name."""
     if isinstance(names, Mapping):
         names = _in_index_order(names, origin)
     if isinstance(names, str | bytes | Set) or not isinstance(names, Iterable):
@@ -102,7 +108,7 @@ def parse_labels(names: object, origin: str) -> tuple[str, ...]:
 
 def labels_for(labels: Sequence[str], classes: int) -> tuple[str, ...] | None:
     """One name a class, if they fit. Some lists name the background first, or skipped numbers."""
-    used = [label for label in labels if label.strip().lower() not in ("", UNUSED, "???")]
+    used = [label for label in labels if _is_used(label)]
     for names in (labels, used):
         if len(names) == classes:
             return tuple(names)
@@ -129,48 +135,107 @@ def label_of(class_id: int, labels: Sequence[str]) -> str:
     return labels[class_id] if labels else str(class_id)
 
 
-def _is_character_list(lines: Sequence[str]) -> bool:
-    """In which a space is a class, and no blank line."""
-    return sum(len(line) == 1 for line in lines) > 0.9 * len(lines)
+def _is_used(label: str) -> bool:
+    return label.strip().lower() not in ("", UNUSED, "???")
 
 
-def _by_number(lines: Sequence[str], origin: str) -> list[str] | None:
-    """The names in lines such as `0  person`. None if the numbers are part of the names."""
-    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    if not matches or len(matches) < len(lines):
-        return None
-    numbers = [int(match[1]) for match in matches]
-    names = [quoted[2] if (quoted := _QUOTED.fullmatch(m[3])) else m[3] for m in matches]
-    first, span = min(numbers), max(numbers) + 1 - min(numbers)
-    if first > 1 or span > min(2 * len(lines), _MAX_NUMBERED_CLASSES):
-        return None
-    if all(match[2] in (",", ":") and match[3][0].isdigit() for match in matches):
-        return None  # "0,5 l" and "1:2"
-    is_repeated = len(set(numbers)) < len(numbers)
-    if all(match[2] == " " for match in matches):
-        # "1 euro", "2 euro" and "0 fingers", "1 finger" look the same, but are names.
-        kinds = {name.removesuffix("s") for name in names}
-        is_long = len(kinds) >= 20
-        is_plain = numbers == list(range(len(lines))) and len(kinds) == len(lines)
-        if is_repeated or not (is_long or is_plain):
-            return None
-    elif is_repeated:
-        twice = next(number for number, count in Counter(numbers).items() if count > 1)
-        raise ModelError(f"{origin} names class {twice} twice. Give each number one line.")
-    by_number = dict(zip(numbers, names, strict=True))
-    return [by_number.get(first + index, UNUSED) for index in range(span)]
+def _as_typed(name: str, path: Path) -> str:
+    """As a keyboard gives it, so that `classes=` finds it. A character list stays exact."""
+    if len(name) <= 1:
+        return name
+    if re.search(r"[\x00-\x08\x0a-\x1f]", name.strip()):
+        raise ModelError(f"{path}: the name {name!r} holds a control character. Remove it.")
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip() or " "
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, str | Integral) and bool(re.fullmatch(r"\d{1,18}", str(value)))
+
+
+def _from_lines(lines: Sequence[str], origin: str) -> list[str]:
+    """A name a line. Leading numbers are ids, unless the names need them, as `1 euro` does."""
+    lines = [line for line in lines if line]
+    if sum(len(line) == 1 for line in lines) > 0.9 * len(lines):  # characters: a space is one
+        return lines
+    lines = [line.strip() for line in lines if line.strip()]
+    by_id = {
+        int(match[1]): quoted[2] if (quoted := _QUOTED.fullmatch(match[2])) else match[2]
+        for match in filter(None, map(_NUMBERED.fullmatch, lines))
+    }
+    used = list(filter(_is_used, by_id.values()))
+    if len(by_id) == len(lines) > 0 and min(by_id) <= 1 and len(set(used)) == len(used):
+        return _in_id_order(by_id, origin)
+    return lines
+
+
+def _from_table(text: str, origin: str) -> list[str]:
+    """One column of names, or a column of ids and one of names."""
+    lines = text.split("\n")
+    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in lines))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = [[cell.strip() for cell in row] for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise ModelError(f"{origin} is not valid CSV at line {reader.line_num}: {error}") from error
+    filled = sorted({place for row in rows for place, cell in enumerate(row) if cell})
+    if len(filled) <= 1:
+        names = [row[filled[0]] for row in rows]
+        return _from_lines(names[bool(names and _NAME_HEADING.fullmatch(names[0])) :], origin)
+
+    header: list[str] = []
+    for row in list(takewhile(lambda row: not any(map(_is_id, row)), rows)):
+        if any(_ID_HEADING.fullmatch(cell) or _NAME_HEADING.fullmatch(cell) for cell in row):
+            header, rows = row, rows[rows.index(row) + 1 :]  # a title may come before it
+    ids = [place for place, cell in enumerate(header) if _ID_HEADING.fullmatch(cell)]
+    named = [place for place, cell in enumerate(header) if _NAME_HEADING.fullmatch(cell)]
+    if len(filled) == 2:  # which need no header
+        numeric = (place for row in rows for place, cell in enumerate(row) if _is_id(cell))
+        ids = ids or [place for place in numeric if [place] != named][:1]
+        named = [place for place in filled if place not in ids]
+    if not rows or len(ids) != 1 or len(named) != 1:
+        raise ModelError(
+            f"{origin} has {len(filled)} columns. Give whole numbers under `id` and names under "
+            "`name`, or only the names, one a row. A name that holds a separator needs quotes."
+        )
+    by_id: dict[int, str] = {}
+    for row in rows:
+        number, name = ("".join(row[place : place + 1]) for place in (*ids, *named))
+        if not (_is_id(number) and name) or int(number) in by_id:
+            raise ModelError(
+                f"{origin}: the row {delimiter.join(row)!r} needs a class number of its own and "
+                "a name. A header should read `id` and `name`."
+            )
+        by_id[int(number)] = name
+    return _in_id_order(by_id, origin)
+
+
+def _in_id_order(by_id: Mapping[int, str], origin: str) -> list[str]:
+    first, last = min(by_id), max(by_id)
+    if first > 1 or last > _MAX_ID:
+        raise ModelError(
+            f"{origin} numbers its classes from {first} to {last}. They must start at 0 or 1, and "
+            f"end by {_MAX_ID:,}."
+        )
+    return [by_id.get(number, UNUSED) for number in range(first, last + 1)]
 
 
 def _in_index_order(names: Mapping[Any, Any], origin: str) -> list[Any]:
-    by_index = {str(key): name for key, name in names.items()}
-    if stray := [key for key in by_index if not key.isdecimal()]:
+    """If the names are numbers too, as in {"0": 0, "1": 1, "10": 2}, the types tell them apart."""
+    pairs, indices = list(names.items()), range(len(names))
+    is_typed = all(isinstance(key, str) and isinstance(index, Integral) for key, index in pairs)
+    if (is_typed and set(names.values()) == set(indices)) or (
+        all(map(_is_id, names.values())) and not all(map(_is_id, names))
+    ):
+        pairs = [(index, name) for name, index in pairs]
+    if stray := [key for key, _ in pairs if not _is_id(key)]:
         raise ModelError(
-            f"{origin}: expected class indices as keys, or a `names` or `labels` list, but found "
-            f"the key {stray[0]!r}."
+            f"{origin}: expected class indices as keys or as values, or a `names` or `labels` "
+            f"list, but found the key {stray[0]!r}."
         )
-    if missing := [index for index in range(len(names)) if str(index) not in by_index]:
+    by_index = {int(index): name for index, name in pairs}
+    if missing := [index for index in indices if index not in by_index]:
         raise ModelError(
             f"{origin} has no name for class {missing[0]}. The indices of its {len(names)} names "
             f"must run from 0 to {len(names) - 1} without a gap."
         )
-    return [by_index[str(index)] for index in range(len(names))]
+    return [by_index[index] for index in indices]

@@ -1,3 +1,7 @@
+import csv
+import json
+import random
+
 import numpy as np
 import pytest
 
@@ -13,6 +17,15 @@ FILES = [
     ("a.json", '{"2": "café au lait",\n"0": "no", "1": "1"}'),
     ("a.yaml", "nc: 3\nnames: [no, 1, café au lait]\n"),
     ("a.yml", "path: x\nnames:\n  1: 1\n  0: no # a comment\n  2: café au lait\n"),
+    ("a.json", '{"café au lait": 2, "no": 0, "1": 1}'),
+    ("a.yaml", "names:\n  café au lait: 2\n  no: 0\n  1: 1"),
+    ("a.txt", "no\n1\ncafe\u0301\xa0au lait"),
+    ("a.csv", 'no\n1\n"café au lait"\n'),
+    ("a.csv", "Label,\nno,\n1,\n,\ncafé au lait,\n"),
+    ("a.csv", '"2","café au lait"\n"0","no"\n"1","1"'),
+    ("a.csv", "My classes, v2\n\nName;Nr\n1;2\nno;1\ncafé au lait;3\n;\n"),
+    ("a.csv", ",class_id,colour,name\n0,2,red,café au lait\n1,0,red,no\n2,1,blue,1"),
+    ("a.tsv", "no\t0\n1\t1\ncafé au lait\t2"),
     ("a.yaml", "- no\n- 1\n- café au lait\n"),
 ]
 
@@ -37,6 +50,16 @@ def test_values(source):
         ("a.json", b'["cat", "do', "not valid JSON"),
         ("a.json", b"[" * 100_000, "not valid JSON"),
         ("a.json", b'[{"id": 0}]', "class 0 is a dict"),
+        ("a.txt", "cat".encode("utf-16-le"), "control character"),
+        ("a.txt", b"1 cat\n999999999 dog", "end by 100,000"),
+        ("a.csv", b"name\n", "no class names"),
+        ("a.csv", b"id,name\n", "whole numbers under `id`"),
+        ("a.csv", b'0,"cat\n1,dog', "not valid CSV at line 2"),
+        ("a.csv", b"0,cat\n1,dog\n1,bird", "'1,bird' needs a class number of its own"),
+        ("a.csv", b"?,cat\n0,dog\n2,bird", "cat' needs a class number"),
+        ("a.csv", b"0,tench, Tinca\n1,goldfish", "3 columns.*quotes"),
+        ("a.csv", b"name,count\ncat,40\ndog,12", "start at 0 or 1"),
+        ("a.json", b'{"cat": 0, "dog": 0}', "no name for class 1"),
         ("a.yaml", b"names: [cat", "not valid YAML"),
         ("a.yaml", b"names: {0: cat, 2: dog}", "no name for class 1"),
         ("a.yaml", b"names: {1: cat, 2: dog}", "no name for class 0"),
@@ -87,7 +110,8 @@ def test_numbered_lines_lose_their_numbers(tmp_path, line):
     [
         ("1 euro", "2 euro"),
         ("0 fingers", "1 finger", "2 fingers"),
-        ("1 cent", "5 pence", "10 yen"),
+        ("1 cent", "1 euro", "2 pounds"),
+        ("2 cent", "5 pence", "10 yen"),
         ("0.5 l", "1.5 l"),
         ("0,5 l", "1,5 l"),
         ("0", "1", "2", "A"),
@@ -117,10 +141,70 @@ def test_a_space_is_a_class_in_a_character_list(tmp_path):
     assert fit_labels(characters, 4, "file") == ("#", "0", "1", "a")
 
 
-def test_a_number_given_twice_is_refused(tmp_path):
-    (tmp_path / "labels.txt").write_text("0: cat\n1: dog\n1: bird")
-    with pytest.raises(ModelError, match="class 1 twice"):
-        read_labels(tmp_path / "labels.txt")
+def test_numbered_lines_sorted_by_name(tmp_path):
+    text = "1 blue circle\n3 blue square\n4 green square\n0 red circle\n2 red square"
+    (tmp_path / "labels.txt").write_text(text)
+    names = ("red circle", "blue circle", "red square", "blue square", "green square")
+    assert read_labels(tmp_path / "labels.txt") == names
+
+
+@pytest.mark.parametrize(
+    ("document", "names"),
+    [
+        ({"0": 1, "1": 2, "2": 0}, ("2", "0", "1")),
+        ({"0": "1", "1": "2", "2": "0"}, ("1", "2", "0")),
+        ({"0": 30, "1": 50}, ("30", "50")),
+        ({"50": 1, "30": 0}, ("30", "50")),
+        ({"labels": 1, "boxes": 0}, ("boxes", "labels")),
+    ],
+)
+def test_which_way_round_a_json_mapping_is(tmp_path, document, names):
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    assert read_labels(tmp_path / "a.json") == names
+
+
+def test_a_table_may_repeat_a_name(tmp_path):
+    (tmp_path / "a.csv").write_text("2,crane\n0,crane\n1,label")
+    assert read_labels(tmp_path / "a.csv") == ("crane", "label", "crane")
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_order_separator_and_length_play_no_part(tmp_path, seed):
+    rng = random.Random(seed)
+    words = ["cat", "cats", "7 up", "red, ripe", 'a 12" pipe', "a;b", "km/h", "猫", "no", "x: y"]
+    pool = words + [f"{first} {second}" for first in words for second in words]
+    names = rng.sample(pool, rng.choice([2, 3, 5, 19, 20, 80]))
+    for _ in range(rng.choice([0, 0, 1, 200])):
+        names.insert(rng.randrange(1, len(names)), "n/a")
+    rows = list(enumerate(names, rng.randrange(2)))
+    rows = [row for row in rows if row[1] != "n/a" or rng.random() < 0.5]
+    rng.shuffle(rows)
+
+    def read(name, text):
+        (tmp_path / name).write_text(text, "utf-8", newline=rng.choice(["\n", "\r\n"]))
+        return list(read_labels(tmp_path / name))
+
+    separator = rng.choice([" ", "  ", "\t", ":", ": ", ",", "; ", " = ", ". ", ") ", " - "])
+    assert read("a.txt", "\n".join(f"{i}{separator}{name}" for i, name in rows)) == names
+    for spoiled in (
+        [(i + 2, name) for i, name in rows],
+        [*rows, (rows[0][0], "a number twice")],
+        [*rows, (999, names[0])],
+        [*rows, ("no", "number")],
+    ):
+        lines = [f"{i}{separator}{name}" for i, name in spoiled]
+        assert read("a.txt", "\n".join(lines)) == lines
+
+    step = rng.choice([1, -1])
+    with (tmp_path / "a.csv").open("w", encoding="utf-8", newline="") as file:
+        quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        writer = csv.writer(file, delimiter=rng.choice(",;\t"), quoting=quoting)
+        writer.writerows(row[::step] for row in [("id", "name")] * rng.randrange(2) + rows)
+    assert list(read_labels(tmp_path / "a.csv")) == names
+
+    used = [name for name in names if name != "n/a"]
+    pairs = rng.sample(list(enumerate(used)), len(used))
+    assert read("a.json", json.dumps(dict(pair[::step] for pair in pairs))) == used
 
 
 def test_imagenet_has_a_thousand_different_names():
