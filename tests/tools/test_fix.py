@@ -12,6 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgerun import Model, ModelError
 from edgerun.cli import main
+from edgerun.core.config import read_config_file
+from edgerun.errors import InputError
 from edgerun.tools.fix import fix, rewriting
 from tests.support.networks import Builder, classifier, save
 
@@ -447,3 +449,26 @@ def test_settings_that_stay_behind_are_named(tmp_path):
     source = save(classifier(), tmp_path / "source/in.onnx")
     assert "edgerun.toml" in fix(source, tmp_path / "out.onnx", "hailo8").notes[-1]
     assert not fix(source, tmp_path / "source/out.onnx", "hailo8").notes
+
+
+def test_a_models_own_settings_are_copied_along(tmp_path):
+    source, out = save(classifier(), tmp_path / "in.onnx"), tmp_path / "out.onnx"
+    (tmp_path / "in.edgerun.toml").write_text("mean = 0.5  # as trained")
+    (copy := tmp_path / "out.edgerun.toml").write_text("mean = 0.25")
+    with pytest.raises(InputError, match=r"overwrite .*out\.edgerun\.toml"):
+        fix(source, out, "hailo8")
+    assert (out.exists(), copy.read_text()) == (False, "mean = 0.25")
+    assert "copied" in fix(source, out, "hailo8", overwrite=True).notes[-1]
+    assert copy.read_text() == "mean = 0.5  # as trained"
+    (tmp_path / "in.edgerun.toml").unlink()
+    assert "there already" in fix(source, out, "hailo8", overwrite=True).notes[-1]
+
+
+def test_the_copied_settings_of_a_link_still_find_their_prompts(tmp_path):
+    (tmp_path / "v1").mkdir()
+    (current := tmp_path / "current.onnx").symlink_to(save(classifier(), tmp_path / "v1/in.onnx"))
+    (tmp_path / "v1/in.edgerun.toml").write_text('prompts = "words.json"\nmean = 0.5')
+    (tmp_path / "current.edgerun.toml").write_text("mean = 0.25")
+    fix(current, tmp_path / "out.onnx", "hailo8")
+    copied = read_config_file(tmp_path / "out.edgerun.toml")
+    assert (copied.prompts, copied.mean) == (str(tmp_path / "v1/words.json"), 0.25)

@@ -9,9 +9,11 @@ import onnx
 from onnx import ModelProto, TensorProto, helper
 
 from edgerun.core.arrays import Shape
-from edgerun.core.config import CONFIG_FILE
-from edgerun.core.saving import check_output
+from edgerun.core.config import CONFIG_FILE, Settings, encode_config
+from edgerun.core.saving import check_output, is_pipe
 from edgerun.errors import ModelError
+from edgerun.loading.files import follow_link
+from edgerun.loading.settings_files import own_settings_file, read_settings, settings_files
 from edgerun.onnx_graph.editing import mend_batch_norms
 from edgerun.onnx_graph.files import read_model, weight_files
 from edgerun.onnx_graph.protos import (
@@ -22,7 +24,7 @@ from edgerun.onnx_graph.protos import (
     stored_tensors,
 )
 
-_SETTINGS_FILES = (CONFIG_FILE, "config.json", "preprocessor_config.json")
+_SIDECARS = ("config.json", "preprocessor_config.json")
 Shapes = Mapping[str, Sequence[int]] | Sequence[int]  # by input's name, or of the only input
 
 
@@ -60,18 +62,40 @@ def check_destination(out: Path, sources: Sequence[Path], overwrite: bool) -> No
     check_output(out, overwrite)
 
 
-def settings_left_behind(path: Path, out: Path) -> list[str]:
-    """A note for each settings file that lies beside `path` but not beside `out`.
+def settings_to_copy(path: Path, out: Path) -> bytes | None:
+    """What the NAME.edgerun.toml of `out` has to hold, if `path` has one and `out` lacks it."""
+    files = [file for file in settings_files(path) if file.name != CONFIG_FILE]
+    if not files or is_pipe(out):
+        return None
+    config = Settings.merge(read_settings(files)).config
+    # A plain copy keeps the comments, but a relative path in it would point elsewhere.
+    is_portable = len(files) == 1 and config.prompts is None
+    content = files[0].read_bytes() if is_portable else encode_config(config)
+    copy = own_settings_file(out)
+    return None if copy.is_file() and copy.read_bytes() == content else content
 
-    The files are not copied, since they would apply to every model in the other folder.
+
+def settings_notes(path: Path, out: Path) -> list[str]:
+    """A note for each file that serves only one of `path` and `out`.
+
+    A folder's files are not copied, since they would apply to every model in the other folder.
     """
-    pairs = [(path.parent / name, out.parent / name) for name in _SETTINGS_FILES]
-    return [
+    applying = settings_files(path)
+    shared = [file for file in applying if file.name == CONFIG_FILE]
+    sidecars = [follow_link(path).with_name(name) for name in _SIDECARS]
+    notes = [
         f"{old} holds settings of this model, and does not lie beside {out}. Copy it there, or "
         "`predict` and `split` will assume others."
-        for old, new in pairs
+        for old, new in ((file, out.with_name(file.name)) for file in (*shared, *sidecars))
         if old.is_file() and not (new.is_file() and filecmp.cmp(old, new, shallow=False))
     ]
+    if (own := own_settings_file(out)).is_file():
+        notes.append(
+            f"{own} holds its settings, copied from those of {path.name}."
+            if applying != shared
+            else f"{own} was there already and applies to {out.name}. Check that it is meant to."
+        )
+    return notes
 
 
 def input_shapes(model: ModelProto, given: Shapes | None) -> dict[str, Shape]:

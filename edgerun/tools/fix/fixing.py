@@ -9,8 +9,9 @@ from onnx import ModelProto
 
 from edgerun.core.arrays import Array, Shape
 from edgerun.core.limits import check_tensor_size, user_path
-from edgerun.core.saving import write_whole
+from edgerun.core.saving import check_output, write_whole
 from edgerun.errors import ModelError
+from edgerun.loading.settings_files import own_settings_file
 from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.opsets import raise_opset
 from edgerun.onnx_graph.protos import (
@@ -63,6 +64,8 @@ def fix(
     path, out = user_path(path), user_path(out)
     stored = files.FileFacts.read(path)
     files.check_destination(out, [path, *stored.weight_files], overwrite)
+    if settings := files.settings_to_copy(path, out):
+        check_output(own_settings_file(out), overwrite)
     files.check_size([path, *stored.weight_files], stored.float16)
     model = load_model(path)
     sizes = files.input_shapes(model, shapes)
@@ -81,8 +84,10 @@ def fix(
     same = all(d.relative is not None and d.relative <= tolerance for d in found)
     remaining = check(model, target)
     if same:
+        if settings:  # first, so that the model is never there without them
+            write_whole(own_settings_file(out), settings, overwrite)
         write_whole(out, data, overwrite)
-        notes += files.settings_left_behind(path, out)
+        notes += files.settings_notes(path, out)
     return Report(
         model=str(path),
         output=str(out),
