@@ -91,7 +91,8 @@ def check_shared_settings(
                 f"{file} sets `{setting}` for all {len(models)} models in its folder, but for "
                 f"{this.name}, {known.origins[name]} has {fact}. Rename the file after the model "
                 f"that it is meant for, such as {own_settings_file(others[0]).name}, or "
-                f"{own_settings_file(this).name} if it is this one."
+                f"{own_settings_file(this).name} if it is this one. If it is meant for several, "
+                "give each a copy."
             )
 
 
