@@ -336,4 +336,5 @@ def test_kernels_compile_at_load_even_where_no_cache_can_be_written(tmp_path):
         "print(len(compiled.buffer), len(model.predict(image)))",
         NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache"),
     )
-    assert output.split() == ["0", "7"]
+    assert output.split()[:2] == ["0", "7"]
+    assert output.count("Kernels cannot be kept") == 1
