@@ -10,6 +10,11 @@ from . import observing
 
 SURFACE = observing.recorded("surface")
 COMMANDS = observing.recorded("commands")
+# These write onto a stored folder, which needs --overwrite since 0.3: see the changelog.
+REPLACING = (
+    "pack detect.onnx --calib set/images -o packed",
+    "split detect.onnx --target metis -o split_float",
+)
 
 
 def test_names_and_constants():
@@ -71,6 +76,6 @@ def test_commands_keep_their_flags(command):
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_commands_keep_their_status_and_keys(line):
-    status, document = observing.run(line)
+    status, document = observing.run(f"{line} --overwrite" if line in REPLACING else line)
     assert status in COMMANDS[line]["status"]
     assert set(COMMANDS[line]["keys"]) <= observing.keys(document)
