@@ -70,7 +70,7 @@ def write_zoo_hef(network, packed, path):
 def emulated_builds(data, network, folder):
     """The name of each 8-bit path, with the source and arguments of its `Model`."""
     photos = list_images([data / "photos"]) + list_images([data / "coco/images"])[:COCO_PHOTOS]
-    packed = pack(network, photos, folder / "packed", overwrite=True)
+    packed = pack(network, photos, folder / "packed")
     yield "Axelera", packed, {}
     if network.name == "yolov5n.onnx":
         builds.forum_build(data, folder / "forum")
