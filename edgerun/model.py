@@ -253,6 +253,7 @@ class Model:
         camera_size: tuple[int, int] | None = None,
         camera_rate: float | None = None,
         rtsp_transport: Transport = "tcp",
+        verify_tls: bool = True,
         **options: Unpack[OptionValues],
     ) -> Stream:
         """Results in order, with the device kept busy.
@@ -264,6 +265,7 @@ class Model:
         each result `track_ids`; a row below `conf` is then kept where it continues a track.
         `region` is as in `predict`, or a dict of them by source. `every=5` takes frames 0, 5, 10
         and so on. A USB camera is asked for `camera_size`, a width and height, and `camera_rate`.
+        `verify_tls=False` accepts any certificate, such as one that a camera made for itself.
 
         >>> for result in model.stream({"door": "rtsp://192.0.2.7/main", "desk": 0}):
         ...     print(result.source, result.index, result.labels)
@@ -281,7 +283,7 @@ class Model:
             if keep_raw:
                 raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
             steps = TiledFrames(pipeline, asked, chosen.conf if track else 0.0)
-        camera = CameraSettings(camera_size, camera_rate, rtsp_transport)
+        camera = CameraSettings(camera_size, camera_rate, rtsp_transport, verify_tls)
         sources = open_sources(
             source, live, pipeline.stats, camera=camera, region=region, every=every
         )

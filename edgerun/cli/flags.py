@@ -19,7 +19,7 @@ from edgerun.tracking.tracker import WEAK_CONF
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _WHOLE = re.compile(r"\d{1,9}")
-_STREAM_FLAGS = ("region", "every", "camera_size", "camera_rate", "rtsp_transport")
+_STREAM_FLAGS = ("region", "every", "camera_size", "camera_rate", "rtsp_transport", "verify_tls")
 
 
 def key_values(_: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -183,6 +183,13 @@ stream_flags = _together(
         "--rtsp-transport",
         type=click.Choice(get_args(Transport)),
         help="How RTSP cameras send their frames.  [default: tcp]",
+    ),
+    click.option(
+        "--no-verify-tls",
+        "verify_tls",
+        is_flag=True,
+        callback=lambda _context, _flag, is_given: False if is_given else None,
+        help="Accept any certificate, such as one that a camera made for itself.",
     ),
 )
 

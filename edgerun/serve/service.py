@@ -178,8 +178,14 @@ class Service:
                     self.failure.set_exception(error)
 
     def _watch_cameras(self) -> None:
+        self._streams[None]._on_source_end(self._end_camera)
         for result in self._streams[None]:
             self._deliver(self.feeds[result.source], result)
+
+    def _end_camera(self, name: str) -> None:
+        """Its address turned out to be a video file."""
+        self._announce(self.feeds[name], self.feeds[name].end_visits())
+        self.feeds[name].has_ended = True
 
     def _play(self, feed: Feed) -> None:
         """A file has a stream of its own, so that waiting for its clock holds up no camera."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import math
 import re
+import socket
+import ssl
+import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from time import monotonic
 from typing import TYPE_CHECKING, Literal, get_args
@@ -15,21 +20,31 @@ from urllib.parse import urlsplit
 
 from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_SIDE
-from edgerun.errors import InputError, printable, redact
+from edgerun.errors import InputError, printable
 from edgerun.runtime.flag import Flag
-from edgerun.streaming.decoding import Decoded, Timed, open_container, orientation_of, video_stream
+from edgerun.streaming.decoding import (
+    Decoded,
+    Timed,
+    cause_of,
+    open_container,
+    orientation_of,
+    video_stream,
+)
+from edgerun.streaming.video import JOINED_ANYWHERE, play_opened
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
 Transport = Literal["tcp", "udp", "http"]
-_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 5.0  # seconds, as are the next four
+_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 5.0  # seconds, as are the next five
 _REMINDER = 60.0
 _OPEN_SECONDS, _READ_SECONDS = 10.0, 5.0
 _CATCH_UP_SECONDS = 1.0
 _CLOCK_JUMP = 2.0
+_SNAPSHOT_PAUSE = 0.1
 _MOST_PIXELS_FOR_ONE_THREAD = 1920 * 1088
+_TLS_PORTS = {"https": 443, "rtmps": 443, "rtsps": 322, "tls": 443}
 
 _log = logging.getLogger("edgerun")
 _Shots = Generator[tuple[Array | Decoded, float | None], None, None]  # with the camera's own time
@@ -40,6 +55,7 @@ class CameraSettings:
     size: tuple[int, int] | None = None  # width, height
     rate: float | None = None
     transport: Transport = "tcp"
+    verify_tls: bool = True
 
     def __post_init__(self) -> None:
         size, rate = self.size, self.rate
@@ -53,6 +69,8 @@ class CameraSettings:
             raise InputError(f"camera_rate is in frames a second, above 0, not {rate!r}.")
         if self.transport not in get_args(Transport):
             raise InputError(f'rtsp_transport is "tcp", "udp" or "http", not {self.transport!r}.')
+        if self.verify_tls not in (True, False):
+            raise InputError(f"verify_tls is True or False, not {self.verify_tls!r}.")
 
 
 def is_local(address: int | str) -> bool:
@@ -60,7 +78,7 @@ def is_local(address: int | str) -> bool:
 
 
 def check_address(address: int | str) -> None:
-    if re.search(r"[\r\n]", str(address)):  # not echoed, as masking goes line by line
+    if re.search(r"[\r\n]", str(address)):
         raise InputError(
             "A camera's address holds a line break. If its login comes from a file, "
             "strip() that text."
@@ -71,44 +89,73 @@ def check_address(address: int | str) -> None:
         valid = False
     if not valid:
         raise InputError(
-            f"{redact(str(address))} is no camera's number or address. In a password, write / as "
-            "%2F, ? as %3F and # as %23."
+            "That is no camera's number or address. In a password, write / as %2F, ? as %3F and # "
+            "as %23."
         )
 
 
 def watch(
-    address: int | str, settings: CameraSettings, stop: Flag, reconnected: Callable[[], None]
-) -> Iterator[Timed]:
-    """A camera's frames until `stop`."""
-    import av
-    import cv2
-
-    name, wait, warned = printable(redact(str(address))), _FIRST_RETRY, None
-    clock, connect = _Clock(), _local if is_local(address) else _network
+    address: int | str,
+    name: object,
+    settings: CameraSettings,
+    reconnected: Callable[[], None],
+    stop: Flag,
+) -> Iterator[Timed | InputError]:
+    """A camera's frames until `stop`. An address that turns out to be a video file plays once."""
+    clock, wait, outages = _Clock(), _FIRST_RETRY, _Outages(printable(name), reconnected)
     while not stop.is_set:
-        cause = ""
+        cause, is_snapshot, has_frames = "", False, False
         try:
-            with closing(connect(address, settings)) as shots:
-                for image, stamp in shots:
-                    if warned is not None:
-                        _log.warning("Camera %s is back.", name)
-                        reconnected()
-                    wait, warned = _FIRST_RETRY, None
-                    yield Timed(image, clock.position(stamp))
-        except av.FFmpegError as error:  # whose whole text would hold the address
-            cause = " (no answer)" if isinstance(error, av.ExitError) else f" ({error.strerror})"
-        except cv2.error:
-            pass
+            with ExitStack() as opened:
+                if is_local(address):
+                    shots = _local(address, settings)
+                else:
+                    connect = partial(_connect, str(address), settings)
+                    container = opened.enter_context(connect())
+                    if _is_video_file(container):
+                        yield from play_opened(container, name, connect)
+                        return
+                    is_snapshot = _is_picture(container)
+                    shots = _network(container, connect)
+                for image, stamp in opened.enter_context(closing(shots)):
+                    wait, has_frames = _FIRST_RETRY, True
+                    outages.end()
+                    yield Timed(image, clock.position(stamp), is_live=True)
+        except Exception as error:  # whatever it is, it must not end the other sources
+            cause = cause_of(error)
         clock.forget_camera_time()
-        if not stop.is_set and (warned is None or monotonic() - warned > _REMINDER):
+        if is_snapshot and has_frames:  # a server that states no size ends with an error
+            stop.wait(_SNAPSHOT_PAUSE)
+        elif not stop.is_set:
+            outages.note(cause)
+            stop.wait(wait)
+            wait = min(2 * wait, _SLOWEST_RETRY)
+
+
+class _Outages:
+    """Counts each of a camera's returns, but warns once a minute however often it fails."""
+
+    def __init__(self, name: str, reconnected: Callable[[], None]) -> None:
+        self._name, self._reconnected = name, reconnected
+        self._is_down = self._is_announced = False
+        self._warned_at = -math.inf
+
+    def note(self, cause: str) -> None:
+        self._is_down = True
+        if monotonic() - self._warned_at > _REMINDER:
+            self._warned_at, self._is_announced = monotonic(), True
             _log.warning(
                 "Camera %s gives no frames%s. Still trying; check its address and login.",
-                name,
-                cause,
+                self._name,
+                cause and f" ({cause})",
             )
-            warned = monotonic()
-        stop.wait(wait)
-        wait = min(2 * wait, _SLOWEST_RETRY)
+
+    def end(self) -> None:
+        if self._is_announced:
+            _log.warning("Camera %s is back.", self._name)
+        if self._is_down:
+            self._reconnected()
+        self._is_down = self._is_announced = False
 
 
 class _Clock:
@@ -148,7 +195,8 @@ def _local(address: int | str, settings: CameraSettings) -> _Shots:
             capture.set(key, float(value))
         return all(math.isclose(capture.get(key), wanted[key], rel_tol=0.002) for key in wanted)
 
-    capture = cv2.VideoCapture(address)
+    # Left to itself, the Raspberry Pi's OpenCV picks GStreamer, which ignores the format asked for.
+    capture = cv2.VideoCapture(address, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
     try:
         if capture.isOpened() and not ask():
             # USB 2 carries large or quick pictures only as JPEG.
@@ -165,35 +213,88 @@ def _local(address: int | str, settings: CameraSettings) -> _Shots:
         capture.release()
 
 
-def _network(address: int | str, settings: CameraSettings) -> _Shots:
-    scheme, colon, rest = str(address).partition(":")
-    is_rtsp, orientation = scheme.lower().startswith("rtsp"), None
-    with _connect(scheme.lower() + colon + rest, settings.transport) as container:
+def _is_picture(container: InputContainer) -> bool:
+    return container.format.name.endswith(("_pipe", "image2"))
+
+
+def _is_video_file(container: InputContainer) -> bool:
+    """Its server states a size. So does a live playlist's, but FFmpeg finds no end to that."""
+    has_end = bool(container.duration) or container.format.name in JOINED_ANYWHERE
+    return (container.size or 0) > 0 and has_end and not _is_picture(container)
+
+
+def _network(container: InputContainer, connect: Callable[..., InputContainer]) -> _Shots:
+    import av
+
+    form, orientation = container.format.name, None
+    with ExitStack() as opened:
+        if form == "mpegts":
+            # A restarted encoder may go on in a new track, which PyAV would pass over for ever.
+            # With a limit that is an error, but only a second connection can be given the limit.
+            with suppress(av.FFmpegError):
+                limited = connect(max_streams=str(len(container.streams)))
+                container.close()
+                container = opened.enter_context(limited)
         if (stream := _live_stream(container)) is None:
             return
         frames = _whole_frames(container, stream)
-        if is_rtsp:
+        if form == "rtsp":
             _skip_backlog(frames)
         for frame in frames:
             orientation = orientation or orientation_of(frame)
-            has_times = frame.pts is not None and container.format.name not in ("mpjpeg", "mjpeg")
+            has_times = frame.pts is not None and form not in ("mpjpeg", "mjpeg")
             yield Decoded(frame, orientation, stream), frame.time if has_times else None
 
 
-def _connect(address: str, transport: Transport) -> InputContainer:
-    options: dict[str, str] = {}
-    if address.startswith("rtsp"):
+def _connect(address: str, settings: CameraSettings, **options: str) -> InputContainer:
+    scheme, colon, rest = address.partition(":")
+    scheme = scheme.lower()
+    options["tls_verify"] = str(int(settings.verify_tls))
+    # PyAV's own TLS library looks for the authorities where only Red Hat keeps them.
+    if authorities := ssl.get_default_verify_paths().cafile:
+        options["ca_file"] = authorities
+    if scheme.startswith("rtsp"):
         # The camera describes its stream, so FFmpeg need not study it for long.
         options |= {"allowed_media_types": "video", "analyzeduration": "200000"}
-        options |= {"rtsp_transport": transport}
-    return open_container(address, options, (_OPEN_SECONDS, _READ_SECONDS))
+        options |= {"rtsp_transport": settings.transport}
+    if scheme == "udp":
+        options["reuse"] = "1"  # for the second connection to MPEG-TS
+    if scheme.startswith("http") and "?" in rest:
+        rest += "#"  # or "?file=a.jpg" makes it a pattern of files, opened without these options
+    is_verified = settings.verify_tls and scheme in _TLS_PORTS
+    if is_verified and scheme == "rtsps":  # for which older FFmpeg ignores tls_verify
+        _check_certificate(address)
+    try:
+        return open_container(scheme + colon + rest, options, (_OPEN_SECONDS, _READ_SECONDS))
+    except OSError as error:
+        if is_verified and error.errno == errno.EIO:  # all that FFmpeg says of a bad certificate
+            _check_certificate(address)
+        raise
+
+
+def _check_certificate(address: str) -> None:
+    """A handshake alone, which sends no login."""
+    parts, context = urlsplit(address), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    server = parts.hostname, parts.port or _TLS_PORTS[parts.scheme]
+    try:
+        with socket.create_connection(server, _OPEN_SECONDS) as connection:
+            context.wrap_socket(connection, server_hostname=parts.hostname).close()
+    except ssl.SSLCertVerificationError as error:
+        raise ConnectionError(
+            errno.EIO,
+            f"its certificate is not trusted: {error.verify_message.rstrip('.')}; to accept a "
+            "camera's own, use --no-verify-tls or verify_tls=False",
+        ) from None
 
 
 def _live_stream(container: InputContainer) -> VideoStream | None:
     """Threads that decode a frame each also hold back a frame each."""
     if stream := video_stream(container):
         pixels = stream.codec_context.width * stream.codec_context.height
-        stream.thread_type = "AUTO" if pixels > _MOST_PIXELS_FOR_ONE_THREAD else "SLICE"
+        stream.codec_context.thread_type = (
+            "AUTO" if pixels > _MOST_PIXELS_FOR_ONE_THREAD else "SLICE"
+        )
     return stream
 
 
@@ -214,7 +315,7 @@ def _skip_backlog(frames: Iterator[VideoFrame]) -> None:
     began = then = monotonic()
     position = math.inf
     for frame in frames:
-        now, reached = monotonic(), math.inf if frame.pts is None else frame.time
+        now, reached = monotonic(), math.inf if frame.time is None else frame.time
         if now - began > _CATCH_UP_SECONDS or 0 < reached - position < 2 * (now - then):
             return  # no longer well ahead of the clock
         then, position = now, reached

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+import warnings
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_PIXELS
 from edgerun.core.planes import Matrix, Orientation, Planes
+from edgerun.errors import InputError
 from edgerun.images import check_image_size
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class Timed(NamedTuple):
 
     image: Array | Decoded
     position: float
+    is_live: bool = False  # so the next one will not wait
 
 
 class Decoded:
@@ -37,7 +40,8 @@ class Decoded:
 
     def __init__(self, frame: VideoFrame, orientation: Orientation, stream: VideoStream) -> None:
         self._frame, self._orientation = frame, orientation
-        stored = Fraction(stream.sample_aspect_ratio or 1)
+        ratio = stream.sample_aspect_ratio or Fraction(1)
+        stored = Fraction(ratio.numerator, ratio.denominator)
         self.pixel_aspect = 1 / stored if orientation.transposes else stored  # width over height
         self._bgr: Array | None = None
 
@@ -69,7 +73,10 @@ class Decoded:
         matrix = "ITU709" if _MATRICES.get(frame.colorspace) == "bt709" else "ITU601"
         # PyAV 12 does not look at the frame's own range.
         span = "JPEG" if frame.color_range == _FULL_RANGE else None
-        stored = frame.to_ndarray(format="bgr24", src_colorspace=matrix, src_color_range=span)
+        try:
+            stored = frame.to_ndarray(format="bgr24", src_colorspace=matrix, src_color_range=span)
+        except Exception as error:
+            raise InputError(f"Cannot convert {frame.format.name}: {cause_of(error)}.") from error
         return self._orientation.upright(stored.copy())
 
 
@@ -81,8 +88,11 @@ def open_container(
     # Before 19, PyAV refuses a file whose title is not UTF-8 unless told otherwise.
     is_strict = int(av.__version__.partition(".")[0]) < 19
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if is_strict else {}
+    # Options for TLS go unused unless a server redirects to it. This filter is for our call alone.
+    warnings.filterwarnings("ignore", "The demuxer did not use", module=__name__)
     # With `options=`, PyAV 12 crashes on a format whose streams turn up late, such as MPEG-PS.
-    return av.open(name, container_options=options, timeout=timeout, **lenient)
+    opened: InputContainer = av.open(name, container_options=options, timeout=timeout, **lenient)
+    return opened
 
 
 def video_stream(container: InputContainer) -> VideoStream | None:
@@ -90,8 +100,20 @@ def video_stream(container: InputContainer) -> VideoStream | None:
     for stream in container.streams.video:
         if stream.codec_context is not None and container.format.name != "tty":
             stream.codec_context.options = {"max_pixels": str(MAX_IMAGE_PIXELS)}
+            if stream.codec_context.name == "mjpeg":
+                # Or the missing part of a cut-off frame is filled from an earlier one.
+                stream.codec_context.options["err_detect"] = "explode"
             return stream
     return None
+
+
+def cause_of(error: Exception) -> str:
+    """Never the error's whole text, in which PyAV repeats the address."""
+    import av
+
+    if isinstance(error, av.ExitError | TimeoutError):
+        return "no answer"
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def orientation_of(frame: VideoFrame) -> Orientation:

@@ -42,6 +42,7 @@ class Reader:
         self, source: FrameSource, stats: StatsCollector, stop: Flag, on_frame: Callable[[], None]
     ) -> None:
         self.source, self._stats, self._stop, self._on_frame = source, stats, stop, on_frame
+        self.is_live = source.is_live  # until an address turns out to be a file
         self.interval = 0.0  # seconds between a live source's frames, smoothed
         self.error: BaseException | None = None  # what ended the source early
         self._waiting: deque[Capture] = deque()
@@ -84,7 +85,11 @@ class Reader:
                 if number:
                     self.interval += (min(now - last, 0.1) - self.interval) / 16
                 last = now
-                image, position = image if isinstance(image, Timed) else (image, None)
+                position = None
+                if isinstance(image, Timed):
+                    image, position, self.is_live = image
+                elif isinstance(image, InputError):
+                    self.is_live = False
                 capture = Capture(self.source, number, time.time(), image, object(), position)
                 if not self._offer(capture):
                     break
@@ -101,7 +106,7 @@ class Reader:
         if self._stop.is_set:
             return False
         self._stats.begin(capture.token, self.source.name, self._stop)
-        if self.source.is_live:
+        if self.is_live:
             with suppress(IndexError):
                 self._stats.end(self._waiting.pop().token, "drops")
         self._waiting.append(capture)
@@ -113,7 +118,7 @@ class Reader:
 class ListReader:
     """The consumer takes a list's frames itself, which spares each of them two thread switches."""
 
-    interval, error = 0.0, None
+    is_live, interval, error = False, 0.0, None
 
     def __init__(self, source: FrameSource, stats: StatsCollector, stop: Flag) -> None:
         self.source, self._stats, self._stop = source, stats, stop

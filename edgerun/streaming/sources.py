@@ -101,7 +101,7 @@ def _source(
         cameras.check_address(address)
         reconnected = lambda: stats.count("reconnects", name)  # noqa: E731
         return FrameSource(
-            name, partial(cameras.watch, address, camera, reconnected=reconnected), True, True
+            name, partial(cameras.watch, address, name, camera, reconnected), True, True
         )
     if isinstance(source, str | os.PathLike):
         refuse_address(source, WITH_SCHEME)

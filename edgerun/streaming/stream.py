@@ -175,7 +175,7 @@ class _Scheduler:
     def _window(self) -> int:
         """The frames to keep in flight. A live one may queue for about one frame interval."""
         device = self._pipeline.device
-        intervals = [reader.interval for reader in self._turns if reader.source.is_live]
+        intervals = [reader.interval for reader in self._turns if reader.is_live]
         if self._steps.fills_device:
             return 1 if intervals else 2
         if not intervals:

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import errno
 import heapq
-import logging
 import math
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from edgerun.errors import InputError, printable
-from edgerun.streaming.containers import is_cut_off
-from edgerun.streaming.decoding import Decoded, Timed, open_container, orientation_of, video_stream
+from edgerun.errors import InputError
+from edgerun.streaming.decoding import (
+    Decoded,
+    Timed,
+    cause_of,
+    open_container,
+    orientation_of,
+    video_stream,
+)
 
 if TYPE_CHECKING:
-    from av import VideoFrame, VideoStream
+    from av import Packet, VideoFrame, VideoStream
     from av.container import InputContainer
+    from av.stream import Stream
 
 _USUAL_RATE = 25.0
-_JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # these may begin before a key frame
+JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # no header: no first key frame, no length
 # FFmpeg takes a step back in these for their 26-hour clock running over, and makes it a leap.
 _WRAPPING, _LONGEST_GAP = ("mpeg", "mpegts"), 3600.0
 _MP4, _MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
+_UNKNOWN_AVI_LENGTH = 1 << 30  # as written to a pipe
+_TS_PACKET_BYTES = 188
+_PLAYLIST_FORMATS = {"concat", "dash", "hls", "imf"}
+_PLAYLIST_SUFFIXES = (".m3u", ".m3u8", ".mpd", ".pls", ".xspf")
 
 
 class DamagedFrame(InputError):
@@ -31,45 +44,74 @@ class DamagedFrame(InputError):
 
 def estimate_length(path: Path) -> int | None:
     """In frames, by what the file says of itself, which is good enough for a progress bar."""
-    import av
-
     try:
         with _open(path) as container:
             if (stream := video_stream(container)) is None:
                 return None
-            seconds = _seconds(stream) or (container.duration or 0) / av.time_base
+            seconds = _seconds(stream.duration, stream) or (container.duration or 0) / 1e6
             return round(seconds * _rate(stream)) or None
-    except (av.FFmpegError, OSError):
+    except Exception:
         return None  # playing it will say why
 
 
 def play(path: Path) -> Iterator[Timed | InputError]:
+    try:
+        container = _open(path)
+    except Exception as error:
+        code = getattr(error, "errno", None)
+        if code == errno.EINVAL or path.suffix.lower() in _PLAYLIST_SUFFIXES:
+            yield InputError(f"{path} is a playlist. Give the videos themselves.")
+        elif code == errno.EACCES:
+            yield InputError(f"Cannot decode {path}: {cause_of(error)}.")
+        else:
+            yield _no_video(path)
+    else:
+        with container:
+            yield from play_opened(container, path, partial(_open, path))
+
+
+def play_opened(
+    container: InputContainer, name: object, reopen: Callable[..., InputContainer]
+) -> Iterator[Timed | InputError]:
+    """Raises nothing. `reopen` opens the same file again, with FFmpeg's options as keywords."""
+    count, orientation = 0, None
+    try:
+        if stream := video_stream(container):
+            clock, packets = _Clock(stream), _Packets(container, stream)
+            for frame in _frames(packets, stream):
+                position = clock.position(frame)
+                if frame is None or frame.is_corrupt:
+                    yield DamagedFrame(f"Frame {count} of {name} is damaged.")
+                else:
+                    orientation = orientation or orientation_of(frame)
+                    yield Timed(Decoded(frame, orientation, stream), position)
+                count += 1
+            if count and packets.is_cut_off:
+                of = f" of its {stream.frames}" * (count < stream.frames < _UNKNOWN_AVI_LENGTH)
+                yield InputError(f"{name} is cut off: it ended after {count}{of} frames.")
+            elif count and _has_later_track(container, packets.last_byte, reopen):
+                yield InputError(
+                    f"Cannot read {name} past frame {count - 1}: its video goes on in another "
+                    "track, as when an encoder restarts."
+                )
+    except Exception as error:
+        if count:
+            yield InputError(f"Cannot read {name} past frame {count - 1}: {cause_of(error)}.")
+    if not count:
+        yield _no_video(name)
+
+
+def _no_video(name: object) -> InputError:
+    return InputError(f"Cannot decode {name}: it holds no video that FFmpeg reads, or is cut off.")
+
+
+def _open(path: Path, **options: str) -> InputContainer:
+    """FFmpeg refuses a playlist with EINVAL, before it opens anything that the list names."""
     import av
 
-    count, is_cut, cause = 0, False, "it holds no video that FFmpeg can read"
-    try:
-        is_cut = is_cut_off(path)
-        with _open(path) as container:
-            if stream := video_stream(container):
-                for outcome in _pictures(container, stream, path, is_cut):
-                    count += 1
-                    yield outcome
-                if count and is_cut:
-                    promised = f" of its {stream.frames}" if stream.frames > count else ""
-                    yield InputError(f"{path} is cut off: it ended after {count}{promised} frames.")
-    except (av.FFmpegError, OSError) as error:
-        if count:
-            yield InputError(f"Cannot read {path} past frame {count - 1}: {error.strerror}.")
-        elif isinstance(error, PermissionError):
-            cause = str(error.strerror)
-    if not count:
-        cause = "it is cut off, and no video can be read from what is left" if is_cut else cause
-        yield InputError(f"Cannot decode {path}: {cause}.")
-
-
-def _open(path: Path) -> InputContainer:
+    options["format_whitelist"] = ",".join(av.formats_available - _PLAYLIST_FORMATS)
     # Absolute, or FFmpeg would take the start of "12:30.mp4" for a protocol.
-    return open_container(str(path.absolute()))
+    return open_container(str(path.absolute()), options)
 
 
 def _rate(stream: VideoStream) -> float:
@@ -77,44 +119,70 @@ def _rate(stream: VideoStream) -> float:
     return float((not is_bare and stream.average_rate) or stream.guessed_rate or _USUAL_RATE)
 
 
-def _seconds(stream: VideoStream) -> float:
-    return float((stream.duration or 0) * (stream.time_base or 0))
+def _seconds(ticks: int | None, stream: Stream) -> float:
+    return float((ticks or 0) * (stream.time_base or 0))
 
 
-def _promised_seconds(container: InputContainer, stream: VideoStream) -> float:
-    """The video track's own length, or 0 where the file gives none that can be trusted."""
-    if container.format.name != _MATROSKA:
-        return _seconds(stream) if container.format.name in (_MP4, "avi") else 0
-    if container.duration is None:  # a live recording
-        return 0
-    # Both of Matroska's figures say when the track ends, and it need not start at 0.
-    start = float((stream.start_time or 0) * (stream.time_base or 0))
-    if tag := re.fullmatch(r"(\d+):(\d\d):(\d\d)\.\d+", stream.metadata.get("DURATION", "")):
-        return int(tag[1]) * 3600 + int(tag[2]) * 60 + int(tag[3]) - start
-    return container.duration / 1e6 - start if len(container.streams) == 1 else 0
+def _stated_end(container: InputContainer, stream: VideoStream) -> float:
+    """In seconds, or 0 where the file states none and FFmpeg only estimates one."""
+    if container.format.name == _MP4:
+        return _seconds((stream.start_time or 0) + (stream.duration or 0), stream)
+    if container.format.name == "avi":  # whose duration FFmpeg shortens to fit the file's size
+        return _seconds(stream.frames, stream) if stream.frames < _UNKNOWN_AVI_LENGTH else 0
+    return (container.duration or 0) / 1e6 if container.format.name == _MATROSKA else 0
 
 
-def _pictures(
-    container: InputContainer, stream: VideoStream, path: Path, is_cut: bool
-) -> Iterator[Timed | DamagedFrame]:
-    clock, orientation = _Clock(stream), None
-    for index, frame in enumerate(_frames(container, stream, is_cut)):
-        position = clock.position(frame)
-        if frame is None or frame.is_corrupt:
-            yield DamagedFrame(f"Frame {index} of {path} is damaged.")
-        else:
-            orientation = orientation or orientation_of(frame)
-            yield Timed(Decoded(frame, orientation, stream), position)
-    promised = _promised_seconds(container, stream)
-    if not is_cut and 0 <= clock.last < 0.9 * promised - 2 - 1 / _rate(stream):
-        logging.getLogger("edgerun").warning(
-            "%s has no frame after %.1f of its %.1f s.", printable(path), clock.last, promised
-        )
+class _Packets:
+    """The video's packets, and afterwards what they show of the file's end."""
+
+    def __init__(self, container: InputContainer, stream: VideoStream) -> None:
+        self._container, self._stream = container, stream
+        self.is_cut_off, self.last_byte = False, 0
+
+    def __iter__(self) -> Iterator[Packet[Any]]:
+        container, stream, form = self._container, self._stream, self._container.format.name
+        reached, before, longest_step = 0.0, None, 1 / _rate(stream)
+        # Matroska states one length, which is that of its longest track.
+        for packet in container.demux() if form == _MATROSKA else container.demux(stream):
+            track = packet.stream or stream
+            if packet.pts is not None:
+                reached = max(reached, _seconds(packet.pts + (packet.duration or 0), track))
+            if track.index != stream.index:
+                continue
+            if not packet.size and packet.dts is None:  # the last, which drains the decoder
+                # How long the last frame lasts is often not stored.
+                self.is_cut_off |= reached + 1.5 * longest_step < _stated_end(container, stream)
+                yield packet
+                return
+            if packet.pts is not None:
+                step = 0 if before is None else _seconds(packet.pts - before, stream)
+                before, longest_step = packet.pts, max(longest_step, step)
+            self.last_byte = packet.pos or self.last_byte
+            if packet.is_corrupt and form not in _WRAPPING:  # where the flag also marks a join
+                self.is_cut_off = True
+            elif packet.size:  # an empty one is a repeat, and would end the decoder
+                yield packet
 
 
-def _frames(
-    container: InputContainer, stream: VideoStream, is_cut: bool
-) -> Iterator[VideoFrame | None]:
+def _has_later_track(
+    container: InputContainer, last_byte: int, reopen: Callable[..., InputContainer]
+) -> bool:
+    """PyAV passes over a track that turns up after the start of an MPEG-TS file."""
+    import av
+
+    if container.format.name != "mpegts" or (container.size or 0) <= 0:  # a pipe is read once
+        return False
+    with (
+        suppress(av.FFmpegError),
+        reopen(skip_initial_bytes=str(last_byte + _TS_PACKET_BYTES)) as rest,
+    ):
+        stream = video_stream(rest)
+        # A track that ran alongside may outlast ours by a few frames.
+        return stream is not None and any(True for _ in islice(_Packets(rest, stream), 10, None))
+    return False
+
+
+def _frames(packets: _Packets, stream: VideoStream) -> Iterator[VideoFrame | None]:
     """None for a lost frame.
 
     A decoder fails on a packet several frames before that one would have been shown, so the loss
@@ -123,15 +191,12 @@ def _frames(
     """
     import av
 
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
+    form = stream.container.format.name
     awaited: list[int] = []
     given_up: set[int] = set()  # a decoder may yet emit these, just before the next key frame
-    failures, has_begun = 0, container.format.name not in _JOINED_ANYWHERE
-    for packet in container.demux(stream):
-        if is_cut and packet.is_corrupt:  # the cut runs through it
-            continue
-        if not packet.size and packet.dts is not None:  # a repeat, which would end the decoder
-            continue
+    failures, has_begun = 0, form not in JOINED_ANYWHERE
+    for packet in packets:
         if packet.pts is not None and not packet.is_discard:
             heapq.heappush(awaited, packet.pts)
         try:
@@ -149,13 +214,13 @@ def _frames(
                 passed.append(heapq.heappop(awaited))
             if failures:
                 missing = [pts for pts in passed if pts != frame.pts]
-                if container.format.name != "avi":  # whose frames' times are made up
+                if form != "avi":  # whose frames' times are made up
                     given_up.update(missing)
                 lost = failures if frame.pts is None else len(missing)
                 yield from [None] * lost
                 failures = max(failures - lost, 0)
             yield frame
-    if failures and not is_cut:
+    if failures and not packets.is_cut_off:
         yield from [None] * max(failures, len(awaited))
 
 

@@ -89,14 +89,14 @@ def test_a_password_is_in_nothing_that_is_logged_or_printed(model, caplog, capfd
         with watching(model, server.address(password="hunter3")) as refused:
             until(lambda: "gives no frames" in caplog.text)
         with watching(model, right.replace("/live", "/nowhere")) as not_found:
-            until(lambda: "/nowhere gives no frames" in caplog.text)
+            until(lambda: caplog.text.count("gives no frames") == 2)
         with watching(model, right) as results:
             until(lambda: results)
             server.kill()
-            until(lambda: caplog.text.count("/live gives no frames") >= 2)
+            until(lambda: caplog.text.count("gives no frames") == 3)
     assert (refused, not_found) == ([], [])
     said = "".join([caplog.text, *capfd.readouterr(), repr(results[0].source), str(model.stats)])
-    assert f"127.0.0.1:{server.port}" in said
+    assert f"127.0.0.1-{server.port}" in said
     assert "hunter" not in said
 
 
@@ -122,8 +122,11 @@ def test_frames_come_over_tcp_unless_udp_is_asked_for(model, settings):
 @pytest.mark.usefixtures("model")
 def test_only_a_large_picture_is_decoded_on_threads_that_hold_frames_back(monkeypatch):
     threads = []
-    with Server() as server, cameras._connect(server.address(), "tcp") as container:
+    with (
+        Server() as server,
+        cameras._connect(server.address(), cameras.CameraSettings()) as container,
+    ):
         for limit in WIDTH * HEIGHT, WIDTH * HEIGHT - 1:
             monkeypatch.setattr(cameras, "_MOST_PIXELS_FOR_ONE_THREAD", limit)
-            threads.append(cameras._live_stream(container).thread_type.name)
+            threads.append(cameras._live_stream(container).codec_context.thread_type.name)
     assert threads == ["SLICE", "AUTO"]

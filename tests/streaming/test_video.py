@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+import sys
 import weakref
 from fractions import Fraction
 
@@ -48,6 +49,15 @@ def moving(count):
     for number, picture in enumerate(pictures):
         picture[:, 4 * number : 4 * number + 4] = 240
     return pictures
+
+
+def restarted_encoder(folder):
+    """MPEG-TS twice, the second time in another track."""
+    pictures = moving(10).repeat(15, 0)
+    return [
+        write_clip(folder / "part.ts", pictures, muxing={"mpegts_start_pid": pid}).read_bytes()
+        for pid in ("256", "300")
+    ]
 
 
 def number_in(frame):
@@ -101,8 +111,9 @@ def test_a_format_that_ffmpeg_converts_keeps_its_range(model, tmp_path, color_ra
         plane.update(bytes([level]) * plane.buffer_size)
     with av.open(str(tmp_path / "a.mkv"), "w") as container:
         stream = container.add_stream("ffv1", 25)
-        stream.height, stream.width, stream.pix_fmt = 32, 32, "yuv411p"
-        stream.codec_context.color_range = frame.color_range = color_range
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = 32, 32, "yuv411p"
+        codec.color_range = frame.color_range = color_range
         container.mux(stream.encode(frame))
         container.mux(stream.encode())
     assert np.abs(next(model.stream(tmp_path / "a.mkv")).frame.astype(int) - grey).max() <= 1
@@ -113,7 +124,8 @@ def test_odd_sizes_and_other_pixel_formats(model, tmp_path):
     assert np.abs(next(model.stream(odd)).frame.astype(int) - BARS[:47, :17]).max() <= 2
     with av.open(str(tmp_path / "rgb.mov"), "w") as container:
         stream = container.add_stream("png", 25)
-        stream.height, stream.width, stream.pix_fmt = *BARS.shape[:2], "rgb24"
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *BARS.shape[:2], "rgb24"
         container.mux(stream.encode(av.VideoFrame.from_ndarray(BARS, format="bgr24")))
         container.mux(stream.encode())
     turned = set_display_matrix(tmp_path / "rgb.mov", 0, -1, 1, 0)
@@ -263,11 +275,79 @@ def test_a_matroska_file_whose_end_is_zeros_is_cut_off(tmp_path, caplog, share):
     assert "is cut off" in str(error)
 
 
-def test_a_matroska_file_that_only_ends_early_is_warned_of(tmp_path, caplog):
-    clip = write_clip(tmp_path / "a.mkv", moving(100), rate=10)
-    clip.write_bytes(clip.read_bytes().replace(b"00:00:10.", b"00:00:50.") + bytes(4096))
-    assert [type(outcome) for outcome in video.play(clip)] == [Timed] * 100
-    assert "of its 50.0 s" in caplog.text
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_a_cut_between_two_frames_is_told_by_the_stated_length(tmp_path, name):
+    muxing = {"movflags": "faststart"} if name == "a.mp4" else {}
+    late = write_clip(tmp_path / name, moving(50), muxing={"output_ts_offset": "3", **muxing})
+    assert [type(outcome) for outcome in video.play(late)] == [Timed] * 50
+    clip = write_clip(tmp_path / name, moving(50), muxing=muxing)
+    with av.open(str(clip)) as container:
+        last = list(container.demux())[29]
+    clip.write_bytes(clip.read_bytes()[: last.pos + last.size])
+    assert "is cut off" in str(list(video.play(clip))[-1])
+
+
+def test_a_cut_off_jpeg_is_not_completed_from_another_frame(tmp_path):
+    jpegs = [cv2.imencode(".jpg", draw_scene(n, 360, 640).image)[1].tobytes() for n in range(9)]
+    jpegs[6] = jpegs[6][: len(jpegs[6]) // 2]
+    (tmp_path / "a.mjpeg").write_bytes(b"".join(jpegs))
+    kinds = [type(outcome) for outcome in video.play(tmp_path / "a.mjpeg")]
+    assert kinds == [Timed] * 6 + [video.DamagedFrame] + [Timed] * 2
+
+
+def test_video_that_goes_on_in_a_new_track_is_an_error(tmp_path):
+    clip = tmp_path / "a.ts"
+    clip.write_bytes(b"".join(restarted_encoder(tmp_path)))
+    *frames, error = video.play(clip)
+    assert [type(frame) for frame in frames] == [Timed] * 150
+    assert "past frame 149: its video goes on in another track" in str(error)
+
+
+def test_a_real_new_track_costs_no_other_source(model, data):
+    sources, errors = {name: data / "media" / name for name in ("new-track.ts", "rotated.mp4")}, []
+    names = [result.source for result in model.stream(sources, on_error=errors.append)]
+    assert (names.count("new-track.ts"), names.count("rotated.mp4")) == (105, 10)
+    assert [(error.source, error.index) for error in errors] == [("new-track.ts", 105)]
+
+
+def test_any_error_in_reading_a_file_is_that_files_alone(model, tmp_path, monkeypatch):
+    def failing(*_):
+        yield None
+        raise IndexError
+
+    monkeypatch.setattr(video, "_frames", failing)
+    sources, errors = {"a": write_clip(tmp_path / "a.mp4", moving(4)), "b": [BARS] * 9}, []
+    assert len(list(model.stream(sources, on_error=errors.append))) == 9
+    assert "past frame 0: IndexError" in str(errors[-1])
+
+
+HLS = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.ts\n"
+DASH = '<MPD profiles="urn:mpeg:dash:profile:isoff-live:2011" type="static"></MPD>'
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("live.m3u8", HLS),
+        ("gap.m3u8", HLS + "#EXTINF:1,\nmissing.ts\n#EXT-X-ENDLIST\n"),
+        ("plain.m3u", "a.ts\n"),
+        ("a.mpd", DASH),
+        ("list.txt", "ffconcat version 1.0\nfile a.ts\n"),
+        ("disguised.mp4", "ffconcat version 1.0\nfile a.ts\n"),
+    ],
+)
+def test_a_local_playlist_is_refused(model, tmp_path, name, text):
+    write_clip(tmp_path / "a.ts", moving(4))
+    (tmp_path / name).write_text(text)
+    assert video.estimate_length(tmp_path / name) is None
+    with pytest.raises(InputError, match="Give the videos themselves"):
+        next(model.stream(tmp_path / name))
+
+
+def test_a_title_that_is_not_utf8(tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", moving(4))
+    clip.write_bytes(clip.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert [type(outcome) for outcome in video.play(clip)] == [Timed] * 4
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
@@ -346,6 +426,7 @@ def test_each_source_may_have_its_own_region(shapes, scene):
         ({"camera_rate": 0}, "above 0"),
         ({"camera_rate": 15}, "Only a camera"),
         ({"rtsp_transport": "quic"}, "tcp"),
+        ({"verify_tls": "no"}, "True or False"),
     ],
 )
 def test_bad_settings_are_refused_at_once(shapes, settings, cause):
@@ -356,7 +437,8 @@ def test_bad_settings_are_refused_at_once(shapes, settings, cause):
 class UsbCamera:
     """In place of `cv2.VideoCapture`: 640x480, and 1280x720 only as JPEG."""
 
-    def __init__(self, _):
+    def __init__(self, _, backend):
+        assert backend == (cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
         self.asked = {}
 
     def set(self, key, value):

@@ -45,11 +45,12 @@ def write_clip(
     layout = f"yuv{sampling}p{'' if bits == 8 else f'{bits}le'}"
     with av.open(str(path), "w", options=dict(muxing)) as container:
         stream = container.add_stream(codec, rate, options=dict(options))
-        stream.height, stream.width, stream.pix_fmt = *pictures[0].shape[:2], layout
-        stream.codec_context.colorspace = MATRICES[matrix][2]
-        stream.codec_context.color_range = 1 + full_range
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *pictures[0].shape[:2], layout
+        encoder.colorspace = MATRICES[matrix][2]
+        encoder.color_range = 1 + full_range
         for number, picture in enumerate(pictures):
-            frame = av.VideoFrame(stream.width, stream.height, layout)
+            frame = av.VideoFrame(encoder.width, encoder.height, layout)
             frame.pts, frame.time_base = number, Fraction(1, rate)
             frame.colorspace, frame.color_range = MATRICES[matrix][2], 1 + full_range
             planes = to_planes(picture, matrix, full_range, bits, sampling)

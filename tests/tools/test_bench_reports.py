@@ -86,7 +86,7 @@ def test_a_camera_is_timed_and_its_login_stays_out(board):
         output = edgerun("bench", *model, address, *QUICK, "--json").output
     assert PASSWORD not in output
     figures = json.loads(output)
-    assert figures["inputs"].startswith("camera http://***@127.0.0.1")
+    assert figures["inputs"].startswith("camera http-127.0.0.1-")
     assert figures["dropped"] >= 0
     assert "decode" in figures["latency_ms"]
 
@@ -96,8 +96,8 @@ def test_a_camera_that_falls_silent_ends_the_run(board, monkeypatch, good_connec
     opened = []
 
     class Camera(UsbCamera):
-        def __init__(self, address):
-            super().__init__(address)
+        def __init__(self, address, backend):
+            super().__init__(address, backend)
             opened.append(address)
 
         def read(self):

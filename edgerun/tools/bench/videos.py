@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from edgerun.errors import InputError, redact
+from edgerun.errors import InputError
 from edgerun.model import Model
 from edgerun.results.result import Result
 from edgerun.runtime.flag import Flag
@@ -28,13 +28,14 @@ class Video:
             arguments.get("camera_size"),
             arguments.get("camera_rate"),
             arguments.get("rtsp_transport", "tcp"),
+            arguments.get("verify_tls", True),
         )
         self.every: int = arguments.get("every", 1)
         [self._source] = open_sources(
             address, False, StatsCollector(), camera=camera, region=None, every=self.every
         )
         self.is_live, self.restarts = self._source.is_live, 0
-        self.name = address.name if isinstance(address, Path) else redact(str(address))
+        self.name = address.name if isinstance(address, Path) else str(self._source.name)
 
     def frames(self) -> Generator[Any, None, None]:
         """As the decoder gives them, on the caller's thread."""
@@ -57,7 +58,7 @@ class Video:
     @contextmanager
     def _watched(self, end: Callable[[], None]) -> Iterator[Callable[[], None]]:
         """Around one pass. Only a silence ends a camera's, and that is an error."""
-        last, is_over = monotonic(), Flag()
+        last, is_over, is_silent = monotonic(), Flag(), Flag()
 
         def saw_frame() -> None:
             nonlocal last
@@ -67,6 +68,7 @@ class Video:
             while not is_over.is_set and (left := last + CAMERA_PATIENCE - monotonic()) > 0:
                 is_over.wait(left)
             if not is_over.is_set:
+                is_silent.set()
                 end()
 
         if self.is_live:
@@ -75,7 +77,7 @@ class Video:
             yield saw_frame
         finally:
             is_over.set()
-        if self.is_live:
+        if is_silent.is_set:
             raise InputError(
                 f"Camera {self.name} gave no frame for {CAMERA_PATIENCE:g} s. Check its address "
                 "and login."
