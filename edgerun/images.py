@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from edgerun.core.options import Color
 from edgerun.core.saving import write_whole
-from edgerun.errors import InputError, redact
+from edgerun.errors import InputError
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -190,10 +191,7 @@ def _decode(source: object) -> Array:
     import PIL.Image
 
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
-    if "://" in name:
-        raise InputError(
-            f"{redact(name)} is an address. Give it to model.stream, alone or in a dict."
-        )
+    refuse_address(source, "a picture (a camera goes to model.stream, alone or in a dict)")
     if isinstance(source, bytes | bytearray | memoryview):
         source = io.BytesIO(source)
     try:

@@ -8,12 +8,6 @@ from edgerun.core.temporary import TemporaryFolder
 from edgerun.errors import InputError
 
 
-def check_not_address(name: object) -> None:
-    """Taken for a path, a camera's address would leave its password as a folder's name."""
-    if isinstance(name, str) and "://" in name:
-        raise InputError("Expected a file or folder to write to, and got an address.")
-
-
 def check_output(path: Path, overwrite: bool) -> None:
     """Refuses to lose data without `overwrite`. An empty file, a pipe or a terminal holds none."""
     try:

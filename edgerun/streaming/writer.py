@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.arrays import Array
 from edgerun.core.limits import user_path
 from edgerun.core.options import Color
-from edgerun.core.saving import check_not_address, check_output, unwritable
+from edgerun.core.saving import check_output, unwritable
 from edgerun.errors import EdgerunError, InputError
 from edgerun.images import ImageSource, load_bgr
 from edgerun.results.result import Result
@@ -60,7 +61,7 @@ class VideoWriter:
         color: Color = "bgr",
         overwrite: bool = False,
     ) -> None:
-        check_not_address(path)
+        refuse_address(path, "a file to write to")
         self.path = user_path(path)
         if self.path.suffix.lower() not in VIDEO_SUFFIXES:
             raise InputError(f"Videos are written as MP4, so end the name {self.path} in .mp4.")

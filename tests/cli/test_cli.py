@@ -251,8 +251,8 @@ def test_progress_is_shown_only_on_a_terminal(photos):
         ("3", "3", 3, "camera-3"),
         ("desk=0", "desk", 0, "desk"),
         ("/dev/video2", "/dev/video2", "/dev/video2", "video2"),
-        ("rtsp://a:p@ss@cam:81/x?y=1", "rtsp://***@cam:81/x?y=1", None, "cam-81"),
-        ("rtsp://cam/?password=x", "rtsp://cam/?password=***", None, "cam"),
+        ("rtsp://a:p@ss@cam:81/x?y=1", "rtsp-cam-81-a0da6e", None, "rtsp-cam-81-a0da6e"),
+        ("rtsp://cam/?password=x", "rtsp-cam-6b48cb", None, "rtsp-cam-6b48cb"),
     ],
 )
 def test_how_a_camera_is_named(argument, name, address, stem):

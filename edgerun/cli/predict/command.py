@@ -32,7 +32,7 @@ from edgerun.cli.predict.sources import (
     input_files,
     parse_sources,
 )
-from edgerun.core.saving import check_not_address, check_output, identity
+from edgerun.core.saving import check_output, identity
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
 from edgerun.runtime.recording.format import SUFFIX as FRAME_SUFFIX
@@ -108,8 +108,6 @@ def predict(
         raise click.UsageError("--json and --jsonl - both need standard output. Choose one.")
     if as_json and not frames and has_camera(sources):
         raise click.UsageError("A camera's --json list never ends. Use --jsonl -, or --frames N.")
-    for output in save, jsonl:
-        check_not_address(output)
     keep = input_files(sources)
     keep += [Path(name) for name in (source, flags["labels"], flags["emulate"]) if name]
     if jsonl and jsonl != "-":

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.options import Options
-from edgerun.core.saving import check_not_address
 from edgerun.core.spec import RECORDED_FACTS
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
@@ -35,7 +35,7 @@ def loosest_options(
 
 
 def open_folder(path: object, megabytes: float) -> FrameFolder:
-    check_not_address(path)
+    refuse_address(path, "a folder to record in")
     if not (isinstance(megabytes, Real) and 0 < megabytes < math.inf):
         raise ModelError(f"record_mb= is a recording's size in megabytes, not {megabytes!r}.")
     return FrameFolder(recording_path(path), int(megabytes * 1e6))
