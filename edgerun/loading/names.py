@@ -35,7 +35,8 @@ def resolve(
     `compiled` takes only accelerators' files that are on this machine, and asks no device.
     """
     if not isinstance(source, str | os.PathLike) or source == "":
-        raise ModelError(f'Expected a model\'s path or a name such as "yolov5s", not {source!r}.')
+        given = "empty text" if isinstance(source, str) else type(source).__name__
+        raise ModelError(f'Expected a model\'s path or a name such as "yolov5s", not {given}.')
     refuse_address(source, "a model's path or name", ModelError)
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's own raises for "~nobody"
     if os.path.exists(path):  # noqa: PTH110 - and this one for a name that is too long

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from edgerun.core.addresses import refuse_address
 from edgerun.core.config import Settings
 from edgerun.core.extras import needing_tools
 from edgerun.core.limits import user_path
@@ -19,6 +20,7 @@ TAIL_SOURCE = "tail source"  # the topic in `model.info`
 
 def tail_network(tail: object) -> Path | None:
     """The file, if this value of `tail=` names one."""
+    refuse_address(tail, "a mode or a file as tail=", ModelError)
     if isinstance(tail, os.PathLike) or (isinstance(tail, str) and tail.lower().endswith(".onnx")):
         return user_path(tail)
     return None
