@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cache
-from itertools import takewhile
+from itertools import zip_longest
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -39,10 +39,7 @@ _NOT_A_CLASS = ("unlabeled", "unlabelled", "background")
 # "0  person", "0: person", "0, person", "0. person", "0 - person" or "0 person".
 _NUMBERED = re.compile(r"(\d{1,18})(?:\s*[:=,;]\s*|[.)]\s+|\s+-\s+|\s+)(\S.*)")
 _QUOTED = re.compile(r"(['\"])(.+)\1,?")
-_ID_HEADING = re.compile(r"(class|label|category)?[ _]?(id|index|idx)", re.IGNORECASE)
-_NAME_HEADING = re.compile(
-    r"(class|label|category|display)?[ _]?names?|labels?|class(es)?", re.IGNORECASE
-)
+_HEADING = re.compile(r"(class|label|category|display)?[ _]?names?|labels?|class(es)?", re.I)
 
 
 @cache
@@ -177,36 +174,34 @@ def _from_table(text: str, origin: str) -> list[str]:
         rows = [[cell.strip() for cell in row] for row in reader if "".join(row).strip()]
     except csv.Error as error:
         raise ModelError(f"{origin} is not valid CSV at line {reader.line_num}: {error}") from error
-    filled = sorted({place for row in rows for place, cell in enumerate(row) if cell})
-    if len(filled) <= 1:
-        names = [row[filled[0]] for row in rows]
-        return _from_lines(names[bool(names and _NAME_HEADING.fullmatch(names[0])) :], origin)
+    columns = _columns(rows)
+    if len(columns) <= 1:
+        names = [cell for column in columns for cell in column]
+        return _from_lines(names[1:] if names and _HEADING.fullmatch(names[0]) else names, origin)
 
-    header: list[str] = []
-    for row in list(takewhile(lambda row: not any(map(_is_id, row)), rows)):
-        if any(_ID_HEADING.fullmatch(cell) or _NAME_HEADING.fullmatch(cell) for cell in row):
-            header, rows = row, rows[rows.index(row) + 1 :]  # a title may come before it
-    ids = [place for place, cell in enumerate(header) if _ID_HEADING.fullmatch(cell)]
-    named = [place for place, cell in enumerate(header) if _NAME_HEADING.fullmatch(cell)]
-    if len(filled) == 2:  # which need no header
-        numeric = (place for row in rows for place, cell in enumerate(row) if _is_id(cell))
-        ids = ids or [place for place in numeric if [place] != named][:1]
-        named = [place for place in filled if place not in ids]
-    if not rows or len(ids) != 1 or len(named) != 1:
-        raise ModelError(
-            f"{origin} has {len(filled)} columns. Give whole numbers under `id` and names under "
-            "`name`, or only the names, one a row. A name that holds a separator needs quotes."
-        )
+    first = next((place for place, row in enumerate(rows) if any(map(_is_id, row))), 0)
+    has_header = first > 0 and any(map(_HEADING.fullmatch, rows[first - 1]))
+    rows = rows[first - 1 :] if has_header else rows  # a title may come before it
+    columns = _columns(rows)
+    body = slice(int(has_header), None)
+    if has_header and len(columns) > 2:
+        columns = [c for c in columns if all(map(_is_id, c[body])) or _HEADING.fullmatch(c[0])]
+    # The ids come first. Where the names are numbers too, the header says which they are.
+    columns.sort(key=lambda c: (not all(map(_is_id, c[body])), bool(_HEADING.fullmatch(c[0]))))
     by_id: dict[int, str] = {}
-    for row in rows:
-        number, name = ("".join(row[place : place + 1]) for place in (*ids, *named))
-        if not (_is_id(number) and name) or int(number) in by_id:
+    for row in list(zip(*columns, strict=True))[body]:
+        if len(row) != 2 or not (_is_id(row[0]) and row[1]) or int(row[0]) in by_id:
             raise ModelError(
-                f"{origin}: the row {delimiter.join(row)!r} needs a class number of its own and "
-                "a name. A header should read `id` and `name`."
+                f"{origin}: expected two columns, a class number of its own and a name, but a row "
+                f"has {list(row)}. A header should read `id` and `name`, and a name that holds a "
+                "separator needs quotes."
             )
-        by_id[int(number)] = name
+        by_id[int(row[0])] = row[1]
     return _in_id_order(by_id, origin)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+    return [column for column in zip_longest(*rows, fillvalue="") if any(column)]
 
 
 def _in_id_order(by_id: Mapping[int, str], origin: str) -> list[str]:

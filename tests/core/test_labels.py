@@ -24,7 +24,8 @@ FILES = [
     ("a.csv", "Label,\nno,\n1,\n,\ncafé au lait,\n"),
     ("a.csv", '"2","café au lait"\n"0","no"\n"1","1"'),
     ("a.csv", "My classes, v2\n\nName;Nr\n1;2\nno;1\ncafé au lait;3\n;\n"),
-    ("a.csv", ",class_id,colour,name\n0,2,red,café au lait\n1,0,red,no\n2,1,blue,1"),
+    ("a.csv", ",label,name\n,2,café au lait\n,0,no\n,1,1"),
+    ("a.csv", "class_id,colour,name\n2,red,café au lait\n0,red,no\n1,blue,1"),
     ("a.tsv", "no\t0\n1\t1\ncafé au lait\t2"),
     ("a.yaml", "- no\n- 1\n- café au lait\n"),
 ]
@@ -53,11 +54,12 @@ def test_values(source):
         ("a.txt", "cat".encode("utf-16-le"), "control character"),
         ("a.txt", b"1 cat\n999999999 dog", "end by 100,000"),
         ("a.csv", b"name\n", "no class names"),
-        ("a.csv", b"id,name\n", "whole numbers under `id`"),
+        ("a.csv", b"id,name\n", "expected two columns"),
         ("a.csv", b'0,"cat\n1,dog', "not valid CSV at line 2"),
-        ("a.csv", b"0,cat\n1,dog\n1,bird", "'1,bird' needs a class number of its own"),
-        ("a.csv", b"?,cat\n0,dog\n2,bird", "cat' needs a class number"),
-        ("a.csv", b"0,tench, Tinca\n1,goldfish", "3 columns.*quotes"),
+        ("a.csv", b"0,cat\n1,dog\n1,bird", "number of its own.*'1', 'bird'"),
+        ("a.csv", b"?,cat\n0,dog\n2,bird", "a class number.*'cat'"),
+        ("a.csv", b"0,tench, Tinca\n1,goldfish", "two columns.*quotes"),
+        ("a.csv", b"name,count,id\ncat,1,0\ndog,0,1", "two columns"),
         ("a.csv", b"name,count\ncat,40\ndog,12", "start at 0 or 1"),
         ("a.json", b'{"cat": 0, "dog": 0}', "no name for class 1"),
         ("a.yaml", b"names: [cat", "not valid YAML"),
@@ -161,6 +163,14 @@ def test_numbered_lines_sorted_by_name(tmp_path):
 def test_which_way_round_a_json_mapping_is(tmp_path, document, names):
     (tmp_path / "a.json").write_text(json.dumps(document))
     assert read_labels(tmp_path / "a.json") == names
+
+
+@pytest.mark.parametrize(
+    "text", ["name,id\n1,0\n2,1\n0,2", "id,name\n0,1\n1,2\n2,0", "0,1\n1,2\n2,0"]
+)
+def test_a_header_says_which_numbers_are_names(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_labels(tmp_path / "a.csv") == ("1", "2", "0")
 
 
 def test_a_table_may_repeat_a_name(tmp_path):
