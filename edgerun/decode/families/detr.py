@@ -85,7 +85,7 @@ class QueryHead(Head):
         if not self._has_no_object:
             return logistic(values)
         weights = np.exp(values - values.max(1, keepdims=True))
-        shares: Floats = weights / weights.sum(1, keepdims=True)
+        shares: Array = weights / weights.sum(1, keepdims=True)
         return shares
 
 

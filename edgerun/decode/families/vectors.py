@@ -42,7 +42,7 @@ class Classifier(Decoder):
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
         values = buffers[self._index].reshape(self.classes).astype(np.float32)
-        finite(values.max())  # a logit of minus infinity is a class that is ruled out
+        finite(values.max(keepdims=True))  # a logit of minus infinity is a class that is ruled out
         if not self._gives_logits:
             scores = values.clip(0, 1)
         elif self.classes == 1:  # a sigmoid, which is the softmax against a logit of 0

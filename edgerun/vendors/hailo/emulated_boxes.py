@@ -85,5 +85,5 @@ def _y_first(near: Array, far: Array) -> Array:
 
 
 def _join(parts: Sequence[Array]) -> Array:
-    rows = [part.reshape(np.prod(part.shape[:-1]), part.shape[-1]) for part in parts]
+    rows = [part.reshape(int(np.prod(part.shape[:-1])), part.shape[-1]) for part in parts]
     return np.concatenate(rows).astype(np.float32)
