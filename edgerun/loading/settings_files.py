@@ -26,22 +26,22 @@ _UNLESS_FAMILY_SAYS = Config(channels="rgb", fill=LETTERBOX_GREY, resample="line
 
 def own_settings_file(model: Path) -> Path:
     """NAME.edgerun.toml, for the file NAME.* or the folder NAME. It need not exist."""
-    return model.parent / f"{model.name if model.is_dir() else model.stem}.{CONFIG_FILE}"
+    name = model.name if model.is_dir() else model.stem
+    file, misnamed = (model.parent / f"{each}.{CONFIG_FILE}" for each in (name, model.name))
+    if misnamed != file and misnamed.is_file():
+        raise ModelError(f"Rename {misnamed} to {file.name}, without the model's extension.")
+    return file
 
 
 def settings_files(path: Path, spec: ModelSpec | None = None) -> list[Path]:
     """The files that apply to the model at `path`. Later ones override earlier ones."""
     path = path.absolute()
     model = follow_link(path)
-    if model.is_dir():  # what lies inside is nearer to it than what lies beside it
-        files = [own_settings_file(model), own_settings_file(path)]
-        folders: Sequence[Path] = [model]
-    else:
-        files, folders = [path.with_name(CONFIG_FILE)], [model.parent]
-    folders = [*folders, *(spec.config_folders if spec else ())]
+    folders = [model if model.is_dir() else model.parent, *(spec.config_folders if spec else ())]
+    files = [] if model.is_dir() else [path.with_name(CONFIG_FILE)]
     files += [file for folder in folders if (file := folder / CONFIG_FILE).is_file()][:1]
     names = [*([spec.path] if spec else []), model, path]
-    files += [own_settings_file(name) for name in names if is_model_file(name)]
+    files += [own_settings_file(name) for name in names if name.is_dir() or is_model_file(name)]
     return list({file.resolve(): file for file in files if file.is_file()}.values())
 
 

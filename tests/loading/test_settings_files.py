@@ -69,6 +69,14 @@ def test_arguments_override_the_named_file_and_that_the_folders(yolo, tmp_path):
     assert mean_of(yolo, config={"mean": 0.125}) == (0.125,)
 
 
+def test_a_file_named_with_the_models_extension_is_not_ignored(yolo, tmp_path):
+    (tmp_path / "birds.onnx.edgerun.toml").write_text("mean = 0.25")
+    for source in (tmp_path / "birds.onnx", link(tmp_path / "current.onnx", "birds.onnx")):
+        with pytest.raises(ModelError, match=r"Rename .* to birds\.edgerun\.toml"):
+            plan(source)
+    assert mean_of(yolo) == (0.0,)
+
+
 def test_a_name_may_hold_dots(tmp_path):
     (tmp_path / "net-v7.0.edgerun.toml").write_text("mean = 0.25")
     assert mean_of(save(networks.yolov8(), tmp_path / "net-v7.0.onnx")) == (0.25,)
@@ -132,10 +140,10 @@ def test_a_packed_folder_is_one_model(tmp_path):
         assert plan(source).preprocessing.fit == "stretch"
 
 
-def test_a_build_folder_takes_a_named_file_from_beside_it(tmp_path):
+def test_a_named_file_overrides_the_one_in_a_build_folder(tmp_path):
     builds.write_build(tmp_path / "net", (32, 32), [(1, 3, 1, 1)], [0.1, 0])
-    (tmp_path / "net.edgerun.toml").write_text('labels = ["a", "b", "c"]\nfit = "stretch"')
-    (tmp_path / "net/edgerun.toml").write_text('fit = "corner"')
+    (tmp_path / "net/edgerun.toml").write_text('labels = ["a", "b", "c"]\nfit = "stretch"')
+    (tmp_path / "net.edgerun.toml").write_text('fit = "corner"')
     for source in (tmp_path / "net", link(tmp_path / "current", "net")):
         assert (plan(source).labels, plan(source).preprocessing.fit) == (ABC, "corner")
 
