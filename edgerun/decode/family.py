@@ -36,7 +36,7 @@ class Candidate:
         choice: The settings that select it, `task` first. A tie is reported with the first that
             differs.
         is_default: In a tie with candidates that are not defaults it wins, with a warning. For
-            readings that a release has already made, whose models have to go on loading.
+            the reading that most models with such outputs need.
     """
 
     build: Callable[[Settings], Decoder]

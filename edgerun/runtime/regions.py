@@ -25,8 +25,9 @@ def region_preprocessing(plan: ModelPlan) -> PreprocessConfig | None:
         return usual
     # `pack` and `split` write the network's usual fit into their edgerun.toml: that is no choice.
     is_generated = plan.spec.split is not None or plan.spec.format == "packed"
+    own_files = f".{CONFIG_FILE}" if is_generated else CONFIG_FILE
     for origin in (plan.settings.origins.get(name, "") for name in ("fit", "crop")):
-        if origin == "config=" or (origin.endswith(CONFIG_FILE) and not is_generated):
+        if origin == "config=" or origin.endswith(own_files):
             return usual
     return replace(usual, fit="stretch", crop=1.0)
 

@@ -9,6 +9,7 @@ from onnx import helper
 from edgerun import Model, ModelError
 from edgerun.loading import ModelPlan, read_source
 from edgerun.loading.names import SHAPES
+from edgerun.runtime.regions import region_preprocessing
 from tests.support import builds, networks
 from tests.support.weightless import plan_of_hef
 
@@ -138,6 +139,14 @@ def test_a_packed_folder_is_one_model(tmp_path):
     (folder / "edgerun.toml").write_text('fit = "stretch"')
     for source in (folder, folder / "manifest.json", folder / "device_graph.onnx"):
         assert plan(source).preprocessing.fit == "stretch"
+
+
+def test_a_crop_in_a_packs_named_file_is_the_users_choice(tmp_path):
+    folder = shutil.copytree(SHAPES, tmp_path / "packed")
+    (folder / "edgerun.toml").write_text('fit = "crop"')
+    assert region_preprocessing(plan(folder)).fit == "stretch"
+    (tmp_path / "packed.edgerun.toml").write_text('fit = "crop"')
+    assert region_preprocessing(plan(folder)).fit == "crop"
 
 
 def test_a_named_file_overrides_the_one_in_a_build_folder(tmp_path):
