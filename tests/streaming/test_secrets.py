@@ -5,7 +5,9 @@ import random
 import re
 import socket
 import string
+import threading
 import traceback
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import click
@@ -16,7 +18,10 @@ from edgerun import EdgerunError, InputError, Model, Recording, VideoWriter
 from edgerun.cli import main
 from edgerun.cli.predict.sources import parse_sources
 from edgerun.core.addresses import camera_name, is_address
-from tests.serve.rigs import TOKEN, Camera, served
+from edgerun.serve.mqtt import Broker
+from tests.serve.rigs import TOKEN, Camera, Mosquitto, ball, served, until
+from tests.serve.test_mqtt import subscribed
+from tests.support.clips import write_clip
 
 KEY = "zq7key"
 TAIL = f"/video/{KEY}?auth={KEY}"
@@ -120,6 +125,11 @@ def test_paths_are_no_addresses():
     assert not is_address(Path("./run.2/a.mp4"))
 
 
+def test_an_error_keeps_its_text():
+    text = "See https://example.org/a?b=c, or write to me@example.org."
+    assert str(InputError(text)) == text
+
+
 @pytest.mark.parametrize("address", MISPLACED)
 def test_the_library_refuses_a_misplaced_address(shapes, address):
     for call in (
@@ -180,11 +190,61 @@ def test_a_login_that_spoils_the_address(shapes, login, cause):
     assert cause in refusal(shapes.stream, f"rtsp://{login}@127.0.0.1:9/main")
 
 
+def test_what_predict_and_bench_write(camera):
+    name = camera_name(camera.address)
+    outputs = "--jsonl", "log.jsonl", "--save", "out", "--record", "recording"
+    line = "--line", f"gate@{name}=240,0,240,270"
+    assert name in edgerun("predict", "shapes", camera.address, "--frames", "3", *outputs, *line)
+    assert name in Path("log.jsonl").read_text()
+    assert list(Path("out").glob(f"{name}*"))
+    quick = "--frames", "2", "--warmup", "0"
+    assert name in edgerun("bench", "shapes", camera.address, *quick, "--json")
+
+
 def test_a_stream_names_its_camera_once(shapes, camera):
     with shapes.stream(f"{camera.address}\n") as stream:  # as read from a file
         result = next(stream)
         assert result.source == camera_name(camera.address)
         assert_clean(result, result.to_dict(), stream, shapes.stats.to_dict())
+
+
+def test_a_damaged_video_behind_an_address(shapes):
+    class Handler(SimpleHTTPRequestHandler):
+        def translate_path(self, _):
+            return "clip.mkv"
+
+        def log_message(self, *_):
+            pass
+
+    write_clip(clip := Path("clip.mkv"), [ball(x) for x in range(40, 440, 10)])
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size * 3 // 4])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        address = f"http://{KEY}:{KEY}@127.0.0.1:{server.server_port}{TAIL}"
+        try:
+            assert camera_name(address) in refusal(list, shapes.stream(address))
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("prefix", ["", "door="])
+def test_what_the_server_shows_and_publishes(shapes, camera, tmp_path, caplog, prefix):
+    [(name, source)] = parse_sources([prefix + camera.address]).items()
+    with Mosquitto(tmp_path, "allow_anonymous true") as broker:
+        broker.start()
+        mqtt = Broker.from_url(f"mqtt://127.0.0.1:{broker.port}")
+        with (
+            subscribed(broker) as messages,
+            served(shapes, {name: source.address}, token=TOKEN, mqtt=mqtt) as client,
+        ):
+            until(lambda: client.service.feeds[name].latest)
+            camera.is_dead = True
+            until(lambda: f"Camera {name} gives no frames" in caplog.text)
+            until(lambda: f"edgerun/{name}/counts" in dict(messages))
+            for path in "/status", "/metrics", "/picture?source=other":
+                body = client.get(path, Authorization=f"Bearer {TOKEN}").body.decode()
+                assert name in body
+                assert_clean(body, messages)
 
 
 @pytest.mark.parametrize(
