@@ -154,6 +154,17 @@ def test_half_a_line_from_a_power_cut_spoils_no_other(rest):
     assert (first, half, json.loads(new)["source"]) == ('{"index": 7}', rest, "door")
 
 
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+@pytest.mark.parametrize("target", ["a.png", "clip.avi", "settings.json"])
+def test_a_camera_appends_to_nothing_but_json_lines(target, flags):
+    Path("settings.json").write_text(json.dumps({"conf": 0.5}, indent=2))
+    before = everything()
+    with network_camera(0) as address:
+        line = "predict", "shapes", address, "--frames", 1, "--jsonl", target, *flags
+        assert "holds no JSON lines" in edgerun(*line, status=1).stderr
+    assert everything() == before
+
+
 def test_another_days_picture_stops_the_run_before_anything_is_written():
     shutil.copy("a.png", "b.png")
     shutil.copy("a.png", "out/b.png")

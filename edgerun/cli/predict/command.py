@@ -23,7 +23,7 @@ from edgerun.cli.flags import (
 )
 from edgerun.cli.predict.copies import Copies, plan_copies
 from edgerun.cli.predict.counting import Counters, counting_flags
-from edgerun.cli.predict.output import Reporter, json_lines, json_list
+from edgerun.cli.predict.output import Reporter, can_append, json_lines, json_list
 from edgerun.cli.predict.recorded import RecordedCalls, wait_for_disk
 from edgerun.cli.predict.sources import (
     Pictures,
@@ -111,7 +111,7 @@ def predict(
     keep = input_files(sources)
     keep += [Path(name) for name in (source, flags["labels"], flags["emulate"]) if name]
     if jsonl and jsonl != "-":
-        _check_lines(Path(jsonl), keep, overwrite or has_camera(sources))
+        _check_lines(Path(jsonl), keep, overwrite, has_camera(sources))
         keep.append(Path(jsonl))
     if save:
         plan_copies(sources, save, keep, overwrite)  # refuses before the model is loaded
@@ -169,11 +169,13 @@ def predict(
         raise SystemExit(1)
 
 
-def _check_lines(path: Path, inputs: Iterable[Path], may_exist: bool) -> None:
+def _check_lines(path: Path, inputs: Iterable[Path], overwrite: bool, append: bool) -> None:
     """`--jsonl *.jpg`, with its FILE forgotten, must not cost the first picture."""
     if path.suffix == FRAME_SUFFIX or identity(path) in map(identity, inputs):
         raise InputError(f"--jsonl would overwrite {path}. Give it a name such as out.jsonl.")
-    check_output(path, may_exist)
+    check_output(path, overwrite or append)
+    if append and not can_append(path):
+        raise InputError(f"--jsonl would add to {path}, which holds no JSON lines. Choose another.")
 
 
 @contextmanager

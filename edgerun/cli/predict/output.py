@@ -60,6 +60,14 @@ def json_lines(target: str, append: bool) -> Iterator[Sink]:
         raise EdgerunError(f"Cannot write {target}: {error.strerror}.") from error
 
 
+def can_append(path: Path) -> bool:
+    """Unless it is a file that begins as no entry does. A power cut may leave zeros in a log."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return True
+    with path.open("rb") as file:
+        return file.read(65536).lstrip(b"\0\n")[:2] in (b'{"', b"")
+
+
 def _ends_in_half_a_line(path: Path) -> bool:
     if not (path.is_file() and path.stat().st_size):
         return False
