@@ -30,7 +30,7 @@ from edgerun.streaming.decoding import (
     orientation_of,
     video_stream,
 )
-from edgerun.streaming.video import JOINED_ANYWHERE, play_opened
+from edgerun.streaming.video import play_opened
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -44,6 +44,7 @@ _CATCH_UP_SECONDS = 1.0
 _CLOCK_JUMP = 2.0
 _SNAPSHOT_PAUSE = 0.1
 _MOST_PIXELS_FOR_ONE_THREAD = 1920 * 1088
+_LIVE_FORMATS = ("dash", "hls", "mpjpeg", "sdp")
 _TLS_PORTS = {"https": 443, "rtmps": 443, "rtsps": 322, "tls": 443}
 
 _log = logging.getLogger("edgerun")
@@ -218,9 +219,9 @@ def _is_picture(container: InputContainer) -> bool:
 
 
 def _is_video_file(container: InputContainer) -> bool:
-    """Its server states a size. So does a live playlist's, but FFmpeg finds no end to that."""
-    has_end = bool(container.duration) or container.format.name in JOINED_ANYWHERE
-    return (container.size or 0) > 0 and has_end and not _is_picture(container)
+    """Its server states a size, and that is not just the size of a picture or of a live list."""
+    is_endless = container.format.name in _LIVE_FORMATS and not container.duration
+    return (container.size or 0) > 0 and not is_endless and not _is_picture(container)
 
 
 def _network(container: InputContainer, connect: Callable[..., InputContainer]) -> _Shots:

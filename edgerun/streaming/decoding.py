@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-import warnings
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -85,13 +84,12 @@ def open_container(
 ) -> InputContainer:
     import av
 
-    # Before 19, PyAV refuses a file whose title is not UTF-8 unless told otherwise.
-    is_strict = int(av.__version__.partition(".")[0]) < 19
-    lenient: dict[str, Any] = {"metadata_errors": "replace"} if is_strict else {}
-    # Options for TLS go unused unless a server redirects to it. This filter is for our call alone.
-    warnings.filterwarnings("ignore", "The demuxer did not use", module=__name__)
-    # With `options=`, PyAV 12 crashes on a format whose streams turn up late, such as MPEG-PS.
-    opened: InputContainer = av.open(name, container_options=options, timeout=timeout, **lenient)
+    # PyAV 19 warns of unused `container_options`, as those for TLS are without a redirect to it.
+    if int(av.__version__.partition(".")[0]) >= 19:
+        return av.open(name, options=options, timeout=timeout)
+    # Older ones refuse a title that is not UTF-8, and with `options` crash on MPEG-PS.
+    older: dict[str, Any] = {"container_options": options, "metadata_errors": "replace"}
+    opened: InputContainer = av.open(name, timeout=timeout, **older)
     return opened
 
 

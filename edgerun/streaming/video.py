@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import heapq
 import math
 from collections.abc import Callable, Iterator
@@ -28,14 +27,13 @@ if TYPE_CHECKING:
     from av.stream import Stream
 
 _USUAL_RATE = 25.0
-JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # no header: no first key frame, no length
+_JOINED_ANYWHERE = ("h264", "hevc", "mpeg", "mpegts")  # no header: no first key frame, no length
 # FFmpeg takes a step back in these for their 26-hour clock running over, and makes it a leap.
 _WRAPPING, _LONGEST_GAP = ("mpeg", "mpegts"), 3600.0
 _MP4, _MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
 _UNKNOWN_AVI_LENGTH = 1 << 30  # as written to a pipe
 _TS_PACKET_BYTES = 188
 _PLAYLIST_FORMATS = {"concat", "dash", "hls", "imf"}
-_PLAYLIST_SUFFIXES = (".m3u", ".m3u8", ".mpd", ".pls", ".xspf")
 
 
 class DamagedFrame(InputError):
@@ -57,14 +55,10 @@ def estimate_length(path: Path) -> int | None:
 def play(path: Path) -> Iterator[Timed | InputError]:
     try:
         container = _open(path)
-    except Exception as error:
-        code = getattr(error, "errno", None)
-        if code == errno.EINVAL or path.suffix.lower() in _PLAYLIST_SUFFIXES:
-            yield InputError(f"{path} is a playlist. Give the videos themselves.")
-        elif code == errno.EACCES:
-            yield InputError(f"Cannot decode {path}: {cause_of(error)}.")
-        else:
-            yield _no_video(path)
+    except PermissionError as error:
+        yield InputError(f"Cannot decode {path}: {cause_of(error)}.")
+    except Exception:
+        yield _no_video(path)
     else:
         with container:
             yield from play_opened(container, path, partial(_open, path))
@@ -87,8 +81,7 @@ def play_opened(
                     yield Timed(Decoded(frame, orientation, stream), position)
                 count += 1
             if count and packets.is_cut_off:
-                of = f" of its {stream.frames}" * (count < stream.frames < _UNKNOWN_AVI_LENGTH)
-                yield InputError(f"{name} is cut off: it ended after {count}{of} frames.")
+                yield InputError(f"{name} is cut off: it ended after {count} frames.")
             elif count and _has_later_track(container, packets.last_byte, reopen):
                 yield InputError(
                     f"Cannot read {name} past frame {count - 1}: its video goes on in another "
@@ -102,11 +95,15 @@ def play_opened(
 
 
 def _no_video(name: object) -> InputError:
-    return InputError(f"Cannot decode {name}: it holds no video that FFmpeg reads, or is cut off.")
+    """FFmpeg's error does not tell a playlist from a damaged file."""
+    return InputError(
+        f"Cannot decode {name}: it holds no video that FFmpeg reads, or is cut off. "
+        "In place of a playlist, give the videos themselves."
+    )
 
 
 def _open(path: Path, **options: str) -> InputContainer:
-    """FFmpeg refuses a playlist with EINVAL, before it opens anything that the list names."""
+    """FFmpeg refuses a playlist before it opens anything that the list names."""
     import av
 
     options["format_whitelist"] = ",".join(av.formats_available - _PLAYLIST_FORMATS)
@@ -195,7 +192,7 @@ def _frames(packets: _Packets, stream: VideoStream) -> Iterator[VideoFrame | Non
     form = stream.container.format.name
     awaited: list[int] = []
     given_up: set[int] = set()  # a decoder may yet emit these, just before the next key frame
-    failures, has_begun = 0, form not in JOINED_ANYWHERE
+    failures, has_begun = 0, form not in _JOINED_ANYWHERE
     for packet in packets:
         if packet.pts is not None and not packet.is_discard:
             heapq.heappush(awaited, packet.pts)

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import threading
 import time
+import warnings
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, islice
@@ -104,6 +105,22 @@ def test_a_video_file_plays_once_and_loses_no_frame(model, tmp_path, caplog, nam
     assert [number_in(result.frame) for result in results] == list(range(60))
     assert [result.position for result in results] == pytest.approx(np.arange(60) / 25)
     assert caplog.text == ""
+
+
+def test_a_file_that_states_no_duration_plays_once(model, tmp_path):
+    content = write_clip(tmp_path / "a.mkv", moving(20), muxing={"live": "1"}).read_bytes()
+    with serving(lambda: content) as (host, _):
+        results = list(islice(model.stream(f"http://{host}/a.mkv"), 21))
+    assert [number_in(result.frame) for result in results] == list(range(20))
+
+
+def test_connecting_neither_warns_nor_changes_the_warning_filters(clip):
+    with serving(lambda: clip) as (host, _), warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        warnings.simplefilter("error", RuntimeWarning)
+        before = list(warnings.filters)
+        cameras._connect(f"http://{host}/a.mp4", cameras.CameraSettings()).close()
+        assert warnings.filters == before
 
 
 def test_serve_outlasts_a_file_that_ends_in_an_error(model, tmp_path):

@@ -364,7 +364,7 @@ def test_a_cut_off_video_is_a_failure(tmp_path):
     (tmp_path / "cut.avi").write_bytes(content[: len(content) // 2])
     with running(tmp_path) as (model, _):
         assert 0 < len(list(model.stream(tmp_path / "cut.avi", on_error=errors.append))) < 10
-    assert "of its 10 frames" in str(errors[-1])
+    assert "is cut off: it ended after" in str(errors[-1])
 
 
 def test_a_busy_source_keeps_its_counts_among_many_others():

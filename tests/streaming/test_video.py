@@ -331,6 +331,7 @@ DASH = '<MPD profiles="urn:mpeg:dash:profile:isoff-live:2011" type="static"></MP
         ("live.m3u8", HLS),
         ("gap.m3u8", HLS + "#EXTINF:1,\nmissing.ts\n#EXT-X-ENDLIST\n"),
         ("plain.m3u", "a.ts\n"),
+        ("renamed.txt", HLS),
         ("a.mpd", DASH),
         ("list.txt", "ffconcat version 1.0\nfile a.ts\n"),
         ("disguised.mp4", "ffconcat version 1.0\nfile a.ts\n"),
@@ -340,8 +341,14 @@ def test_a_local_playlist_is_refused(model, tmp_path, name, text):
     write_clip(tmp_path / "a.ts", moving(4))
     (tmp_path / name).write_text(text)
     assert video.estimate_length(tmp_path / name) is None
-    with pytest.raises(InputError, match="Give the videos themselves"):
+    with pytest.raises(InputError, match="give the videos themselves"):
         next(model.stream(tmp_path / name))
+
+
+def test_a_file_that_ffmpeg_calls_invalid_is_not_said_to_be_a_playlist(tmp_path):
+    (tmp_path / "a.yuv").write_bytes(bytes(3000))  # EINVAL, as for a playlist
+    (error,) = video.play(tmp_path / "a.yuv")
+    assert "it holds no video" in str(error)
 
 
 def test_a_title_that_is_not_utf8(tmp_path):
