@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgerun.core.arrays import Array, Floats
+from edgerun.core.arrays import Array, Floats, Shape
 from edgerun.core.spec import is_unit_range
 from edgerun.decode.decoder import NOT_A_NUMBER, Decoder
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.errors import DecoderError
+
+_TOKEN_WIDTHS = range(128, 4097, 32)  # of transformers, from below ViT-Tiny's 192
 
 
 class SourceReader:
@@ -122,6 +124,11 @@ def vector_widths(outputs: ModelOutputs) -> dict[int, int]:
         if math.prod(tensor.shape) == max(tensor.shape, default=1) and tensor.dtype.kind == "f"
         if has_fixed_size(outputs, index)
     }
+
+
+def is_hidden_state(shape: Shape) -> bool:
+    """Whether it is (1, tokens, features), which transformers' exports give beside their answer."""
+    return len(shape) == 3 and shape[0] == 1 < shape[1] and shape[2] in _TOKEN_WIDTHS
 
 
 def span(outputs: ModelOutputs, index: int) -> tuple[float, float]:

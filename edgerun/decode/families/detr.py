@@ -20,6 +20,7 @@ from edgerun.decode.grids import stride_runs
 from edgerun.decode.head import Head, as_corners, class_mask, corners_of
 from edgerun.decode.outputs import ModelOutputs, pass_on
 from edgerun.decode.samples import are_class_ids, are_scores
+from edgerun.decode.source_outputs import is_hidden_state
 from edgerun.preprocess.config import IMAGENET
 
 _USUAL_QUERIES = (100, 200, 300, 500, 900)
@@ -90,8 +91,11 @@ class QueryHead(Head):
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    shapes = [t.shape for t in outputs.source_tensors if t.dtype == np.float32]
-    if outputs.nms or not 0 < len(shapes) == len(outputs.source_tensors) <= 2:
+    tensors = outputs.source_tensors
+    if any(is_hidden_state(tensor.shape) for tensor in tensors[2:]):
+        tensors = tensors[:2]
+    shapes = [t.shape for t in tensors if t.dtype == np.float32]
+    if outputs.nms or not 0 < len(shapes) == len(tensors) <= 2:
         return
     if any(len(shape) < 3 or set(shape[:-2]) != {1} for shape in shapes):
         return
@@ -99,7 +103,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     is_usual = queries in _USUAL_QUERIES and queries not in stride_runs(outputs.input_size)
     if shapes[-1][-2] != queries or not (is_usual or config.head):
         return
-    if [values.shape for values in outputs.sample] != shapes:
+    if [values.shape for values in outputs.sample[: len(shapes)]] != shapes:
         return
     if len(shapes) == 1:  # Ultralytics' RT-DETR
         readings = [(Columns(0, widths[0], slice(4)), Columns(0, widths[0], slice(4, None)))]

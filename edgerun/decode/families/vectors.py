@@ -14,7 +14,7 @@ from edgerun.decode.decoder import RANKING_OPTIONS, Columns, Decoder, best_rows,
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.feature_map import logistic
 from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.source_outputs import vector_widths, within_unit
+from edgerun.decode.source_outputs import is_hidden_state, vector_widths, within_unit
 from edgerun.errors import ModelError
 from edgerun.preprocess.config import CLIP, IMAGENET
 from edgerun.prompts import PromptTable, read_table, softmax, unit_length
@@ -106,12 +106,13 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         zero_shot = partial(_zero_shot, config.prompts, widths)
         yield Candidate(zero_shot, Evidence.SETTINGS, "an image encoder's", {"task": "embed"})
         return
-    is_one_vector = len(outputs.source_tensors) == 1 and widths.get(0, 1) > 1
+    answers = [i for i, t in enumerate(outputs.source_tensors) if not is_hidden_state(t.shape)]
+    is_one_vector = len(answers) == 1 and widths.get(answers[0], 1) > 1
     if not (widths if config.task else is_one_vector):
         return
     task, reason, is_guess = config.task, "", False
     if task is None:
-        task, reason, is_guess = _infer_task(outputs, widths[0], config)
+        task, reason, is_guess = _infer_task(outputs, answers[0], widths[answers[0]], config)
     if task == "tensors":
         return
 
@@ -178,28 +179,30 @@ def _zero_shot(path: str, widths: dict[int, int], settings: Settings) -> Encoder
     return Encoder(_only(fitting), _CLIP, table)
 
 
-def _infer_task(outputs: ModelOutputs, width: int, config: Config) -> tuple[str, str, bool]:
+def _infer_task(
+    outputs: ModelOutputs, index: int, width: int, config: Config
+) -> tuple[str, str, bool]:
     """The task, the reason for it, and whether that is only a guess."""
     labels, network = config.labels, (outputs.input_size, width)
     if labels is not None and abs(len(labels) - width) <= 1:  # with or without a background
         reason = f"classify, from {width} values and {len(labels)} labels"
-        if width in _IMAGENET_CLASSES or config.sigmoid or within_unit(outputs, 0):
+        if width in _IMAGENET_CLASSES or config.sigmoid or within_unit(outputs, index):
             return "classify", reason, False
         rival = 'set `task` to "classify" to confirm it, or to "attributes" for independent scores'
         return "classify", f"{reason}, with a softmax added; {rival}", True
-    if network == _CELEBA_ATTRIBUTES and not _sums_to_one(outputs, 0):
+    if network == _CELEBA_ATTRIBUTES and not _sums_to_one(outputs, index):
         return (
             "attributes",
             'attributes, as CelebA has 40 at this size; or set `task` "classify"',
             True,
         )
-    if network == _FACE_MODEL_3DDFA and labels is None and not within_unit(outputs, 0):
+    if network == _FACE_MODEL_3DDFA and labels is None and not within_unit(outputs, index):
         return "tensors", "", False  # the parameters of a 3D face, which need that model's basis
     if width in _IMAGENET_CLASSES:
         return "classify", f"classify, from the {width} values that ImageNet has", False
-    if width in _EMBEDDING_WIDTHS and not _sums_to_one(outputs, 0):
+    if width in _EMBEDDING_WIDTHS and not _sums_to_one(outputs, index):
         return "embed", f'embed, as {width} is a usual width; or set `task` "classify"', True
-    if _sums_to_one(outputs, 0) or within_unit(outputs, 0):
+    if _sums_to_one(outputs, index) or within_unit(outputs, index):
         return "classify", f"classify, from one vector of {width} probabilities", False
     reason = f"classify, as the output is one vector of {width}; or set `task` to {_OTHER_TASKS}"
     return "classify", reason, True
