@@ -11,12 +11,13 @@ from edgerun.jit.simd import LANES
 from edgerun.preprocess.kernels.filtering import BAND, filter_rows
 from edgerun.preprocess.resizing import ANY_PIXELS
 
-_REACH = 2  # of the filter, in pixels of the coarser of the two images
+# How far each of Pillow's filters reaches, in pixels of the coarser of the two images.
+REACH = {"bilinear": 1, "bicubic": 2}
 _WEIGHT_STEPS = 1 << 22  # as Pillow rounds them
 _CACHE_LINE = 64
 
 
-def bicubic(pixels: Array, geometry: Geometry) -> Array:
+def antialiased(pixels: Array, geometry: Geometry, resample: str) -> Array:
     """What Pillow gives by resizing the whole image and then cropping, from the window alone.
 
     Values are rounded and clipped between the passes, so their order shows. It is across and then
@@ -26,8 +27,8 @@ def bicubic(pixels: Array, geometry: Geometry) -> Array:
     x1, y1, x2, y2 = geometry.exact_window or window.corners
     if (x1, y1, x2, y2) == window.corners and window[2:] == target[2:]:
         return pixels[window.rows, window.columns]
-    rows, *down = _taps(y1, y2, target.height, pixels.shape[0])
-    columns, *across = _taps(x1, x2, target.width, pixels.shape[1])
+    rows, *down = _taps(y1, y2, target.height, pixels.shape[0], resample)
+    columns, *across = _taps(x1, x2, target.width, pixels.shape[1], resample)
     channels = min(pixels.shape[2], 3)
     turned = _filtered(pixels[rows, columns], channels, *across)
     resized = _filtered(turned[..., None], 1, *down)
@@ -38,12 +39,15 @@ def reach(geometry: Geometry) -> Rect:
     """The pixels that a filter may read: around a crop, more than its window."""
     window, target = geometry.window, geometry.target
     step = max((window.width + 1) / target.width, (window.height + 1) / target.height, 1)
-    margin, (x1, y1, x2, y2) = _REACH * step + 1, window.corners  # the window is rounded
+    margin, (x1, y1, x2, y2) = (
+        max(REACH.values()) * step + 1,
+        window.corners,
+    )  # the window is rounded
     return region_rect((x1 - margin, y1 - margin, x2 + margin, y2 + margin), geometry.image_size)
 
 
-def compile_bicubic() -> None:
-    _, spans, weights = _taps(0, 1, 1, 1)
+def compile_antialiased() -> None:
+    _, spans, weights = _taps(0, 1, 1, 1, "bicubic")
     compile_for(filter_rows, ANY_PIXELS, spans, weights, *_room(ANY_PIXELS, 1, weights))
 
 
@@ -81,18 +85,24 @@ def _room(source: Array, channels: int, weights: Array) -> tuple[Array, Array, A
 
 
 @lru_cache(maxsize=64)
-def _taps(start: float, stop: float, size: int, length: int) -> tuple[slice, Array, Array]:
+def _taps(
+    start: float, stop: float, size: int, length: int, resample: str
+) -> tuple[slice, Array, Array]:
     """For `size` samples from `start` to `stop` along `length` pixels: the part that they read,
     where each one starts and stops in that part, and the weights of its pixels.
     """
     step = (stop - start) / size
     width = max(step, 1)
     centres = start + (np.arange(size)[:, None] + 0.5) * step
-    spans = (centres + np.array([-_REACH, _REACH]) * width + 0.5).astype(np.intp)
+    spans = (centres + np.array([-1, 1]) * REACH[resample] * width + 0.5).astype(np.intp)
     spans = spans.clip(0, length)
     places = spans[:, :1] + np.arange((spans[:, 1] - spans[:, 0]).max())
     away = np.abs(places - (centres - 0.5)) / width
-    near, far = (1.5 * away - 2.5) * away**2 + 1, ((2.5 - 0.5 * away) * away - 4) * away + 2
-    weights = np.where(away < 1, near, far) * (places < spans[:, 1:])
+    weights = (_cubic(away) if resample == "bicubic" else 1 - away) * (places < spans[:, 1:])
     weights = np.rint(weights * (_WEIGHT_STEPS / weights.sum(1, keepdims=True))) / _WEIGHT_STEPS
     return slice(spans[0, 0], spans[-1, 1]), spans - spans[0, 0], weights.astype(np.float32)
+
+
+def _cubic(away: Array) -> Array:
+    near, far = (1.5 * away - 2.5) * away**2 + 1, ((2.5 - 0.5 * away) * away - 4) * away + 2
+    return np.where(away < 1, near, far)

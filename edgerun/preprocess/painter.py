@@ -1,6 +1,8 @@
 """Writes an image into a tensor's buffer: resized, ordered, normalized, quantized and padded."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +22,11 @@ from edgerun.preprocess.resizing import ANY_PIXELS, Bytes, resize
 from edgerun.preprocess.warping import warp
 
 _Corner = tuple[int, int]  # x, y
-_FILTERS = {"bicubic": filters.bicubic, "area": filters.area, "warp": warp}
+_FILTERS: dict[str, Callable[[Array, Geometry], Array]] = {
+    **{name: partial(filters.antialiased, resample=name) for name in filters.REACH},
+    "area": filters.area,
+    "warp": warp,
+}
 _AS_THEY_ARE: dict[int, Bytes] = {1: ((0, 0),), 3: ((0, 0), (1, 0), (2, 0))}
 
 
@@ -143,8 +149,8 @@ class Painter:
     def _compile(self) -> None:
         resizing.compile_kernels()
         cameras.compile_kernels()
-        if self._preprocessing.resample == "bicubic":
-            filters.compile_bicubic()
+        if self._preprocessing.resample in filters.REACH:
+            filters.compile_antialiased()
         order, out = self._orders["bgr", 3], np.zeros((4, 4, 4), self._tables.dtype)[::2, ::2]
         if self._splits_rows:
             compile_for(to_planar_rows, out.copy(), out)

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.buffers import BufferPool
-from edgerun.core.geometry import Geometry, Region, place, region_rect, unrounded
+from edgerun.core.geometry import Geometry, Rect, Region, place, region_rect, unrounded
 from edgerun.core.planes import Planes
 from edgerun.core.spec import ModelSpec, Port, TensorSpec
 from edgerun.errors import InputError, ModelError
@@ -50,7 +50,8 @@ class TensorPreprocessor:
     @property
     def picture(self) -> TensorSpec | None:
         """The tensor that an image is written to, if the network takes just one image."""
-        if len(self.ports) != 1 and (self.graph or not takes_size(self.tensors)):
+        fills_second = takes_size(self.tensors) or takes_mask(self.tensors)
+        if len(self.ports) != 1 and (self.graph or not fills_second):
             return None
         tensor = self.tensors[0]
         if self.graph is not None:
@@ -96,7 +97,7 @@ class ImagePreprocessor:
         assert picture.grid is not None
         self._feed, self._preprocessing, self.size = feed, preprocessing, picture.grid[:2]
         self._painter = Painter(picture, preprocessing)
-        self._yuv = feed.tensors[0].yuv
+        self._yuv, self._takes_mask = feed.tensors[0].yuv, takes_mask(feed.tensors)
         is_direct = not (feed.graph or self._yuv)
         self._pool = feed.pool if is_direct else BufferPool([(picture.shape, picture.dtype)])
 
@@ -110,9 +111,11 @@ class ImagePreprocessor:
         )
         if self._preprocessing.resample == "warp":
             painted = geometry = unrounded(geometry, self._preprocessing.fit)
+        if self._takes_mask:  # the network leaves out the padding, so its answers span the window
+            geometry = replace(geometry, target=Rect(0, 0, *self.size[::-1]), exact_target=None)
         corner = 0, 0
         if rect:
-            geometry = painted.inside(frame.size, rect)
+            geometry = geometry.inside(frame.size, rect)
             if isinstance(frame, Frame) and frame.color in ("bgr", "rgb"):
                 # A view, so that no filter reaches past its edge.
                 frame = Frame(frame.pixels[rect.rows, rect.columns], frame.color, size)
@@ -120,7 +123,9 @@ class ImagePreprocessor:
                 corner = rect.left, rect.top
         buffers = self._pool.borrow()
         self._painter.paint(frame, painted, buffers[0], corner)
-        if len(buffers) > 1:  # given the input's own size, the model gives boxes in its pixels
+        if self._takes_mask:
+            _mark_picture(buffers[1][0], painted)
+        elif len(buffers) > 1:  # given the input's own size, the model gives boxes in its pixels
             buffers[1][:] = self.size[::-1]
         if self._yuv:
             encoded = self._feed.pool.borrow()
@@ -132,6 +137,19 @@ class ImagePreprocessor:
 def takes_size(inputs: Sequence[TensorSpec]) -> bool:
     """Whether the second input is the width and height to scale boxes to, as in DETR exports."""
     return [(t.name, t.shape) for t in inputs[1:]] == [("orig_target_sizes", (1, 2))]
+
+
+def takes_mask(inputs: Sequence[TensorSpec]) -> bool:
+    """Whether the second input tells the picture from its padding, as in transformers' DETR."""
+    return [(t.name, len(t.shape)) for t in inputs[1:]] == [("pixel_mask", 3)]
+
+
+def _mark_picture(mask: Array, geometry: Geometry) -> None:
+    """1 on the picture and 0 on its padding. Some exports take a mask smaller than the input."""
+    scale = np.tile(np.divide(mask.shape, geometry.input_size)[::-1], 2)
+    shown = region_rect(geometry.target.corners * scale, (mask.shape[0], mask.shape[1]))
+    mask[:] = 0
+    mask[shown.rows, shown.columns] = 1
 
 
 def source_ports(spec: ModelSpec) -> tuple[Port, ...]:

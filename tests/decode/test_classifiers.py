@@ -11,7 +11,7 @@ from edgerun.core.options import Options
 from edgerun.loading import ModelPlan, read_source
 from edgerun.loading.files import read_spec
 from edgerun.preprocess import config as recipe
-from edgerun.preprocess.filters import bicubic as resize_window
+from edgerun.preprocess.filters import antialiased
 from tests.support import builds, networks
 from tests.support.fixed_outputs import write_fixed
 
@@ -44,7 +44,8 @@ def test_window_equals_resize_then_crop(short, side):
     random = np.random.default_rng(short)
     for height, width in random.integers(9, 400, (40, 2)).tolist():
         rgba = random.integers(48, 208, (height, width, 4), np.uint8)
-        ours = resize_window(rgba, place((height, width), (side, side), "crop", side / short))
+        geometry = place((height, width), (side, side), "crop", side / short)
+        ours = antialiased(rgba, geometry, "bicubic")
         theirs = resize_and_crop(rgba[..., :3].copy(), short, side, round_down=short == side)
         assert np.abs(ours[..., :3].astype(int) - theirs).max() <= 1
 

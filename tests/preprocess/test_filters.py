@@ -7,7 +7,7 @@ import pytest
 
 from edgerun import Model
 from edgerun.core.geometry import place
-from edgerun.preprocess.filters import bicubic
+from edgerun.preprocess.filters import antialiased
 from tests.support.hefs import Layer, write_hef
 from tests.support.standins.hailo import Hailo
 
@@ -18,11 +18,16 @@ KINDS = {
 }
 
 
-def pillow(pixels, height, width):
+@pytest.fixture(params=["bilinear", "bicubic"])
+def resample(request):
+    return request.param
+
+
+def pillow(pixels, height, width, resample):
     """Across and then down, which is the order of Pillow before 13."""
     image = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3].copy())
     for size in (width, image.height), (width, height):
-        image = image.resize(size, PIL.Image.Resampling.BICUBIC)
+        image = image.resize(size, PIL.Image.Resampling[resample.upper()])
     return np.asarray(image).reshape(height, width, -1)
 
 
@@ -32,7 +37,7 @@ def differences(ours, theirs):
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_size_to_any_other(kind, channels):
+def test_any_size_to_any_other(kind, channels, resample):
     random, found = np.random.default_rng(channels), []
     for trial in range(60):
         size = tuple(random.integers(1, 70, 2).tolist())
@@ -41,15 +46,15 @@ def test_any_size_to_any_other(kind, channels):
             height, width = (side * int(random.integers(2, 13)) // 2 for side in size)
         # A region of a larger image, whose other pixels must play no part.
         pixels = KINDS[kind](random, (height + 2, width + 7, channels))[1:-1, 3:-4]
-        ours = bicubic(pixels, place((height, width), size, "stretch"))
-        found.append(differences(ours, pillow(pixels, *size)))
+        ours = antialiased(pixels, place((height, width), size, "stretch"), resample)
+        found.append(differences(ours, pillow(pixels, *size, resample)))
     found = np.concatenate(found)
     assert found.max() <= 1
     assert found.mean() < 0.003
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_crop_is_cut_from_the_whole_resize(kind):
+def test_a_crop_is_cut_from_the_whole_resize(kind, resample):
     random = np.random.default_rng(0)
     for height, width in [(1080, 1920), *random.integers(9, 400, (40, 2)).tolist()]:
         side = int(random.integers(8, 64))
@@ -57,16 +62,18 @@ def test_a_crop_is_cut_from_the_whole_resize(kind):
         pixels = KINDS[kind](random, (height, width, 3))
         size = [short * length // min(height, width) for length in (height, width)]
         top, left = (round((length - side) / 2) for length in size)
-        theirs = pillow(pixels, *size)[top : top + side, left : left + side]
-        ours = bicubic(pixels, place((height, width), (side, side), "crop", side / short))
+        theirs = pillow(pixels, *size, resample)[top : top + side, left : left + side]
+        ours = antialiased(
+            pixels, place((height, width), (side, side), "crop", side / short), resample
+        )
         assert differences(ours, theirs).max() <= 1
 
 
 @pytest.mark.parametrize("shape", [(3, 9000, 3), (9000, 3, 3)])
-def test_a_filter_of_thousands_of_pixels(shape):
+def test_a_filter_of_thousands_of_pixels(shape, resample):
     pixels = KINDS["noise"](np.random.default_rng(0), shape)[::-1]
-    ours = bicubic(pixels, place(shape[:2], (4, 4), "stretch"))
-    assert differences(ours, pillow(pixels, 4, 4)).max() <= 1
+    ours = antialiased(pixels, place(shape[:2], (4, 4), "stretch"), resample)
+    assert differences(ours, pillow(pixels, 4, 4, resample)).max() <= 1
 
 
 @pytest.mark.parametrize("region", [None, (31, 7, 180, 101), (0, 50, 23, 120)])
