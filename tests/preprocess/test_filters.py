@@ -50,7 +50,8 @@ def test_any_size_to_any_other(kind, channels, resample):
         found.append(differences(ours, pillow(pixels, *size, resample)))
     found = np.concatenate(found)
     assert found.max() <= 1
-    assert found.mean() < 0.003
+    # Bilinear weights are simple fractions, so more sums end on a half and may round either way.
+    assert found.mean() < {"bicubic": 0.003, "bilinear": 0.006}[resample]
 
 
 @pytest.mark.parametrize("kind", KINDS)
