@@ -14,14 +14,23 @@ from edgerun.core.buffers import BufferPool
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, DeviceTimeout, InputError
 from edgerun.vendors.axelera.batches import Batches
+from edgerun.vendors.axelera.double_buffering import DELAY
 from edgerun.vendors.axelera.faults import describe_faults
 from edgerun.vendors.axelera.instance import Instance, LoadedBuild, LoadRefused
-from edgerun.vendors.axelera.runtime import connect, describe, is_fitted, release, vendor_errors
+from edgerun.vendors.axelera.runtime import (
+    connect,
+    describe,
+    is_fitted,
+    is_idle,
+    release,
+    vendor_errors,
+)
 from edgerun.vendors.axelera.sharing import (
-    choose_donors,
+    can_make_room,
+    choose_donor,
     explain_refusal,
-    lacks_memory,
     moving_cores,
+    neighbours,
     tenants,
 )
 from edgerun.vendors.axelera.workers import Job, Workers
@@ -30,6 +39,7 @@ from edgerun.vendors.backend import DeviceOptions, parse_device_options
 __all__ = ["AxeleraBackend", "AxeleraOptions", "describe", "is_fitted"]
 
 _POLL_SECONDS = 0.05
+_L2_SHARES = (1, 2, 3, 4)  # the runtime deals out a card's L2 memory in quarters
 
 
 class AxeleraOptions(DeviceOptions):
@@ -37,6 +47,7 @@ class AxeleraOptions(DeviceOptions):
     clock_mhz: Annotated[int, msgspec.Meta(ge=1)] | None = None
     mvm_limit: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None  # percent
     l2_share: Annotated[int, msgspec.Meta(ge=1, le=4)] | None = None  # quarters, for each instance
+    double_buffer: bool = False
 
 
 def _send(workers: Workers[Instance], pool: BufferPool, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -57,16 +68,21 @@ class AxeleraBackend:
         self._frames = [(t.frame.shape, t.dtype) for t in spec.fed_inputs]
         self._outputs = BufferPool((t.shape, t.dtype) for t in spec.outputs)
         self.pid = os.getpid()
-        self.batch = self.l2_share = spec.inputs[0].batch
+        self.batch = spec.inputs[0].batch
+        asked = self._options.l2_share
+        self._l2_shares = (asked,) if asked else _L2_SHARES[self.batch - 1 :]
         self.shares = self._options.cores is None
         self._may_acquire = self.shares and device_id is None
         self._build = LoadedBuild(spec, holder=self)
         self._workers = workers = Workers(timeout, self._build.unload)
         self._send = partial(_send, workers, self._outputs)
-        self._batches = Batches(spec.fed_inputs, self._send, lambda: len(workers.cards))
+        self._stages = DELAY + 1 if self._options.double_buffer else 1  # calls from frame to answer
+        # A double-buffered instance runs a filler unless one more batch is already waiting.
+        places = self._stages + self._options.double_buffer
+        self._batches = Batches(spec.fed_inputs, self._send, lambda: len(workers.cards) * places)
         try:
             with moving_cores:
-                self._settle(self._cards(device_id))
+                self._move_in(self._cards(device_id))
                 tenants.add(self)
         except BaseException as error:
             self.close()
@@ -77,7 +93,7 @@ class AxeleraBackend:
 
     @property
     def parallel(self) -> int:
-        return len(self._workers.cards) * self.batch
+        return len(self._workers.cards) * self.batch * self._stages
 
     @property
     def capacity(self) -> int:
@@ -116,9 +132,10 @@ class AxeleraBackend:
         self._workers.close()
         self._build.drop(self)
 
-    def give_up(self, card: str, timeout: float) -> None:
-        self._workers.dismiss(card, timeout)
+    def give_up(self, card: str, timeout: float) -> bool:
+        is_released = self._workers.dismiss(card, timeout)
         self._name_cards()
+        return is_released
 
     def take_back(self, card: Any) -> None:
         self._take_free([card])
@@ -138,47 +155,65 @@ class AxeleraBackend:
             raise DeviceNotFound(f"There is no Metis {device_id!r}. Choose one of: {known}.")
         return chosen
 
-    def _settle(self, cards: list[Any]) -> None:
-        """Move in with the smallest share of memory that the build loads with."""
-        asked = self._options.l2_share
-        *smaller, largest = [asked] if asked else self._build.program.l2_shares(self.batch)
-        for share in smaller:
-            self.l2_share = share
-            try:
-                return self._move_in(cards)
-            except LoadRefused as error:
-                logging.getLogger("edgerun").info("Trying a larger share of memory. %s", error)
-        self.l2_share = largest
-        return self._move_in(cards)
-
     def _move_in(self, cards: list[Any]) -> None:
         """Take the first card with room, or else a share of one from other models."""
         refusals: dict[str, DeviceError] = {}
-        for card in cards:
-            try:
-                return self._occupy(card)
-            except (DeviceBusy, LoadRefused) as error:
-                refusals[card.name] = error
-        if any(self._borrow(c) for c in cards if isinstance(refusals[c.name], DeviceBusy)):
-            return None
+        for attempt in (self._occupy, self._borrow):
+            for card in cards:
+                try:
+                    attempt(card)
+                except (DeviceBusy, LoadRefused) as error:
+                    refusals[card.name] = error
+                if self.instance_cards:
+                    return
         refusal = max(refusals.values(), key=lambda error: isinstance(error, LoadRefused))
-        if isinstance(refusal, DeviceBusy) and (reason := explain_refusal(refusals, self)):
-            raise DeviceBusy(f"The Metis has no room. {reason}") from refusal.__cause__
+        if reason := self._explain(refusal, cards):
+            raise reason from refusal.__cause__
         raise refusal
 
-    def _borrow(self, card: Any) -> bool:
-        donors = choose_donors(card.name, self, self._options.cores or card.subdevice_count)
-        if not donors:
-            return False
+    def _explain(self, refusal: DeviceError, cards: list[Any]) -> DeviceError | None:
+        """A better error than the runtime's, if the cause shows."""
+        names = [card.name for card in cards]
+        if isinstance(refusal, LoadRefused):
+            if not neighbours(names):
+                return None
+            return DeviceBusy(
+                f"{refusal} Other Models of this process hold part of that memory. Close one, or "
+                "compile them with resources_used=0.25."
+            )
+        if reason := explain_refusal(names, self):
+            return DeviceBusy(f"The Metis has no room. {reason}")
+        for card in cards:
+            if self.batch < card.subdevice_count and is_idle(self._build.context, card):
+                return DeviceError(
+                    f"Nothing holds {card.name}, yet the runtime connects only to all of its "
+                    f"cores, not to {self.batch}: {refusal.__cause__}. Update the metis-dkms "
+                    f"driver, or compile the model for batch {card.subdevice_count}."
+                )
+        return None
+
+    def _borrow(self, card: Any) -> None:
+        """Have other models give up one instance at a time, and try after each.
+
+        Only the runtime knows what fits. The donors take back whatever this model cannot use.
+        """
+        if not can_make_room(card, self):
+            return
+        donors, refusal = [], None
         try:
-            for donor in donors:
-                donor.give_up(card.name, self._timeout)
-            self._occupy(card)
-        except DeviceError:
+            while self._wants_more(card) and (donor := choose_donor(card.name, self)):
+                donors.append(donor)
+                if not donor.give_up(card.name, self._timeout):
+                    break
+                try:
+                    self._occupy(card)
+                except (DeviceBusy, LoadRefused) as error:
+                    refusal = error
+        finally:
             for donor in dict.fromkeys(donors):
                 donor.take_back(card)
-            raise
-        return True
+        if refusal and not self.instance_cards:
+            raise refusal
 
     def _take_free(self, cards: list[Any]) -> None:
         if not self._build.hold(cards):  # against a `close` on another thread
@@ -200,22 +235,37 @@ class AxeleraBackend:
                 f"Cannot run on {cores} cores: this build takes {batch} at a time and {card.name} "
                 f'has {available}. Change device_options["cores"], or use another build.'
             )
-        self._check_memory(card)
-        self._configure(card, batch)
-        for held in range(0, cores - batch + 1, batch):
+        if card.name not in self.instance_cards:
+            self._configure(card, batch)
+        while self._wants_more(card):
             try:
-                self._check_memory(card)
-                self._workers.add(Instance(self._build, card, self._spec, self.l2_share))
+                self._workers.add(self._load(card))
             except DeviceError as error:
-                if not held:
+                if not (held := self.instance_cards.count(card.name) * batch):
                     raise
                 logging.getLogger("edgerun").info("Using %d of %d cores. %s", held, cores, error)
                 break
         self._name_cards()
 
-    def _check_memory(self, card: Any) -> None:
-        if lacks_memory(card.name, self):
-            raise DeviceBusy(f"{card.name} has less than {self.l2_share}/4 of its L2 memory left.")
+    def _wants_more(self, card: Any) -> bool:
+        cores: int = self._options.cores or card.subdevice_count
+        return (self.instance_cards.count(card.name) + 1) * self.batch <= cores
+
+    def _load(self, card: Any) -> Instance:
+        """With the smallest share of memory that the runtime accepts, which later ones keep to."""
+        for share in self._l2_shares:
+            try:
+                instance = Instance(
+                    self._build, card, self._spec, share, self._options.double_buffer
+                )
+            except LoadRefused as error:
+                if share == self._l2_shares[-1]:
+                    raise
+                logging.getLogger("edgerun").info("Trying a larger share of memory. %s", error)
+            else:
+                self._l2_shares = (share,)
+                break
+        return instance
 
     def _name_cards(self) -> None:
         if cards := dict.fromkeys(self.instance_cards):

@@ -47,9 +47,9 @@ class Batches:
         self,
         inputs: Sequence[TensorSpec],
         send: Callable[[Sequence[Array]], Sequence[Array]],
-        instances: Callable[[], int],
+        places: Callable[[], int],  # how many batches the device takes at once
     ) -> None:
-        self._size, self._send, self._instances = inputs[0].batch, send, instances
+        self._size, self._send, self._places = inputs[0].batch, send, places
         self._pool = BufferPool((tensor.shape, tensor.dtype) for tensor in inputs)
         self._changed = threading.Condition()
         self._filling: _Batch | None = None
@@ -105,14 +105,14 @@ class Batches:
             batch.done.set()
             with self._changed:
                 self._sent -= is_sent
-                if self._sent < max(self._instances(), 1):  # else the next batch goes on filling
+                if self._sent < max(self._places(), 1):  # else the next batch goes on filling
                     self._changed.notify_all()
 
     def _wait_for_company(self, batch: _Batch) -> None:
         """While the device is busy waiting costs nothing, and its time limit bounds the wait."""
         try:
             self._changed.wait_for(
-                lambda: batch.frames == self._size or self._sent < max(self._instances(), 1)
+                lambda: batch.frames == self._size or self._sent < max(self._places(), 1)
             )
             patience = max(_PATIENCE, _SHARE_OF_A_RUN * self._run_seconds)
             self._changed.wait_for(

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgerun.core.arrays import Shape
 from edgerun.core.spec import Padding, TensorSpec
-from edgerun.vendors.axelera.program import read_program
+from edgerun.vendors.axelera.program import check_program
 from edgerun.vendors.axelera.runtime import Description, describe
 from edgerun.vendors.hashing import hash_files
 from edgerun.vendors.json_files import convert
@@ -39,7 +39,7 @@ class Descriptions:
         self.given: dict[str, Any] = {}  # like `recorded`, by the program's hash
 
     def __call__(self, program: Path) -> Description:
-        read_program(program)
+        check_program(program)
         if (key := hash_files(program)) in self._recorded:
             stored = convert(self._recorded[key], _Stored, "The recording's description")
             return Description(_specs(stored.inputs), _specs(stored.outputs), stored.properties)

@@ -1,14 +1,16 @@
 """A build in the Axelera runtime, and its instances on cores."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from edgerun.core.arrays import Array
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import DeviceBusy, DeviceError
-from edgerun.vendors.axelera.program import read_program
+from edgerun.vendors.axelera.double_buffering import DELAY, blank, check_delay
+from edgerun.vendors.axelera.program import check_program
 from edgerun.vendors.axelera.runtime import (
     check_tensors,
     connect,
@@ -17,7 +19,6 @@ from edgerun.vendors.axelera.runtime import (
     release,
     vendor_errors,
 )
-from edgerun.vendors.axelera.workers import Job
 
 
 class LoadRefused(DeviceError):
@@ -33,7 +34,7 @@ class LoadedBuild:
     def __init__(self, spec: ModelSpec, holder: object) -> None:
         self._holders = {id(holder)}
         self._lock = threading.RLock()
-        self.program = read_program(spec.program)
+        check_program(spec.program)
         self.context = open_context()
         try:
             self.model = load_model(self.context, spec.program)
@@ -68,9 +69,15 @@ class LoadedBuild:
 class Instance:
     """The model on `batch` cores. Dropping the connection would release them, so it is held."""
 
-    def __init__(self, build: LoadedBuild, card: Any, spec: ModelSpec, l2_share: int) -> None:
+    def __init__(
+        self, build: LoadedBuild, card: Any, spec: ModelSpec, l2_share: int, double_buffer: bool
+    ) -> None:
         context, model = build.context, build.model
         self.card: str = card.name
+        self.delay = DELAY if double_buffer else 0
+        self._spec = spec
+        self._filler = blank(spec.fed_inputs) if double_buffer else []
+        self._dropped = blank(spec.outputs) if double_buffer else []
         batch = spec.inputs[0].batch
         self._fed = [i for i, tensor in enumerate(spec.inputs) if tensor.replica_of is None]
         self._replicas = [
@@ -85,24 +92,33 @@ class Instance:
                     model,
                     num_sub_devices=batch,
                     aipu_cores=l2_share,  # memory, despite the name
+                    double_buffer=double_buffer,
                 )
         except BaseException as error:
             release(self.connection)
             if isinstance(error, DeviceError) and not isinstance(error, DeviceBusy):
                 raise LoadRefused(
-                    f"{error} If memory is short, stop other processes on the card, or raise "
-                    'device_options["l2_share"].'
+                    f"{error} If memory is short, the build needs more than that share, or more "
+                    "than is free."
                 ) from error.__cause__
             raise
         build.hold(self)
 
-    def run(self, job: Job) -> None:
-        if not self._replicas:
-            self.handle.run(list(job.inputs), list(job.outputs))
-            return
-        inputs = self._inputs.copy()
-        for index, buffer in zip(self._fed, job.inputs, strict=True):
-            inputs[index] = buffer
-        for replica, original in self._replicas:
-            inputs[replica][...] = inputs[original].reshape(inputs[replica].shape)
-        self.handle.run(inputs, list(job.outputs))
+    def check(self, before_call: Callable[[], None]) -> None:
+        def call(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            before_call()
+            with vendor_errors(f"run a test frame on {self.card}"):
+                self.run(inputs, outputs)
+
+        check_delay(self._spec, call)
+
+    def run(self, inputs: Sequence[Array] | None, outputs: Sequence[Array] | None) -> None:
+        """With no inputs it runs a filler, and with no outputs it drops the answer."""
+        buffers = list(inputs or self._filler)
+        if self._replicas:
+            fed, buffers = buffers, self._inputs.copy()
+            for index, buffer in zip(self._fed, fed, strict=True):
+                buffers[index] = buffer
+            for replica, original in self._replicas:
+                buffers[replica][...] = buffers[original].reshape(buffers[replica].shape)
+        self.handle.run(buffers, list(outputs or self._dropped))

@@ -14,7 +14,7 @@ import numpy as np
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, EdgerunError, ModelError
 from edgerun.vendors.axelera.faults import INSTALL_DRIVER
-from edgerun.vendors.axelera.program import read_program
+from edgerun.vendors.axelera.program import check_program
 from edgerun.vendors.axelera.tensors import PER_CHANNEL
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -22,8 +22,9 @@ _DEVICE_NODES = Path("/dev")
 _PCI_VENDOR = "0x1f9d"
 
 _BUSY_ADVICE = (
-    "Another process holds its cores, or a run that hung still does. Stop that process, or give "
-    'each a share with device_options={"cores": 2}. If there is none, check it with `axdevice`.'
+    "Its cores seem to be taken. `edgerun doctor` names the processes that have it open: stop one, "
+    'or give each a share with device_options={"cores": 2}. A run that hung keeps its cores too. '
+    "If there is neither, check the card with `axdevice`."
 )
 _DEFAULT_ADVICE = "Check with `axdevice` that the card answers and that its driver suits the SDK."
 # A full card and a broken set-up both raise ConnectionError, so only the text tells them apart.
@@ -66,7 +67,7 @@ def is_fitted() -> bool:
 
 def describe(model_json: Path) -> Description:
     """Needs no card."""
-    read_program(model_json)
+    check_program(model_json)
     with _context() as context:
         model = load_model(context, model_json)
         with vendor_errors(f"describe {model_json}"):
@@ -98,6 +99,15 @@ def connect(context: Any, card: Any, cores: int) -> Any:
         return context.device_connect(card, cores)
     except Exception as error:
         raise translate(error, f"connect to {card.name}", is_connecting=True) from error
+
+
+def is_idle(context: Any, card: Any) -> bool:
+    """Whether all its cores can be reserved. The runtime never fills in `in_use`."""
+    try:
+        release(connect(context, card, card.subdevice_count))
+    except DeviceError:
+        return False
+    return True
 
 
 def load_model(context: Any, model_json: Path) -> Any:

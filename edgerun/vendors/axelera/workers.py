@@ -2,6 +2,9 @@
 
 The runtime ties an instance to one thread, so a frame's own thread cannot make the call. Nor does
 an instance's thread prepare or decode frames, as its core would stand idle meanwhile.
+
+A double-buffered instance answers each frame some calls later, and has no flush. While it owes an
+answer and no frame waits, its thread feeds it fillers.
 """
 
 import threading
@@ -9,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
@@ -22,7 +26,7 @@ _RECOVERY = "Close the model, check the card with `axdevice`, and open it again.
 
 
 class Job:
-    """One vendor call. It holds its buffers, so that a late answer cannot overwrite a frame."""
+    """One frame or batch. It holds its buffers, so that a late answer cannot overwrite another."""
 
     __slots__ = ("done", "error", "inputs", "outputs", "settled")
 
@@ -44,8 +48,12 @@ class Job:
 
 class _Runner(Protocol):
     card: str
+    delay: int  # a call gives the answer to the frame of so many calls before
 
-    def run(self, job: Job) -> None: ...
+    def check(self, before_call: Callable[[], None]) -> None:
+        """Raise `DeviceError` unless test frames show that delay."""
+
+    def run(self, inputs: Sequence[Array] | None, outputs: Sequence[Array] | None) -> None: ...
 
 
 _Instance = TypeVar("_Instance", bound=_Runner)
@@ -55,11 +63,21 @@ _Instance = TypeVar("_Instance", bound=_Runner)
 class _Worker(Generic[_Instance]):
     instance: _Instance
     thread: threading.Thread | None = None
-    job: Job | None = None  # inside the vendor's call
-    started: float = 0.0
+    # What each call that is not yet answered carried, oldest first. None is a filler.
+    jobs: deque[Job | None] = field(default_factory=deque)
+    started: float = 0.0  # its latest call
     hung: bool = False
     leaving: bool = False
     wake: SimpleQueue[None] = field(default_factory=SimpleQueue)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it owes an answer, and so is inside a vendor call or between two."""
+        return any(self.jobs)
+
+    def fail(self, error: Callable[[], DeviceError]) -> None:
+        for job in filter(None, self.jobs):
+            job.settle(error())
 
 
 class Workers(Generic[_Instance]):
@@ -80,7 +98,9 @@ class Workers(Generic[_Instance]):
         self._idle: list[_Worker[_Instance]] = []  # last in, first woken: its cache is the warmest
 
     def add(self, instance: _Instance) -> None:
-        worker = _Worker(instance)
+        """Returns once the instance takes frames, which a delayed one does only if checked."""
+        check = Job((), ()) if instance.delay else None
+        worker = _Worker(instance, jobs=deque([check] if check else []), started=time.monotonic())
         name = f"edgerun-{instance.card}"
         worker.thread = threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True)
         with self._lock:
@@ -94,23 +114,26 @@ class Workers(Generic[_Instance]):
                 raise
             self._workers = [*self._workers, worker]
             self._list_cards()
+        if check:
+            self._wait(check)
 
-    def dismiss(self, card: str, timeout: float) -> None:
+    def dismiss(self, card: str, timeout: float) -> bool:
         """Release an instance on this card between two frames, unless it is the last."""
         with self._lock:
             staying = [w for w in self._workers if not (w.hung or w.leaving)]
             here = [worker for worker in staying if worker.instance.card == card]
             if len(staying) < 2 or not here:
-                return
-            worker = min(here, key=lambda w: (bool(w.job), -w.started))  # the least likely hung
+                return False
+            worker = min(here, key=lambda w: (w.is_busy, -w.started))  # the least likely hung
             worker.leaving = True
             worker.wake.put(None)
             self._list_cards()
         if worker.thread:
             worker.thread.join(min(timeout, threading.TIMEOUT_MAX))
         with self._lock:
-            worker.leaving = not worker.job  # one that is still running stays after all
+            worker.leaving = not worker.is_busy  # one that is still running stays after all
             self._list_cards()
+            return worker.leaving
 
     def run(self, job: Job) -> None:
         """Waiting for a core has no limit. Only a core that overruns `timeout` fails a frame."""
@@ -120,11 +143,7 @@ class Workers(Generic[_Instance]):
                     raise DeviceError(self._refusal)
                 self._wake_one()
                 self._waiting.append(job)
-            seconds = self._timeout
-            while not job.done.acquire(timeout=seconds):
-                seconds = self._retire_hung()
-            if job.error:
-                raise job.error
+            self._wait(job)
         except BaseException:  # after Ctrl-C too, nobody wants the frame any more
             with self._lock:
                 self._withdraw(job)
@@ -141,37 +160,87 @@ class Workers(Generic[_Instance]):
                 thread.join(max(deadline - time.monotonic(), 0))
         with self._lock:
             for worker in self._workers:
-                if worker.job:
+                if worker.is_busy:
                     self._abandon(worker, DeviceError, _CLOSED)
-            self._remove([worker for worker in self._workers if not worker.job])
+            self._remove([worker for worker in self._workers if not worker.is_busy])
+
+    def _wait(self, job: Job) -> None:
+        seconds = self._timeout
+        while not job.done.acquire(timeout=seconds):
+            seconds = self._retire_hung()
+        if job.error:
+            raise job.error
 
     def _serve(self, worker: _Worker[_Instance]) -> None:
-        while self._take(worker) and worker.job:
-            try:
-                worker.instance.run(worker.job)
-            except Exception as error:
-                with self._lock:
-                    worker.job.settle(translate(error, "run a frame"))
+        if worker.instance.delay:
+            self._check(worker)
+        while self._take(worker):
+            self._call(worker)
         with self._lock:
             if (worker.hung or worker.leaving) and worker in self._workers:
                 self._remove([worker])
             self._wake_one()  # in case a frame had counted on this worker
 
+    def _check(self, worker: _Worker[_Instance]) -> None:
+        def before_call() -> None:
+            if self._refusal or worker.hung:
+                raise DeviceError(_CLOSED)
+            worker.started = time.monotonic()
+
+        try:
+            worker.instance.check(before_call)
+        except Exception as error:
+            self._fail(worker, error)
+        else:
+            with self._lock:  # the test frames that are still inside count as fillers
+                worker.jobs.extend([None] * worker.instance.delay)
+
+    def _call(self, worker: _Worker[_Instance]) -> None:
+        sent, answered = worker.jobs[-1], worker.jobs[0]
+        try:
+            worker.instance.run(
+                sent.inputs if sent else None, answered.outputs if answered else None
+            )
+        except Exception as error:
+            self._fail(worker, error)
+
+    def _fail(self, worker: _Worker[_Instance], cause: Exception) -> None:
+        """Nothing says which frame a delayed instance would answer next, so that one goes."""
+
+        def error() -> DeviceError:
+            return cause if isinstance(cause, DeviceError) else translate(cause, "run a frame")
+
+        with self._lock:
+            if not worker.instance.delay:
+                return worker.fail(error)
+            self._remove([worker])
+            worker.fail(error)
+            worker.jobs.clear()
+            worker.leaving = True
+            if not self._refusal and not self.cards:
+                self._refuse(f"This model has no working instance left. {error()}")
+
     def _take(self, worker: _Worker[_Instance]) -> bool:
-        """Hand back the last job, and wait for the next. False to stop."""
+        """Hand back the job that the last call answered, and wait for the next. False to stop."""
+        jobs = worker.jobs
         while True:
             with self._lock:
-                if worker.job:
-                    worker.job.settle()
-                    worker.job = None
+                if worker.hung:
+                    jobs.clear()
+                elif len(jobs) > worker.instance.delay:
+                    if jobs[0]:
+                        jobs[0].settle()
+                    jobs.popleft()
                 if worker in self._idle:
                     self._idle.remove(worker)
-                if self._refusal or worker.hung or worker.leaving:
-                    return False
-                if self._waiting:
-                    worker.job = self._waiting.popleft()
+                stops = self._refusal or worker.hung or worker.leaving
+                has_frame = self._waiting and not stops
+                if has_frame or worker.is_busy:
+                    jobs.append(self._waiting.popleft() if has_frame else None)
                     worker.started = time.monotonic()
                     return True
+                if stops:
+                    return False
                 self._idle.append(worker)
             worker.wake.get()
 
@@ -191,13 +260,15 @@ class Workers(Generic[_Instance]):
         with self._lock:
             now = time.monotonic()
             for worker in self._workers:
-                if worker.job and now >= worker.started + self._timeout:
+                if worker.is_busy and now >= worker.started + self._timeout:
                     message = f"The Metis {silence}; that core gets no more frames. {_RECOVERY}"
                     self._abandon(worker, DeviceTimeout, message)
             if not self._refusal and not self.cards:
                 reason = f"Every core that this model holds is hung: each {silence}. {_RECOVERY}"
                 self._refuse(reason, DeviceTimeout)
-            oldest = min((w.started for w in self._workers if w.job and not w.hung), default=now)
+            oldest = min(
+                (w.started for w in self._workers if w.is_busy and not w.hung), default=now
+            )
         return max(self._timeout - (now - oldest), 0)
 
     def _abandon(self, worker: _Worker[_Instance], kind: type[DeviceError], message: str) -> None:
@@ -205,8 +276,7 @@ class Workers(Generic[_Instance]):
         self.hung += not worker.hung
         worker.hung = True
         self._list_cards()
-        if worker.job:
-            worker.job.settle(kind(message))
+        worker.fail(partial(kind, message))
 
     def _refuse(self, reason: str, kind: type[DeviceError] = DeviceError) -> None:
         """Fail the frames that wait and all later ones, and tell the threads to stop."""

@@ -13,6 +13,7 @@ import threading
 import time
 import types
 import weakref
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +22,7 @@ import numpy as np
 from tests.support.standins.common import Record, seconds, sleep_until, standing_in
 
 CORES = 4
-QUARTER = 8 << 20  # of a card's L2 memory
+QUARTER = 8_077_312  # of a card's 32 MiB of L2 memory, less the 1,245,184 bytes that it reserves
 JUNK = 0x5A
 ERRORS = {
     name: type(name, (Exception,), {"__module__": "axelera.runtime"})
@@ -37,8 +38,8 @@ ERRORS = {
         "UnknownError",
     )
 }
-_SWITCHES = {"double_buffer", "input_dmabuf", "output_dmabuf"}  # these change what `run` means
-_PROPERTIES = _SWITCHES | {"host_profiling", "device_profiling", "elf_in_ddr"}
+_SWITCHES = {"input_dmabuf", "output_dmabuf"}  # these change what `run` means
+_PROPERTIES = _SWITCHES | {"double_buffer", "host_profiling", "device_profiling", "elf_in_ddr"}
 _SETTINGS = {"clock_profile"} | {
     f"{name}_core_{core}" for name in ("clock_profile", "mvm_utilisation") for core in range(CORES)
 }
@@ -52,9 +53,10 @@ class Metis:
     cards: int = 1
     service_time: object = 0.0  # seconds for a whole `run` call, or a function that gives them
     busy: dict = field(default_factory=dict)  # card index -> cores that another process holds
-    busy_l2: dict = field(default_factory=dict)  # card index -> quarters that it holds
+    busy_l2: dict = field(default_factory=dict)  # card index -> bytes that it holds
+    connects_whole: bool = False  # fewer cores than all are refused, as on one reported board
+    delay: int = 2  # how many calls late a double-buffered instance answers
     full_error: str = "ConnectionError"  # as users report; the documents promise DeviceInUse
-    l2_bytes: int = 0  # what a build needs whose model.json lists no pools
     properties: dict = field(default_factory=dict)  # of a model, such as output_shapes_original
     instance_limit: int | None = None  # instances that fit in a card's memory
     hang: int = 0  # this many coming runs block until `resume` is set
@@ -71,7 +73,8 @@ class Metis:
         self.released = Record()  # the kinds on which `release` was called, in order
         self.reserved = {device.name: 0 for device in self.devices}
         self.instances = dict.fromkeys(self.reserved, 0)
-        self.l2_used = dict.fromkeys(self.reserved, 0)  # quarters
+        self.l2_used = dict.fromkeys(self.reserved, 0)  # bytes
+        self.l2_shares = Record()  # the `aipu_cores` of each instance that loaded
         self.settings = {device.name: {} for device in self.devices}
         self.pending = {}  # card -> polls until its settings apply
         self.runs = self.running = 0
@@ -183,7 +186,9 @@ class Context(_Object):
         metis.require(not metis.pending.get(device.name), "connected while settings are pending")
         with metis.lock:
             taken = metis.reserved[device.name] + metis.busy.get(metis.devices.index(device), 0)
-            if taken + num_sub_devices > CORES:
+            if taken + num_sub_devices > CORES or (
+                metis.connects_whole and num_sub_devices < CORES
+            ):
                 raise ERRORS[metis.full_error](
                     "axr_device_connect failed: ZE_RESULT_ERROR_INVALID_NULL_POINTER"
                 )
@@ -217,7 +222,7 @@ class Model(_Object):
         self._true_outputs = _infos(program["outputs"], truth, "outputs", "dequantize_params")
         self._fed = len(truth.get("input_shapes", self._inputs))
         pools = [pool for pool in program["memory_pools"] if pool.get("memory") == "l2"]
-        self._l2_bytes = sum(p["size"] * p["depth"] for p in pools) or self._metis.l2_bytes
+        self._l2_bytes = sum(p["size"] * p["depth"] for p in pools)
         vars(self).update(self._metis.properties)
         self._batch = self._inputs[0].shape[0]
         self._instances = weakref.WeakSet()
@@ -251,18 +256,21 @@ class Connection(_Object):
         share = props.pop("aipu_cores", None)
         metis.require(share in (1, 2, 3, 4), "aipu_cores is 1 to 4 quarters of L2")
         metis.require(props.keys() <= _PROPERTIES, f"unknown property among {props}")
-        metis.require(not any(map(props.get, _SWITCHES)), f"not for plain, prompt runs: {props}")
+        metis.require(not any(map(props.get, _SWITCHES)), f"not for runs on arrays: {props}")
         loaded = metis.instances[self._card]
         if metis.instance_limit is not None and loaded >= metis.instance_limit:
             raise ERRORS["InternalError"]("out of L2 memory")
         with metis.lock:
             others = metis.busy_l2.get(list(metis.reserved).index(self._card), 0)
-            if share * QUARTER < model._l2_bytes or metis.l2_used[self._card] + others + share > 4:
+            # Users report that the shares on a card need not add up to 4, but the bytes must fit.
+            free = 4 * QUARTER - metis.l2_used[self._card] - others
+            if model._l2_bytes > min(share * QUARTER, free):
                 raise ERRORS["InternalError"]("failed to allocate pool_l2_const")
-            self._used, self._l2 = True, share
-            metis.l2_used[self._card] += share
+            self._used, self._l2 = True, model._l2_bytes
+            metis.l2_used[self._card] += self._l2
+            metis.l2_shares.append(share)
             metis.instances[self._card] += 1
-        return ModelInstance(self, model)
+        return ModelInstance(self, model, metis.delay if props.get("double_buffer") else 0)
 
     def _free(self):
         super()._free()
@@ -277,10 +285,14 @@ class Connection(_Object):
 
 
 class ModelInstance(_Object):
-    def __init__(self, connection, model):
+    def __init__(self, connection, model, delay):
         super().__init__(connection._metis, connection)
         self._parent = None  # an instance does not keep its connection alive
         self._model, self._thread, self._running = model, None, False
+        self._late = deque(  # the answers that it has yet to give, which at first are junk
+            [np.full(info.shape, JUNK + call, info.dtype) for info in model._outputs]
+            for call in range(delay)
+        )
         connection._instance = self
         model._instances.add(self)
 
@@ -302,8 +314,14 @@ class ModelInstance(_Object):
             if hangs:
                 metis.resume.wait()
             if fails:
+                if self._late:  # no document says where that leaves the delay, so it slips
+                    self._late.append(self._late[-1])
                 raise ERRORS["InternalError"]("run failed")
             self._compute(inputs, outputs)
+            if self._late:
+                self._late.append([buffer.copy() for buffer in outputs])
+                for buffer, answer in zip(outputs, self._late.popleft(), strict=True):
+                    buffer[...] = answer
             for buffer in inputs if metis.is_strict else ():
                 buffer.fill(JUNK)
             sleep_until(deadline)

@@ -175,7 +175,8 @@ def test_choice_of_card(spec, device_id, busy):
     [
         ({"devices": []}, {}, DeviceNotFound, "sees no Metis"),
         ({}, {"device_id": "3"}, DeviceNotFound, "metis-0:1:0"),
-        ({"busy": {0: 4}}, {}, DeviceBusy, "Another process"),
+        ({"busy": {0: 4}}, {}, DeviceBusy, "seem to be taken"),
+        ({"connects_whole": True}, {}, DeviceError, "^Nothing holds.*NULL_POINTER.*batch 4"),
         ({"instance_limit": 0}, {}, DeviceError, "L2 memory"),
         ({"failures": {"load_model": "InternalError"}}, {}, ModelError, "SDK release"),
         ({"failures": {"list_devices": "UnknownError"}}, {}, DeviceError, "UnknownError"),
@@ -413,7 +414,7 @@ def test_models_that_cannot_share(tmp_path, metis, first, asked, second, message
     with opened(build(tmp_path / "a", first), cores=asked) as backend:
         with pytest.raises(DeviceBusy, match=message):
             opened(build(tmp_path / "b", second))
-        assert backend.parallel == 4
+        assert (backend.parallel, metis.released.count("ModelInstance")) == (4, 0)
 
 
 def test_a_running_instance_is_given_up_only_after_its_frame(spec, metis, pool):

@@ -26,7 +26,7 @@ def test_the_forum_s_build_loads_and_predicts(data, tmp_path):
     manifest = forum_build(data, tmp_path)
     with Metis(compute=forum_chip(data, manifest)).installed() as card, Model(tmp_path) as model:
         assert {"person", "bus"} <= set(model.predict(data / "photos/bus.jpg").labels)
-        assert (card.instances[CARD], card.l2_used[CARD]) == (1, 3)
+        assert card.l2_shares == [3]
 
 
 @pytest.mark.parametrize(("batch", "instances"), [(1, 4), (4, 1)])
@@ -36,35 +36,47 @@ def test_the_zoo_s_builds_fill_the_card(data, tmp_path, metis, batch, instances)
         shutil.copyfile(folder / name, tmp_path / name)
     write_blobs(tmp_path)
     with opened(read_spec(tmp_path)):
-        assert (metis.instances[CARD], metis.l2_used[CARD]) == (instances, 4)
+        assert metis.l2_shares == [batch] * instances
 
 
-@pytest.mark.parametrize("is_listed", [True, False])
 @pytest.mark.parametrize(
-    ("batch", "needed", "instances", "quarters"),
+    ("batch", "needed", "shares"),
     [
-        (1, QUARTER, 4, 4),
-        (1, QUARTER + 1, 2, 4),
-        (1, FORUM_L2_BYTES, 1, 3),
-        (1, 4 * QUARTER, 1, 4),
-        (2, 1000, 2, 4),
-        (2, FORUM_L2_BYTES, 1, 3),
+        (1, QUARTER, [1, 1, 1, 1]),
+        (1, 8_300_000, [2, 2, 2]),  # under 8 MiB, but over a quarter
+        (1, FORUM_L2_BYTES, [3]),
+        (1, 4 * QUARTER, [4]),
+        (2, 1000, [2, 2]),
+        (2, FORUM_L2_BYTES, [3]),
     ],
 )
-def test_as_many_instances_as_fit(tmp_path, metis, is_listed, batch, needed, instances, quarters):
-    metis.l2_bytes = needed
-    with opened(build(tmp_path, batch, l2_bytes=needed if is_listed else None)) as backend:
-        assert (metis.instances[CARD], metis.l2_used[CARD]) == (instances, quarters)
-        assert metis.reserved[CARD] == backend.parallel == instances * batch
+def test_as_many_instances_as_fit(tmp_path, metis, batch, needed, shares):
+    with opened(build(tmp_path, batch, l2_bytes=needed)) as backend:
+        assert metis.l2_shares == shares
+        assert metis.reserved[CARD] == backend.parallel == len(shares) * batch
         assert answer(backend, 2) == [-2]
 
 
 def test_the_option_overrides_the_share(tmp_path, metis):
     spec = build(tmp_path, l2_bytes=QUARTER + 1)
     with opened(spec, l2_share=4):
-        assert (metis.instances[CARD], metis.l2_used[CARD]) == (1, 4)
-    with pytest.raises(DeviceError, match=r"1/4 of its L2.*failed to allocate.*l2_share"):
+        assert metis.l2_shares == [4, 4, 4]
+    with pytest.raises(DeviceError, match=r"1/4 of its L2.*failed to allocate.*that share"):
         opened(spec, l2_share=1)
+
+
+def test_a_build_too_large_for_an_idle_card_blames_nobody(tmp_path, metis):
+    with pytest.raises(DeviceError, match=r"4/4 of its L2.*failed to allocate") as caught:
+        opened(build(tmp_path, l2_bytes=4 * QUARTER + 1))
+    assert "process" not in str(caught.value)
+    assert not isinstance(caught.value, DeviceBusy)
+
+
+def test_shares_need_not_add_up_to_a_card(tmp_path, metis):
+    spec = build(tmp_path, l2_bytes=QUARTER)
+    with opened(spec, cores=1, l2_share=4) as first, opened(spec, cores=1, l2_share=4) as second:
+        assert metis.l2_shares == [4, 4]
+        assert (answer(first, 1), answer(second, 2)) == ([-1], [-2])
 
 
 @pytest.mark.parametrize(
@@ -76,33 +88,35 @@ def test_the_option_overrides_the_share(tmp_path, metis):
         ((1, 2), [2, 1]),
         ((2, 2), [1, 1]),
         ((1, 1, 2), [1, 1, 1]),
+        ((2.5, 1.5), [1, 1]),
+        ((0.25, 3.25), [3, 1]),
     ],
 )
 def test_models_share_the_memory(tmp_path, metis, shares, instances):
     with ExitStack() as stack:
         backends = [
-            stack.enter_context(opened(build(tmp_path / str(i), l2_bytes=share * QUARTER)))
+            stack.enter_context(opened(build(tmp_path / str(i), l2_bytes=int(share * QUARTER))))
             for i, share in enumerate(shares)
         ]
         assert [backend.parallel for backend in backends] == instances
         assert [answer(backend, 3) for backend in backends] == [[-3]] * len(shares)
 
 
-def test_a_build_of_unknown_size_finds_its_share_beside_another(tmp_path, metis):
-    metis.l2_bytes = FORUM_L2_BYTES
-    small, large = build(tmp_path / "a", l2_bytes=1000), build(tmp_path / "b")
-    with opened(small) as first, opened(large) as second:
-        assert (first.parallel, second.parallel, metis.l2_used[CARD]) == (1, 1, 4)
-
-
-def test_two_large_builds_are_refused_for_memory(tmp_path, metis):
-    spec = build(tmp_path, l2_bytes=FORUM_L2_BYTES)
-    with opened(spec), pytest.raises(DeviceBusy, match=r"3/4 of the L2 memory.*resources_used"):
-        opened(spec)
+def test_a_build_that_cannot_fit_leaves_its_neighbour_as_it_was(tmp_path, metis):
+    small, large = (build(tmp_path / str(n), l2_bytes=n * QUARTER) for n in (1, 4))
+    with opened(small) as first:
+        with pytest.raises(DeviceBusy, match=r"failed to allocate.*Other Models.*resources_used"):
+            opened(large)
+        assert (first.parallel, answer(first, 1)) == (4, [-1])
 
 
 @pytest.mark.parametrize(
-    "knobs", [{"busy": {0: 4}}, {"busy": {0: 4}, "full_error": "DeviceInUse"}, {"busy_l2": {0: 2}}]
+    "knobs",
+    [
+        {"busy": {0: 4}},
+        {"busy": {0: 4}, "full_error": "DeviceInUse"},
+        {"busy_l2": {0: 2 * QUARTER}},
+    ],
 )
 def test_a_full_card_falls_through_to_the_next(tmp_path, knobs):
     spec = build(tmp_path, l2_bytes=FORUM_L2_BYTES)
@@ -113,8 +127,8 @@ def test_a_full_card_falls_through_to_the_next(tmp_path, knobs):
 @pytest.mark.parametrize(
     ("text", "kind", "advice"),
     [
-        ("axr_device_connect failed: ZE_RESULT_ERROR_INVALID_NULL_POINTER", DeviceBusy, "Another"),
-        ("AXR_ERROR_CONNECTION_ERROR", DeviceBusy, "Another process"),
+        ("axr_device_connect failed: ZE_RESULT_ERROR_INVALID_NULL_POINTER", DeviceBusy, "taken"),
+        ("AXR_ERROR_CONNECTION_ERROR", DeviceBusy, "seem to be taken"),
         ("AXR_ERROR_CONNECTION_ERROR: No AIPU driver found in lsmod output", DeviceError, "dkms"),
         ("AXR_ERROR_CONNECTION_ERROR: Failed to open device", DeviceError, "driver suits"),
         ("ZE_RESULT_ERROR_DEVICE_LOST", DeviceError, "Reboot"),
