@@ -212,7 +212,8 @@ class Workers(Generic[_Instance]):
 
         with self._lock:
             if not worker.instance.delay:
-                return worker.fail(error)
+                worker.fail(error)
+                return
             self._remove([worker])
             worker.fail(error)
             worker.jobs.clear()
