@@ -19,7 +19,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def target_flag(text: str = "The chip to compile for.") -> Callable[[_Command], _Command]:
-    chips = click.Choice(["hailo8", "metis"], case_sensitive=False)
+    chips = click.Choice(["hailo8", "hailo8l", "hailo10h", "metis"], case_sensitive=False)
     return click.option("--target", required=True, type=chips, help=text)
 
 

@@ -43,7 +43,7 @@ def _shapes(
 
 @click.command()
 @click.argument("network", metavar="MODEL.onnx", type=_PATH)
-@target_flag("The chip to compile for: opset 15 for hailo8, 14 to 17 for metis.")
+@target_flag("The chip to compile for: opset 15 for a Hailo, 14 to 17 for metis.")
 @click.option(
     "-o", "--output", metavar="OUT.onnx", required=True, type=_PATH, help="Where to write."
 )
@@ -69,7 +69,7 @@ def fix(
 
     The result is one simplified float32 file of fixed shapes, without dropout or stochastic
     depth. SpaceToDepth and strided slices become convolutions, ConvNeXt's blocks stay
-    channels-first, and for hailo8 CLIP's class token and final projection are rewritten.
+    channels-first, and for a Hailo CLIP's class token and final projection are rewritten.
 
     Both models run on seeded inputs. If an output differs by more than 1e-4 of its range (1e-2
     from float16), nothing is written and the exit status is 1. What `edgerun check` still finds

@@ -251,6 +251,7 @@ class SplitSpec:
     build: ModelSpec | None = None  # the compiled model by itself, if there is one yet
     input_order: tuple[int, ...] = ()  # each tensor's index in the build
     output_order: tuple[int, ...] = ()
+    added_sigmoids: tuple[int, ...] = ()  # outputs of logits, to which the build applies one
 
 
 @dataclass(frozen=True)
@@ -332,9 +333,17 @@ class ModelSpec:
         return [*items[:place], merge(items[plain:]), *items[place:plain]]
 
     def read_outputs(self, buffers: Sequence[Array]) -> list[Array]:
-        """One frame's output buffers, depadded and dequantized."""
+        """One frame's output buffers, depadded and dequantized, as the host graph takes them."""
         pairs = zip(self.outputs, buffers, strict=True)
-        return [tensor.frame.read(buffer) for tensor, buffer in pairs]
+        values = [tensor.frame.read(buffer) for tensor, buffer in pairs]
+        for index in self.added_sigmoids:
+            values[index] = logit(values[index])
+        return values
+
+    @property
+    def added_sigmoids(self) -> tuple[int, ...]:
+        """The outputs that hold probabilities, though the host graph takes their logits."""
+        return self.split.added_sigmoids if self.split else ()
 
     def check_options(self, opened: Options, wanted: Options) -> None:
         """Refuse `wanted` if it changes an option that the device fixed when it was `opened`."""
@@ -358,6 +367,20 @@ class ModelSpec:
     def fed_inputs(self) -> tuple[TensorSpec, ...]:
         """The inputs that a frame fills. The backend makes the replicas."""
         return tuple(tensor for tensor in self.inputs if tensor.replica_of is None)
+
+
+def quantization_for(low: float, high: float, dtype: np.dtype[Any]) -> tuple[float, int]:
+    """The scale and zero point for a range, which is widened to hold the zero of padding."""
+    low, high, codes = min(low, 0.0), max(high, 0.0), np.iinfo(dtype)
+    scale = max(high - low, 1e-6) / (codes.max - codes.min)
+    return scale, round(codes.min - low / scale)
+
+
+def logit(probabilities: Array) -> Floats:
+    """The inverse of the sigmoid, finite at 0 and 1."""
+    inside = probabilities.astype(np.float64).clip(1e-9, 1 - 1e-9)
+    logits: Floats = np.log(inside / (1 - inside)).astype(np.float32)
+    return logits
 
 
 def is_unit_range(low: Any, high: Any) -> Any:

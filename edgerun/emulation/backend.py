@@ -36,6 +36,7 @@ class Emulator:
         self._outputs = [tensor.frame for tensor in spec.outputs]
         self._junk = [junk(tensor) for tensor in self._outputs]
         self._graph: Graph | None = graph
+        self._sigmoids = spec.added_sigmoids
         self._warned: set[int] = set()
         self._lock = threading.Lock()
 
@@ -63,6 +64,8 @@ class Emulator:
 
     def _to_device(self, index: int, values: Array) -> Array:
         tensor = self._outputs[index]
+        if index in self._sigmoids:
+            values = 0.5 + 0.5 * np.tanh(values / 2)
         self._count_clipped(index, values)
         clean = np.empty(tensor.shape, tensor.dtype)
         tensor.write(values, clean)

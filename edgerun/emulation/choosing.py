@@ -57,6 +57,14 @@ class _Probe:
         return tap.sigmoid or bool(values.min() >= 0 and values.max() <= 1)
 
 
+def sigmoid_inputs(network: Network, cut: list[str]) -> set[str]:
+    """The tensors of `cut` whose values all reach a later sigmoid unchanged."""
+    behind = network.downstream(cut).difference(cut)
+    if not any(node.op_type == "Sigmoid" and node.output[0] in behind for node in network.nodes):
+        return set()
+    return _Probe(network, cut, set(cut)).logits
+
+
 def choose_cut(
     network: Network, first: list[str], cuts: list[Cut], spec: ModelSpec, settings: Settings
 ) -> Cut:

@@ -49,7 +49,7 @@ def cut_like_build(
         if tap.sigmoid:
             editing.append_sigmoid(part, index)
         editing.rearrange_output(part, index, tap.change)
-        if spec.may_add_activation and _lacks_activation(network, tap, spec.outputs[index]):
+        if _lacks_activation(network, tap, spec.outputs[index]):
             _append_activation(part, index, spec.outputs[index], settings)
     settings.assumed["emulated weights"] = (
         f"those of {path.name}; only its shapes can be checked against the build"
@@ -63,7 +63,7 @@ def with_range(tensor: TensorSpec) -> TensorSpec:
 
 
 def _lacks_activation(network: Network, tap: Tap, tensor: TensorSpec) -> bool:
-    """Whether the network ends in logits where the compiler's script has added an activation."""
+    """Whether the network ends in logits where the build has an activation."""
     if tap.sigmoid or tap.tensor not in network.outputs or not tensor.holds_probabilities:
         return False
     random = np.random.default_rng(0)
@@ -181,7 +181,7 @@ def _preprocessed(network: Network, graph: Graph, path: Path) -> list[str]:
 def fitting_cuts(network: Network, spec: ModelSpec, path: Path) -> tuple[list[str], list[Cut]]:
     """The tail's first tensors, and each way to cut at or behind them into the build's shapes."""
     usual = heads.find_heads(network)
-    for first in (usual, heads.last_learned(network)):
+    for first in (usual, heads.last_learned(network), heads.find_features(network)):
         tail = network.downstream(first) & network.upstream(network.outputs, first)
         names = [n for n in network.in_order(tail) if n in first or _is_distinct(network, n)]
         options = [list(_taps(network, names, tensor)) for tensor in spec.outputs]
@@ -201,7 +201,7 @@ def fitting_cuts(network: Network, spec: ModelSpec, path: Path) -> tuple[list[st
         f"{[network.shapes.get(name) for name in usual]}, and the build's outputs are "
         f"{[tensor.source_shape for tensor in spec.outputs]}. Give the ONNX file that was "
         "compiled, or one with the same head, class count and input size. A build that was cut "
-        "before the last learned layers cannot be matched."
+        "deep inside the network can be matched only in a folder from `edgerun split`."
     )
 
 

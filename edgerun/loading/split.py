@@ -10,10 +10,10 @@ import numpy as np
 
 from edgerun.core.config import CONFIG_FILE
 from edgerun.core.limits import MAX_TENSORS
-from edgerun.core.spec import ModelSpec, SplitSpec, TensorSpec
+from edgerun.core.spec import ModelSpec, SplitSpec, TensorSpec, quantization_for
 from edgerun.core.validation import explain
 from edgerun.errors import ModelError
-from edgerun.loading.split_pairing import Cut, check_input, check_output, pair
+from edgerun.loading.split_pairing import Cut, adds_sigmoid, check_input, check_output, pair
 from edgerun.vendors import Vendor, all_vendors, vendor_of
 from edgerun.vendors.json_files import read_json
 
@@ -21,6 +21,7 @@ SPLIT_VERSION = 1
 SPLIT_FILE = "split.json"
 BEFORE, DEVICE, AFTER = "preprocess_graph.onnx", "device_graph.onnx", "postprocess_graph.onnx"
 
+Target = Literal["hailo8", "hailo8l", "hailo10h", "metis"]
 _Cuts = Annotated[tuple[Cut, ...], msgspec.Meta(min_length=1, max_length=MAX_TENSORS)]
 
 
@@ -35,7 +36,7 @@ class Record(msgspec.Struct, frozen=True):
     """split.json, as docs/compiling.md describes it."""
 
     version: int
-    target: Literal["hailo8", "metis"]
+    target: Target
     host_before: bool
     host_after: bool
     calibrated: bool
@@ -123,15 +124,19 @@ def _compiled(folder: Path, record: Record, build: ModelSpec) -> ModelSpec:
     names = vendor_of(build).node_names(build)
     input_order, inputs = pair("inputs", record.inputs, build.fed_inputs, names, record.calibrated)
     output_order, outputs = pair("outputs", record.outputs, build.outputs, names, record.calibrated)
-    for cut, tensor in zip(record.outputs, outputs, strict=True):
-        check_output(cut, tensor, record.calibrated)
+    sigmoids = []
+    for index, (cut, tensor) in enumerate(zip(record.outputs, outputs, strict=True)):
+        if adds_sigmoid(cut, tensor):
+            sigmoids.append(index)
+        else:
+            check_output(cut, tensor, record.calibrated)
     unfolded = None
     if record.normalization and build.folds_normalization:
         unfolded = _unfolded(inputs[0], record.normalization)
     else:
         for cut, tensor in zip(record.inputs, inputs, strict=True):
             check_input(cut, tensor)
-    split = SplitSpec(folder / DEVICE, unfolded, build, input_order, output_order)
+    split = SplitSpec(folder / DEVICE, unfolded, build, input_order, output_order, tuple(sigmoids))
     return replace(build, inputs=inputs, outputs=outputs, split=split)
 
 
@@ -182,15 +187,14 @@ def _floats(cut: Cut) -> TensorSpec:
 
 
 def _quantized(cut: Cut) -> TensorSpec:
-    low, high = min(cut.range[0], 0.0), max(cut.range[1], 0.0)
-    scale = max(high - low, 1e-6) / 255
+    scale, zero_point = quantization_for(*cut.range, np.dtype(np.uint8))
     return TensorSpec(
         cut.name,
         cut.device_shape,
         np.dtype(np.uint8),
         cut.shape,
         scale=scale,
-        zero_point=round(-low / scale),
+        zero_point=zero_point,
         transposed=cut.is_transposed,
     )
 

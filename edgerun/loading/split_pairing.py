@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from edgerun.core.arrays import Shape
-from edgerun.core.spec import TensorSpec
+from edgerun.core.spec import TensorSpec, is_unit_range
 from edgerun.errors import ModelError
 
 Layout = Literal["channels_first", "channels_last"]
@@ -26,6 +26,7 @@ class Cut(msgspec.Struct, frozen=True):
     nodes: tuple[str, ...]  # of the device graph: those that read an input, or make an output
     operator: str  # of the first of them
     range: tuple[float, float]
+    feeds_sigmoid: bool = False  # the graph after the chip puts all of it through one
 
     @property
     def device_shape(self) -> Shape:
@@ -64,6 +65,7 @@ def pair(
         lambda *_: True,
         partial(_is_named, names),
         _agree_on_sigmoid,
+        adds_sigmoid,
     ]
     while len(order) < len(cuts):
         first = min(set(range(len(cuts))) - order.keys())
@@ -105,6 +107,11 @@ def check_input(cut: Cut, tensor: TensorSpec) -> None:
             f"{cut.range[0]:.3g}..{cut.range[1]:.3g}: its normalization or its calibration data "
             "is not this folder's. Compile it with the commands that `edgerun split` printed."
         )
+
+
+def adds_sigmoid(cut: Cut, tensor: TensorSpec) -> bool:
+    """Whether the chip applies the host graph's sigmoid, as Hailo's own scripts have it do."""
+    return cut.feeds_sigmoid and tensor.holds_probabilities and not is_unit_range(*cut.range)
 
 
 def check_output(cut: Cut, tensor: TensorSpec, calibrated: bool) -> None:

@@ -8,7 +8,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgerun.core.arrays import Array, Shape
-from edgerun.onnx_graph.protos import nested_graphs, operands, stored_tensors
+from edgerun.onnx_graph.protos import (
+    attribute,
+    declared_shape,
+    nested_graphs,
+    operands,
+    stored_tensors,
+)
 
 
 class Rearrangement(NamedTuple):
@@ -72,6 +78,24 @@ def mend_batch_norms(model: ModelProto) -> int:
     return len(flags)
 
 
+def state_kernel_shapes(model: ModelProto) -> int:
+    """Write out each `kernel_shape`, which ONNX lets an exporter omit and Hailo's parser needs.
+
+    Returns how many convolutions lacked it.
+    """
+    graph = model.graph
+    shapes = {value.name: declared_shape(value) for value in graph.value_info}
+    shapes |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    stated = 0
+    for node in graph.node:
+        if node.op_type in ("Conv", "ConvTranspose") and not attribute(node, "kernel_shape"):
+            kernel = shapes.get(node.input[1], ())[2:]
+            if kernel and None not in kernel:
+                set_attribute(node, "kernel_shape", kernel)
+                stated += 1
+    return stated
+
+
 def drop_unused_nodes(model: ModelProto) -> None:
     graph = model.graph
     needed = {value.name for value in graph.output}
@@ -107,6 +131,16 @@ def set_attribute(node: NodeProto, name: str, value: Any) -> None:
         node.attribute.remove(old)
     if value is not None:
         node.attribute.append(helper.make_attribute(name, value))
+
+
+def prepend(model: ModelProto, before: ModelProto) -> None:
+    """Join two parts of one network. `before` computes the inputs, and may share constants."""
+    graph, known = model.graph, {tensor.name for tensor in model.graph.initializer}
+    graph.initializer.extend(t for t in before.graph.initializer if t.name not in known)
+    nodes = {tuple(node.output): node for node in (*before.graph.node, *graph.node)}
+    del graph.node[:], graph.input[:]
+    graph.node.extend(nodes.values())
+    graph.input.extend(before.graph.input)
 
 
 def append_sigmoid(model: ModelProto, index: int) -> None:

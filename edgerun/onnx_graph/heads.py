@@ -23,17 +23,18 @@ def learned_tensors(network: Network) -> list[str]:
 
 def last_learned(network: Network) -> list[str]:
     """The tensors that the weightless tail starts from."""
-    return network.frontier(_body(network))
+    return network.frontier(_body(network, learned_tensors(network)))
 
 
 def find_heads(network: Network) -> list[str]:
     """`last_learned`, moved past the bias, activation and pooling that an accelerator keeps."""
-    body = _body(network)
-    for node in network.nodes:
-        read = network.variables.intersection(operands(node))
-        if read and read <= body and _finishes_layer(network, node):
-            body.update(node.output)
-    return network.frontier(body)
+    return _ends_of(network, learned_tensors(network))
+
+
+def find_features(network: Network) -> list[str]:
+    """`find_heads` without the dense layers on one vector, which may be left to the host."""
+    maps = [name for name in learned_tensors(network) if len(network.shapes.get(name, ())) != 2]
+    return _ends_of(network, maps)
 
 
 def movable_sigmoid(network: Network, head: str) -> NodeProto | None:
@@ -60,9 +61,18 @@ def only_reshapes(network: Network, node: NodeProto) -> bool:
     return before is not None and after is not None and squeezed(before) == squeezed(after)
 
 
-def _body(network: Network) -> set[str]:
-    """The tensors from the inputs up to the last learned layers."""
-    return network.upstream([*learned_tensors(network), *network.inputs]) & network.variables
+def _body(network: Network, layers: list[str]) -> set[str]:
+    """The tensors from the inputs up to these layers."""
+    return network.upstream([*layers, *network.inputs]) & network.variables
+
+
+def _ends_of(network: Network, layers: list[str]) -> list[str]:
+    body = _body(network, layers)
+    for node in network.nodes:
+        read = network.variables.intersection(operands(node))
+        if read and read <= body and _finishes_layer(network, node):
+            body.update(node.output)
+    return network.frontier(body)
 
 
 def _is_learned(network: Network, node: NodeProto) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from edgerun.core.arrays import Floats, Shape
 from edgerun.core.config import Config
 from edgerun.core.extras import needing_tools
+from edgerun.core.spec import quantization_for
 from edgerun.errors import InputError, ModelError
 from edgerun.loading import prepare_floats
 from edgerun.onnx_graph.session import Graph
@@ -19,6 +20,7 @@ from edgerun.vendors.axelera.manifest import MANIFEST_FILE, PACK_VERSION
 
 _DEVICE, _TAIL = "device_graph.onnx", "postprocess_graph.onnx"
 _FILES = FolderFormat(index=MANIFEST_FILE, parts=(_DEVICE, _TAIL))
+_INT8 = np.dtype(np.int8)
 
 _Range = tuple[float, float]
 _Layout = tuple[Shape, Shape]  # the padded shape, and the padding before and after N, H, W and C
@@ -91,13 +93,6 @@ def _calibrate(
     return [(float(span.min()), float(span.max())) for span in np.swapaxes(spans, 0, 1)]
 
 
-def _quantization(span: _Range) -> tuple[float, int]:
-    """Scale and zero point. The range is widened to hold zero, which padding needs."""
-    low, high = min(span[0], 0.0), max(span[1], 0.0)
-    scale = max(high - low, 1e-6) / 255
-    return scale, round(-128 - low / scale)
-
-
 def _input_layout(shape: Shape, border: tuple[int, int, int, int]) -> _Layout:
     is_nhwc = shape[3] in (1, 3) and shape[1] not in (1, 3)
     height, width, channels = shape[1:] if is_nhwc else (*shape[2:], shape[1])
@@ -137,10 +132,10 @@ def _manifest(
         "input_shapes_original": [source],
         "input_dtypes": ["int8"],
         "n_padded_ch_inputs": [padding],
-        "quantize_params": [_quantization(pixels)],
+        "quantize_params": [quantization_for(*pixels, _INT8)],
         "output_shapes": shapes,
         "output_shapes_original": heads,
         "output_dtypes": ["int8"] * len(heads),
         "n_padded_ch_outputs": paddings,
-        "dequantize_params": [_quantization(span) for span in ranges],
+        "dequantize_params": [quantization_for(*span, _INT8) for span in ranges],
     }

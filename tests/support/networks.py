@@ -46,7 +46,8 @@ class Builder:
         spread = 2 / (kernel * inputs**0.5)
         weights = self.random.normal(0, spread, (outputs, inputs, kernel, kernel))
         biases = self.random.normal(bias, 0.1, outputs)
-        return self.op("Conv", x, weights, biases, strides=[stride] * 2, pads=[pad] * 4)
+        sizes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
+        return self.op("Conv", x, weights, biases, **sizes)
 
     def silu(self, x):
         return self.op("Mul", x, self.op("Sigmoid", x))
@@ -110,7 +111,8 @@ def yolov8(classes=3, size=(64, 64), *, masks=0, seed=0):
         levels.append(net.reshape(net.op("Concat", *both, axis=1), 1, 64 + classes, -1))
     bins, logits = net.split(net.op("Concat", *levels, axis=2), (64, classes), 1)
     bins = net.op("Transpose", net.reshape(bins, 1, 4, 16, -1), perm=(0, 2, 1, 3))
-    sides = net.op("Conv", net.op("Softmax", bins, axis=1), np.arange(16).reshape(1, 16, 1, 1))
+    steps = np.arange(16).reshape(1, 16, 1, 1)
+    sides = net.op("Conv", net.op("Softmax", bins, axis=1), steps, kernel_shape=[1, 1])
     near, far = net.split(net.reshape(sides, 1, 4, -1), (2, 2), 1)
     grids = [_cells(size[0] // s, size[1] // s).reshape(-1, 2) + 0.5 for s in STRIDES]
     strides = np.repeat(STRIDES, [len(grid) for grid in grids])
@@ -132,6 +134,31 @@ def classifier(classes=10, size=(32, 32), *, softmax=False, channels_last=False,
     x = net.op("Flatten", net.op("GlobalAveragePool", *net.backbone((4,), kernel=3, x=x)))
     x = net.op("Gemm", x, net.random.normal(0, 2, (WIDTH, classes)), np.zeros(classes))
     return net.model((net.op("Softmax", x, axis=1) if softmax else x, (1, classes)))
+
+
+def dynamo_classifier(size=(64, 64)):
+    """A ResNet as PyTorch's dynamo exporter writes it: opset 20, ReduceMean, no kernel_shape."""
+    net = Builder((1, 3, *size))
+    x = net.op("Relu", net.conv("images", 3, WIDTH, 3, 2, 1))
+    x = net.op("Relu", net.op("Add", net.conv(x, WIDTH, WIDTH, 3, 1, 1), x))
+    x = net.reshape(net.op("ReduceMean", x, net.constant([-1, -2], np.int64)), 1, WIDTH)
+    model = net.model((net.op("Gemm", x, net.random.normal(0, 1, (WIDTH, 10))), (1, 10)))
+    for node in model.graph.node:
+        if node.op_type == "Conv":
+            node.attribute.remove(next(a for a in node.attribute if a.name == "kernel_shape"))
+    model.opset_import[0].version, model.ir_version = 20, 9
+    return model
+
+
+def windowed_classifier():
+    """Swin's outline: layers that a Metis lacks throughout, on windows that fill the batch."""
+    net = Builder((1, 3, 16, 16))
+    x = net.reshape(net.op("Transpose", net.conv("images", 3, 8), perm=(0, 2, 3, 1)), 16, 16, 8)
+    for _ in range(24):
+        x = net.op("MatMul", x, net.random.normal(0, 1, (8, 8)))
+        x = net.op("Erf", net.op("LayerNormalization", x, np.ones(8)))
+    x = net.op("ReduceMean", net.reshape(x, 1, 256, 8), axes=[1], keepdims=0)
+    return net.model((net.op("Gemm", x, net.random.normal(0, 1, (8, 10))), (1, 10)))
 
 
 def focus_graph(size=(64, 64)):

@@ -16,7 +16,7 @@ from edgerun.onnx_graph.protos import declared_shape
 from edgerun.onnx_graph.simplifying import fix_shapes
 from edgerun.onnx_graph.splitting import split_network
 from edgerun.tools.check import REFUSAL, RISKY, RULES, TARGETS, check
-from tests.support.networks import Builder, classifier, save, yolov5, yolov8
+from tests.support.networks import Builder, classifier, dynamo_classifier, save, yolov5, yolov8
 
 
 def ints(net, *values):
@@ -121,6 +121,20 @@ def refusals(model, target):
 )
 def test_hailo_patterns(layer, side, channels, expected):
     assert found(between_convs(layer, side, channels), "hailo8") == expected
+
+
+@pytest.mark.parametrize("target", ["hailo8", "hailo8l", "hailo10h"])
+def test_a_conv_with_no_kernel_shape(target):
+    assert found(dynamo_classifier(), target) == {"kernel-shape": REFUSAL, "opset": RISKY}
+
+
+@pytest.mark.parametrize("target", ["hailo8", "metis"])
+def test_nms_is_named(target):
+    net = Builder((1, 3, 4, 4))
+    boxes, scores = net.conv("images", 3, 4), net.conv("images", 3, 1)
+    kept = net.op("NonMaxSuppression", net.reshape(boxes, 1, 16, 4), net.reshape(scores, 1, 1, 16))
+    [finding] = check(net.model((net.op("Cast", kept, to=TensorProto.FLOAT), ("n", 3))), target)
+    assert (finding.rule, "NonMaxSuppression" in finding.what) == ("nms", True)
 
 
 def test_clip_patterns_are_risks():

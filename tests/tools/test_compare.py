@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -13,6 +14,7 @@ from edgerun.cli import main
 from edgerun.loading.names import SHAPES
 from edgerun.tools.pack import pack
 from edgerun.tools.scenes import draw_scene
+from edgerun.tools.split import split
 from tests.support import builds, networks, plain
 from tests.support.hefs import Layer, Level, Nms, write_hef
 from tests.support.networks import STRIDES
@@ -255,6 +257,83 @@ def test_other_tasks(net, tmp_path, task, figure):
     assert report["agreement"][figure] == pytest.approx(int(task != "tensors"), abs=0.01)
     wrong = report_of(folder, network, picture, "--config", "channels=bgr")
     assert finding(wrong) == "swapped colours", wrong
+
+
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+RECIPE = "".join(f"{key} = {value}\n" for key, value in IMAGENET.items()) + 'channels = "rgb"\n'
+
+
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    """A classifier's float file with its settings, and a picture of the input's size."""
+    folder = tmp_path_factory.mktemp("resnet")
+    (folder / "edgerun.toml").write_text(RECIPE + 'fit = "stretch"\n')
+    cv2.imwrite(str(folder / "a.png"), cv2.resize(draw_scene(0).image, (64, 64)))
+    return networks.save(networks.dynamo_classifier(), folder / "net.onnx"), folder / "a.png"
+
+
+def classified_on_metis(resnet, folder, params, before=same, after=same):
+    session = builds.session(resnet[0])
+    manifest = builds.write_build(
+        folder, (64, 64), [(1, 10, 1, 1)], params, input_params=[0.0187, -14]
+    )
+    (folder / "edgerun.toml").write_text(RECIPE + 'fit = "stretch"\n')
+
+    def compute(inputs):
+        tensor = np.ascontiguousarray(before(builds.read_input(manifest, inputs)), np.float32)
+        logits = builds.run(session, [tensor])[0]
+        return builds.write_outputs(manifest, [after(logits)[..., None, None]])
+
+    with Metis(compute=compute).installed():
+        return report_of(folder, *resnet)
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum()
+
+
+def test_a_softmax_on_the_device_is_sound(resnet, tmp_path):
+    report = classified_on_metis(resnet, tmp_path, builds.UNIT, after=softmax)
+    assert finding(report) == "sound", report
+
+
+def test_colours_swapped_after_normalizing(resnet, tmp_path):
+    report = classified_on_metis(resnet, tmp_path, [0.15, 0], before=swap)
+    assert finding(report) == "swapped colours", report
+    assert "after normalizing" in report["cause"]["evidence"]
+    assert 'channels = "bgr", mean = [0.406, 0.456, 0.485]' in report["cause"]["fix"]
+
+
+def test_heavy_clipping_is_a_fault_though_the_best_class_survives(resnet, tmp_path):
+    pixels = cv2.imread(str(resnet[1]))[None, ..., ::-1] / 255
+    tensor = ((pixels - IMAGENET["mean"]) / IMAGENET["std"]).transpose(0, 3, 1, 2)
+    logits = np.sort(builds.run(builds.session(resnet[0]), [tensor.astype("f4")])[0][0])
+    low, high = logits[5:7].mean(), logits[-1] + 0.1
+    scale = float(high - low) / 255
+    report = classified_on_metis(resnet, tmp_path, [scale, round(-128 - low / scale)])
+    assert report["agreement"]["mean_moved_probability"] < 0.15
+    assert finding(report) == "poor calibration", report
+    assert "clips 60%" in report["cause"]["evidence"]
+
+
+@pytest.mark.parametrize("flags", [{}, {"start": ["Conv_2", "Add_3"], "end": ["Add_3"]}])
+def test_a_split_folder_is_compared_at_its_own_cut(resnet, tmp_path, flags):
+    split(resnet[0], "metis", tmp_path, calibration=resnet[1:], **flags)
+    report = report_of(tmp_path, *resnet, "--emulate")
+    assert (finding(report), report["outputs"][0]["shape"][2:]) == ("sound", [32, 32])
+    wrong = report_of(tmp_path, *resnet, "--config", "channels=bgr", "--emulate")
+    assert finding(wrong) == "swapped colours", wrong
+
+
+def test_a_build_that_leaves_the_pooling_to_the_host(resnet, tmp_path):
+    [cut] = split(resnet[0], "metis", tmp_path / "cut", calibration=resnet[1:]).record.outputs
+    builds.write_build(
+        tmp_path / "build", (64, 64), [cut.shape], [cut.range[1] / 255, -128],
+        graph=onnx.load(tmp_path / "cut/postprocess_graph.onnx"), input_params=[0.0187, -14],
+    )  # fmt: skip
+    shutil.copy(tmp_path / "cut/edgerun.toml", tmp_path / "build")
+    report = report_of(tmp_path / "build", *resnet, "--emulate", resnet[0])
+    assert finding(report) == "sound", report
 
 
 @pytest.fixture

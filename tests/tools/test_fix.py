@@ -15,7 +15,7 @@ from edgerun.cli import main
 from edgerun.core.config import read_config_file
 from edgerun.errors import InputError
 from edgerun.tools.fix import fix, rewriting
-from tests.support.networks import Builder, classifier, save
+from tests.support.networks import Builder, classifier, dynamo_classifier, save, windowed_classifier
 
 LAST, FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 SIDE = 4  # of every axis but the batch, so that a mixed-up axis still runs and has to be noticed
@@ -472,3 +472,16 @@ def test_the_copied_settings_of_a_link_still_find_their_prompts(tmp_path):
     fix(current, tmp_path / "out.onnx", "hailo8")
     copied = read_config_file(tmp_path / "out.edgerun.toml")
     assert (copied.prompts, copied.mean) == (str(tmp_path / "v1/words.json"), 0.25)
+
+
+@pytest.mark.parametrize("target", ["hailo8", "hailo10h"])
+def test_kernel_shapes_are_stated(fixed, target):
+    result, report = fixed(dynamo_classifier(), target)
+    stated = [a.ints for n in result.graph.node for a in n.attribute if a.name == "kernel_shape"]
+    assert (stated, report.remaining) == ([[3, 3]] * 2, [])
+
+
+def test_fix_does_not_advise_itself(fixed):
+    remaining = fixed(windowed_classifier(), "metis")[1].remaining
+    assert {"LayerNormalization", "Erf", "MatMul"} <= {f.what.split()[0] for f in remaining}
+    assert not any("edgerun fix" in finding.remedy for finding in remaining)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import types
 from dataclasses import replace
+from typing import get_args
 
 import cv2
 import numpy as np
@@ -19,6 +20,8 @@ from click.testing import CliRunner
 
 from edgerun import EdgerunError, Model
 from edgerun.cli import main
+from edgerun.core.config import Fit, Resample
+from edgerun.loading import prepare_floats
 from edgerun.loading.files import read_spec
 from edgerun.loading.names import SHAPES
 from edgerun.tools.check import REFUSAL, check
@@ -155,6 +158,7 @@ def test_the_command_reports_nodes_macs_and_quoted_commands(tmp_path):
         node.name = f"it's $({index})"
     network, out = networks.save(model, tmp_path / "m.onnx"), tmp_path / "my model"
     words = "split", network, "--target", "hailo8", "-o", out, "--end", "it's $(3)"
+    words += "--config", "mean=0", "--config", "std=1"
     report = json.loads(cli(*words, "--json").stdout)
     assert (report["start_nodes"], report["end_nodes"]) == (["it's $(0)"], ["it's $(3)"])
     assert report["device_macs"] == 64 * 32 * 9 * 8 * (6 + 8)
@@ -168,7 +172,16 @@ def test_the_command_reports_nodes_macs_and_quoted_commands(tmp_path):
 
 def test_named_nodes(v8, tmp_path):
     ends = [cut["nodes"][0] for cut in json.loads((v8[1] / "split.json").read_text())["outputs"]]
-    words = "split", v8[0], "--target", "hailo8", "-o", tmp_path / "new" / "out"
+    words = (
+        "split",
+        v8[0],
+        "--config",
+        "std=1",
+        "--target",
+        "hailo8",
+        "-o",
+        tmp_path / "new" / "out",
+    )
     for flags, message in [
         (("--end", "Conv_1x"), "nearest are 'Conv_1"),
         (("--end", "t0_0"), "name of a tensor"),
@@ -185,7 +198,9 @@ def test_named_nodes(v8, tmp_path):
 
 def test_a_refusal_in_mid_graph_writes_nothing(tmp_path):
     network = networks.save(with_slices(2), tmp_path / "m.onnx")
-    result = cli("split", network, "--target", "hailo8", "-o", tmp_path / "out")
+    result = cli(
+        "split", network, "--target", "hailo8", "-o", tmp_path / "out", "--config", "std=1"
+    )
     assert result.exit_code == 1
     assert "mid-graph" in result.output
     assert "edgerun fix" in result.output
@@ -280,7 +295,9 @@ def test_a_hef_behind_a_host_graph(tmp_path):
 
 def test_a_hef_that_contradicts_the_record(folder):
     layers = calibrated_layers(folder)
-    squashed = [replace(x, scale=1 / 65535, zero_point=0) if x.shape[2] == 3 else x for x in layers]
+    squashed = [
+        replace(x, scale=1 / 65535, zero_point=0) if x.shape[2] == 64 else x for x in layers
+    ]
     for picture, outputs, extra, message in [
         (PIXELS, layers[1:], {}, "Its outputs are"),
         (Layer("net/input", (32, 64, 3)), layers, {}, "Its inputs are"),
@@ -361,6 +378,111 @@ def test_focus_goes_to_the_host_for_the_metis_alone(tmp_path, target, channels):
     _, folder = make(tmp_path, networks.yolov5(focus=True), target)
     [port] = builds.session(folder / "device_graph.onnx").get_inputs()
     assert port.shape[1] == channels
+
+
+@pytest.mark.parametrize(("target", "version"), [("hailo8l", "3.x"), ("hailo10h", "5.x")])
+def test_every_hailo(tmp_path, target, version):
+    network, out = networks.save(networks.yolov8(), tmp_path / "m.onnx"), tmp_path / "out"
+    done = cli("split", network, "--target", target, "-o", out, "--config", "std=1", "--json")
+    report = json.loads(done.stdout)
+    assert [f"--hw-arch {target} " in line for line in report["commands"][1:]] == [True] * 3
+    assert version in report["notes"][0]
+    assert (out / "model.alls").read_text().endswith("[255.0, 255.0, 255.0])\n")
+    with Model(out, emulate=True) as model:
+        assert model.info.task == "detect"
+
+
+def test_a_metis_build_gets_a_quarter_of_the_memory(v8, tmp_path):
+    words = shlex.split(split(v8[0], "metis", tmp_path, config=IMAGENET).commands[1])
+    asked = json.loads((tmp_path / words[words.index("--conf") + 1]).read_text())
+    assert asked == {"aipu_cores_used": 1, "resources_used": 0.25}
+
+
+@pytest.mark.parametrize(
+    ("target", "count", "too_few"),
+    [("hailo8", 1023, True), ("hailo8", 1024, False), ("metis", 99, True), ("metis", 100, False)],
+)
+def test_too_few_calibration_pictures(tmp_path, target, count, too_few):
+    network = networks.save(networks.classifier(size=(8, 8)), tmp_path / "m.onnx")
+    pictures = [IMAGES[0, :8, :8]] * count
+    report = split(network, target, tmp_path / "out", calibration=pictures, config=IMAGENET)
+    assert any(f"Too few calibration pictures: {count}." in n for n in report.notes) == too_few
+
+
+@pytest.mark.parametrize("resample", [name for name in get_args(Resample) if name != "warp"])
+@pytest.mark.parametrize("fit", get_args(Fit))
+def test_the_transform_fits_pictures_as_predict_does(tmp_path, monkeypatch, fit, resample):
+    network = networks.save(networks.classifier(size=(32, 48)), tmp_path / "m.onnx")
+    config = {**IMAGENET, "fit": fit, "resample": resample, "channels": "bgr"}
+    folder = split(network, "metis", tmp_path / "out", config=config).folder
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(from_numpy=np.asarray))
+    transform = runpy.run_path(str(folder / "transform.py"))["get_preprocess_transform"]
+    prepare, random = prepare_floats(network, config=config)[0], np.random.default_rng(0)
+    for size in random.integers(20, 200, (8, 2)):
+        # Mid-tones: where bicubic overshoots and clips, Pillow's releases differ from each other.
+        bgr = random.integers(64, 192, (*size, 3), np.uint8)
+        theirs = transform(PIL.Image.fromarray(bgr[..., ::-1]))
+        np.testing.assert_allclose(theirs, prepare(bgr)[0], atol=2.1 / 255 / STD.min())
+
+
+@pytest.mark.parametrize("target", ["hailo8", "metis"])
+def test_a_quantized_model_is_refused(tmp_path, target):
+    net = networks.Builder((1, 3, 64, 64))
+    x = net.op("DequantizeLinear", net.op("QuantizeLinear", "images", 0.01), 0.01)
+    model = net.model((net.conv(x, 3, 8), (1, 8, 64, 64)))
+    assert check(model, target)[0].rule == "quantized"
+    with pytest.raises(EdgerunError, match="already quantized"):
+        make(tmp_path, model, target)
+
+
+@pytest.mark.parametrize("target", ["hailo8", "metis"])
+def test_a_dynamo_export(tmp_path, target):
+    network, folder = make(tmp_path, networks.dynamo_classifier(), target)
+    assert_close(through_parts(folder, TENSOR), whole(network, TENSOR), 1e-5)
+    rules = [finding.rule for finding in check(folder / "device_graph.onnx", target)]
+    assert rules == ["opset"] * (target == "hailo8")
+
+
+def test_operators_that_a_metis_lacks_are_named(tmp_path):
+    with pytest.raises(EdgerunError, match=r"LayerNormalization in mid-graph.*Erf") as refusal:
+        make(tmp_path, networks.windowed_classifier(), "metis")
+    assert "edgerun fix" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("emulate", [None, True])
+@pytest.mark.parametrize(
+    ("model", "channels"),
+    [(networks.yolov8(), 3), (networks.yolov5(), 24)],
+    ids=["v8", "v5"],
+)
+def test_a_hef_with_the_usual_sigmoid(tmp_path, model, channels, emulate):
+    network, folder = make(tmp_path, model)
+    device = builds.session(folder / "device_graph.onnx")
+    layers = [
+        replace(x, scale=1 / 65535, zero_point=0) if x.shape[2] == channels else x
+        for x in calibrated_layers(folder)
+    ]
+    write_hef(folder / "model.hef", [PIXELS], layers)
+
+    def compute(inputs):
+        heads = device_outputs(device, PIXELS, inputs[0])
+        heads = [plain.sigmoid(v) if v.shape[2] == channels else v for v in heads]
+        pairs = zip(heads, layers, strict=True)
+        return [np.round(v / x.scale + x.zero_point).astype("u2") for v, x in pairs]
+
+    with Model(network, config=IMAGENET) as source:
+        expected = source.predict(IMAGES[0], conf=0.05)
+    cv2.imwrite(str(tmp_path / "a.png"), IMAGES[0])
+    with Hailo(compute).installed():
+        with Model(folder, emulate=emulate) as ours:
+            assert ours.info.tail == "kernel"
+            assert_close(ours.run(TENSOR), whole(network, TENSOR), 1e-3)
+            scores = ours.predict(IMAGES[0], conf=0.05).scores
+        flags = "--float-config", f"mean={MEAN.tolist()}", "--float-config", f"std={STD.tolist()}"
+        compared = cli("compare", folder, network, tmp_path / "a.png", "--conf", 0.05, *flags)
+    assert len(expected) > 0
+    assert scores[:10] == pytest.approx(expected.scores[:10], abs=1e-3)
+    assert compared.exit_code == 0, compared.output
 
 
 def test_a_real_hef_records_its_nodes(data):

@@ -13,13 +13,13 @@ from edgerun.tools.check import hailo, metis
 from edgerun.tools.check.findings import REFUSAL, TARGETS, Finding, Hit, Rule, Target
 from edgerun.tools.check.outline import Outline
 
-RULES: dict[Target, tuple[Rule, ...]] = {"hailo8": hailo.RULES, "metis": metis.RULES}
+RULES = {target: metis.RULES if target == "metis" else hailo.RULES for target in TARGETS}
 
 
 def check(model: Path | ModelProto, target: Target) -> list[Finding]:
     """The findings, known refusals first. The model is left as it is."""
     if target not in RULES:
-        raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(TARGETS)}.")
+        raise ModelError(f"Unknown target {target!r}. Choose one of {', '.join(TARGETS)}.")
     outline = Outline(model if isinstance(model, ModelProto) else read_structure(user_path(model)))
     findings = [finding for rule in RULES[target] for finding in _apply(rule, outline)]
     return sorted(findings, key=lambda finding: finding.severity != REFUSAL)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onnx import NodeProto, TensorProto
 
 from edgerun.onnx_graph.protos import RANDOM_OPERATORS
-from edgerun.tools.check.findings import Hit
+from edgerun.tools.check.findings import REFUSAL, Hit, Rule
 from edgerun.tools.check.outline import Outline
 
 _MASK_SOURCES = RANDOM_OPERATORS - {"Multinomial"}  # that one draws indices, not masks
@@ -13,6 +13,7 @@ _FLOATS: set[int] = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _ONE_TYPE = {"Add", "Concat", "Conv", "ConvTranspose", "Div", "Gemm", "MatMul", "Mul", "Sub"}
 _ONE_TYPE |= {"LayerNormalization", "PRelu"}
 _NOT_FLOAT = {"ArgMax", "ArgMin", "Equal", "Greater", "Less", "NonZero", "Shape", "Size"}
+_INTEGER = {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QGemm", "QuantizeLinear"}
 
 
 def mixed_float16(net: Outline) -> Iterator[Hit]:
@@ -23,6 +24,13 @@ def float16(net: Outline) -> Iterator[Hit]:
     operands = list(_float_operands(net))
     nodes = [node for node, types in operands if TensorProto.FLOAT16 in types]
     if nodes and not any(_clash(node, types) for node, types in operands):
+        yield Hit(*nodes)
+
+
+def quantized(net: Outline) -> Iterator[Hit]:
+    """Rounded activations. Weights that are only stored as integers fold back to floats."""
+    nodes = [n for n in net.layers() if n.op_type in _INTEGER or n.op_type.startswith("QLinear")]
+    if nodes:
         yield Hit(*nodes)
 
 
@@ -75,3 +83,13 @@ def _float_operands(net: Outline) -> Iterator[tuple[NodeProto, set[int]]]:
         carried = read[1:] if node.op_type in ("CastLike", "DequantizeLinear", "Where") else read
         if node.op_type not in _NOT_FLOAT and (candidates := stated or carried):
             types |= dict.fromkeys(node.output, candidates[0])
+
+
+QUANTIZED = Rule(
+    "quantized",
+    REFUSAL,
+    quantized,
+    what="The model is already quantized",
+    source="Both compilers take a float network, and quantize it themselves",
+    remedy="Export the float network, from before its quantization.",
+)

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from onnx import NodeProto
 
+from edgerun.loading.split import Target as Target
 from edgerun.tools.check.outline import Outline
 
-Target = Literal["hailo8", "metis"]
 Severity = Literal["known refusal", "risky"]
 
-TARGETS: tuple[Target, ...] = ("hailo8", "metis")
+TARGETS: tuple[Target, ...] = get_args(Target)
 REFUSAL: Severity = "known refusal"
 RISKY: Severity = "risky"
 
@@ -29,6 +29,10 @@ class Finding:
     error: str | None  # the compiler's own words, where they are on record
     source: str
     remedy: str
+
+    @property
+    def advises_fix(self) -> bool:
+        return "edgerun fix" in self.remedy
 
 
 class Hit:

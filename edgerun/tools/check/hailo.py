@@ -56,6 +56,7 @@ def _opset(net: Outline) -> Iterator[Hit]:
 
 
 RULES = (
+    export.QUANTIZED,
     Rule(
         "mixed-float16",
         REFUSAL,
@@ -64,6 +65,14 @@ RULES = (
         error="(paraphrased) shape inference fails: a Conv has float and float16 operands",
         source=_CLIP,
         remedy=_FLOAT32,
+    ),
+    Rule(
+        "kernel-shape",
+        REFUSAL,
+        each("Conv ConvTranspose", lambda net, node: not net.setting(node, "kernel_shape")),
+        what="{} has no kernel_shape, as PyTorch's dynamo exporter can leave it",
+        source="PyTorch's issues 169824 and 190890",
+        remedy="Run edgerun fix, which copies it from the weights.",
     ),
     Rule(
         "plain-swin-export",
@@ -205,6 +214,14 @@ RULES = (
         what="{} has been refused",
         source=_ONCE,
         remedy=_CUT,
+    ),
+    Rule(
+        "nms",
+        RISKY,
+        each("NonMaxSuppression"),
+        what="NonMaxSuppression is in the graph, though the chip's tensors have fixed sizes",
+        source="Hailo's model zoo cuts its YOLOs at the detection convolutions",
+        remedy="Export without NMS, which edgerun does itself, or cut with edgerun split.",
     ),
     Rule(
         "5d-slice",

@@ -11,8 +11,9 @@ from edgerun.tools.check.outline import Outline
 
 _TABLE = "voyager-sdk, docs/reference/compiler/onnx-opset17-support.md (commit 366a1df)"
 _OVERVIEW = "voyager-sdk, docs/reference/compiler/onnx-support.md (commit 366a1df)"
+_UNLISTED = "{} in mid-graph is not among the chip's operators"
 _FIX = "Run edgerun fix."
-_REPLACE = "Try edgerun fix. What remains must be replaced in the network, or moved to either end."
+_REPLACE = "Replace it in the network, or move it to either end."
 
 
 def _does_nothing(net: Outline, node: NodeProto) -> bool:
@@ -40,6 +41,7 @@ def _past_limits(net: Outline) -> Iterator[Hit]:
 
 
 RULES = (
+    export.QUANTIZED,
     Rule(
         "mixed-float16",
         REFUSAL,
@@ -59,12 +61,28 @@ RULES = (
     Rule(
         "unlisted-operator",
         REFUSAL,
-        each("", _unlisted),
-        what="{} in mid-graph is not among the chip's operators",
+        each("", lambda net, node: node.op_type != "SpaceToDepth" and _unlisted(net, node)),
+        what=_UNLISTED,
         source=_TABLE,
         remedy=_REPLACE,
     ),
-    Rule("operator-limit", REFUSAL, _past_limits, what="{}", source=_TABLE, remedy=_REPLACE),
+    Rule("unlisted-operator", REFUSAL, each("SpaceToDepth", _unlisted), _UNLISTED, _TABLE, _FIX),
+    Rule(
+        "operator-limit",
+        REFUSAL,
+        _past_limits,
+        what="{}",
+        source=_TABLE,
+        remedy=f"{_REPLACE} For a space-to-depth or a channels-last block, try edgerun fix first.",
+    ),
+    Rule(
+        "nms",
+        RISKY,
+        each("NonMaxSuppression"),
+        what="NonMaxSuppression is not among the chip's operators, so it has to run on the host",
+        source=_TABLE,
+        remedy="Export without NMS, which edgerun does itself, or cut with edgerun split.",
+    ),
     Rule(
         "leading-split",
         RISKY,

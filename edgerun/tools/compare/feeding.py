@@ -21,10 +21,7 @@ def feeding_faults(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
     picture = bench.network.input.grid
     assert picture is not None
     if picture[2] == 3:
-        swapped = replace(right, channels="bgr" if right.channels == "rgb" else "rgb")
-        guess = [bench.fed(frame, swapped) for frame in trial.frames]
-        evidence = f"When the float network gets red and blue swapped, {trial.support(guess)}."
-        yield Cause("swapped colours", evidence, _colour_fix(bench)), guess
+        yield from _swapped_colours(trial)
 
     wrong = _wrong_normalizations(right.normalization)
     from_host = not bench.plan.spec.folds_normalization and _differ(host, right)
@@ -44,6 +41,24 @@ def feeding_faults(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
         if np.ptp(normalization.table(3)) < _NEARLY_FLAT * np.ptp(right.normalization.table(3)):
             evidence += " A blank input would look much the same."
         yield Cause(name, evidence, _normalization_fix(bench, name, is_hosts)), guess
+
+
+def _swapped_colours(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
+    """A swap after the normalization takes each channel's mean and std along."""
+    bench, right = trial.bench, trial.bench.network.preprocessing
+    before = replace(right, channels="bgr" if right.channels == "rgb" else "rgb")
+    after = replace(before, normalization=_reversed(right.normalization))
+    ways = {before: "", after: " after normalizing"} if _differ(before, after) else {before: ""}
+    for preprocessing, when in ways.items():
+        guess = [bench.fed(frame, preprocessing) for frame in trial.frames]
+        evidence = (
+            f"When the float network gets red and blue swapped{when}, {trial.support(guess)}."
+        )
+        yield Cause("swapped colours", evidence, _colour_fix(bench, bool(when))), guess
+
+
+def _reversed(normalization: Normalization) -> Normalization:
+    return Normalization(normalization.mean[::-1], normalization.std[::-1])
 
 
 def _wrong_normalizations(right: Normalization) -> dict[Normalization, Name]:
@@ -68,14 +83,23 @@ def _differ(first: PreprocessConfig, second: PreprocessConfig) -> bool:
     return not np.allclose(*tables, atol=1e-4)
 
 
-def _colour_fix(bench: Bench) -> str:
+def _colour_fix(bench: Bench, after_normalizing: bool) -> str:
     other = "bgr" if bench.preprocessing.channels == "rgb" else "rgb"
     step = (
         "add or remove input_conversion(bgr_to_rgb) in the model script"
         if bench.plan.spec.format == "hef"
         else "use the float network's colour order in the calibration's preprocessing"
     )
-    return f'Set channels = "{other}" in the build\'s edgerun.toml, or {step} and compile again.'
+    setting = f'channels = "{other}"'
+    if after_normalizing and bench.plan.spec.folds_normalization:  # no setting reaches the chip's
+        return (
+            "Remove the swap that follows the normalization, and compile again. Or set "
+            f"{setting} in the build's edgerun.toml, and compile with mean and std reversed."
+        )
+    if after_normalizing:
+        turned = _reversed(bench.preprocessing.normalization)
+        setting += f", mean = {list(turned.mean)} and std = {list(turned.std)}"
+    return f"Set {setting} in the build's edgerun.toml, or {step} and compile again."
 
 
 def _normalization_fix(bench: Bench, name: Name, is_hosts: bool) -> str:

@@ -16,7 +16,7 @@ from edgerun.model import Model
 from edgerun.runtime.recording.replay import ReplayPipeline
 from edgerun.tools.compare.anchors import wrong_anchors
 from edgerun.tools.compare.bench import Bench, ComparedImage
-from edgerun.tools.compare.calibration import poor_calibration
+from edgerun.tools.compare.calibration import heavy_clipping, poor_calibration
 from edgerun.tools.compare.feeding import feeding_faults
 from edgerun.tools.compare.measures import Agreement, decibels, energy
 from edgerun.tools.compare.pictures import side_by_side
@@ -126,8 +126,13 @@ def _find_cause(trial: Trial, *, disagrees: bool) -> Cause | None:
     if trial.has_tensors and not trial.fits(trial.faithful):
         return None
     if not disagrees:
-        return wrong_anchors(trial)  # slightly wrong ones still pass for agreement
-    return host_sigmoid_fault(trial) or wrong_anchors(trial) or poor_calibration(trial)
+        return wrong_anchors(trial) or heavy_clipping(trial)  # both can pass for agreement
+    return (
+        host_sigmoid_fault(trial)
+        or wrong_anchors(trial)
+        or poor_calibration(trial)
+        or heavy_clipping(trial)
+    )
 
 
 def _verdict(trial: Trial, total: Agreement) -> Verdict:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from edgerun.core.arrays import Array
+from edgerun.core.spec import logit
 from edgerun.decode.feature_map import logistic
 from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.measures import energy, score_fields
@@ -16,18 +15,12 @@ _Change = Callable[[Array], Array]
 _SCORE_ERROR = 0.05  # root mean square, up to which scores count as the same
 
 
-def _logit(values: Array) -> Array:
-    inside = values.astype(np.float64).clip(1e-9, 1 - 1e-9)
-    logits: Array = np.log(inside / (1 - inside)).astype(np.float32)
-    return logits
-
-
 def device_sigmoid_faults(trial: Trial) -> Iterator[tuple[Cause, list[Answer]]]:
     if (simulated := trial.bench.simulated) is None:
         return
     faults: list[tuple[Name, _Change, str]] = [
         ("doubled sigmoid", logistic, "with one more sigmoid"),
-        ("missing sigmoid", _logit, "before its sigmoid"),
+        ("missing sigmoid", logit, "before its sigmoid"),
     ]
     for name, change, words in faults:
         if chosen := _outputs_to_change(trial, simulated, change):
@@ -47,7 +40,7 @@ def host_sigmoid_fault(trial: Trial) -> Cause | None:
         return None
     expected, actual = scores
     faults: list[tuple[Name, _Change, str, str]] = [
-        ("doubled sigmoid", _logit, "taken off", "with one sigmoid fewer"),
+        ("doubled sigmoid", logit, "taken off", "with one sigmoid fewer"),
         ("missing sigmoid", logistic, "added", "with its sigmoid"),
     ]
     before = (energy(actual - expected) / expected.size) ** 0.5
@@ -75,7 +68,7 @@ def _outputs_to_change(trial: Trial, simulated: SimulatedBuild, change: _Change)
     bounded = [i for i, values in enumerate(frame.values) if 0 <= values.min() <= values.max() <= 1]
     if not trial.has_tensors:
         return bounded
-    possible = bounded if change is _logit else list(range(len(frame.values)))
+    possible = bounded if change is logit else list(range(len(frame.values)))
     actual, plain = frame.actual.tensors, trial.faithful[0].tensors
     changed = _changed(simulated, frame, change, possible).tensors
     return [i for i in possible if energy(changed[i] - actual[i]) < energy(plain[i] - actual[i])]

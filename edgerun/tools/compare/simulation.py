@@ -10,10 +10,11 @@ from edgerun.core.arrays import Array
 from edgerun.core.config import Settings
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
-from edgerun.core.spec import ModelSpec, TensorSpec
+from edgerun.core.spec import ModelSpec, TensorSpec, quantization_for
 from edgerun.decode.host_graph import HostGraph
 from edgerun.emulation.matching import cut_like_build
 from edgerun.loading import ModelPlan
+from edgerun.onnx_graph import editing
 from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.session import Graph
 from edgerun.tools.compare.measures import score_fields
@@ -27,7 +28,8 @@ class SimulatedBuild:
     def __init__(self, plan: ModelPlan, options: Options, graph: Graph) -> None:
         self.plan, self.options, self.graph = plan, options, graph
         spec, vendor = plan.spec, vendor_of(plan.spec)
-        self.tensors = vendor.emulated_outputs(spec)
+        frames = tuple(tensor.frame for tensor in spec.outputs)  # split.json has their layouts
+        self.tensors = frames if spec.split else vendor.emulated_outputs(spec)
         self.visible = len(spec.without_nms(spec.outputs))
         self._nms = vendor.emulate_nms(spec, (options.conf, options.iou))
 
@@ -67,6 +69,8 @@ def simulate_build(
     spec = plan.spec
     if spec.nms and not vendor_of(spec).emulate_nms(spec, (options.conf, options.iou)):
         return None
+    if spec.split:
+        return SimulatedBuild(plan, options, _own_parts(spec))
     first = _cut(plan, network, None if spec.nms else plan.settings.config.sigmoid)
     if not plan.tail.has_graph or _suits_graph(first, spec, network):
         return SimulatedBuild(plan, options, first)
@@ -84,6 +88,17 @@ def clipped_share(tensor: TensorSpec, values: Array) -> float:
     laid_out = _written([_as_floats(tensor)], [values])[0][tensor.interior]
     codes, limits = laid_out / tensor.scale + tensor.zero_point, np.iinfo(tensor.dtype)
     return float(np.mean((codes < limits.min - 0.5) | (codes > limits.max + 0.5)))
+
+
+def _own_parts(spec: ModelSpec) -> Graph:
+    """A split folder holds the float network up to its cut, wherever that lies."""
+    assert spec.split is not None
+    part = load_model(spec.split.device_graph)
+    if spec.preprocess_graph:
+        editing.prepend(part, load_model(spec.preprocess_graph))
+    for index in spec.added_sigmoids:
+        editing.append_sigmoid(part, index)
+    return Graph(part.SerializeToString(), threads=0)
 
 
 def _cut(plan: ModelPlan, network: FloatNetwork, sigmoid: bool | None) -> Graph:
@@ -119,8 +134,6 @@ def _written(tensors: Sequence[TensorSpec], values: Sequence[Array]) -> list[Arr
 def _fitted(tensor: TensorSpec, frames: Sequence[Array]) -> TensorSpec:
     if not tensor.is_quantized:
         return tensor
-    low = min(0.0, *(float(values.min()) for values in frames))
-    high = max(1e-6, *(float(values.max()) for values in frames))
-    codes = np.iinfo(tensor.dtype)
-    scale = (high - low) / (codes.max - codes.min)
-    return replace(tensor, scale=scale, zero_point=round(codes.min - low / scale))
+    low, high = min(float(v.min()) for v in frames), max(float(v.max()) for v in frames)
+    scale, zero_point = quantization_for(low, high, tensor.dtype)
+    return replace(tensor, scale=scale, zero_point=zero_point)

@@ -1,7 +1,7 @@
 """The steps of `fix`: load, rewrite, compare with the original, and write."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +27,10 @@ from edgerun.tools.fix.verifying import Difference, differences, run_trials
 from edgerun.tools.fix.wording import counted
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # of an output's range
+_BEYOND_FIX = (
+    "No rewrite removes it. Replace it in the network or, near either end, leave it to the host "
+    "with edgerun split."
+)
 
 Reference = Literal["original", "inference mode", "float32 widening"]
 
@@ -60,7 +64,7 @@ def fix(
     `shapes` sets open axes: a shape for the only input, or a mapping from input names to shapes.
     """
     if target not in OPSETS:
-        raise ModelError(f"Unknown target {target!r}. Choose {' or '.join(OPSETS)}.")
+        raise ModelError(f"Unknown target {target!r}. Choose one of {', '.join(OPSETS)}.")
     path, out = user_path(path), user_path(out)
     stored = files.FileFacts.read(path)
     files.check_destination(out, [path, *stored.weight_files], overwrite)
@@ -82,7 +86,9 @@ def fix(
     found = differences(expected, run_trials(_open(data), sizes))
     tolerance = FLOAT16_TOLERANCE if stored.float16 else TOLERANCE
     same = all(d.relative is not None and d.relative <= tolerance for d in found)
-    remaining = check(model, target)
+    remaining = [
+        replace(f, remedy=_BEYOND_FIX) if f.advises_fix else f for f in check(model, target)
+    ]
     if same:
         if settings:  # first, so that the model is never there without them
             write_whole(own_settings_file(out), settings, overwrite)

@@ -5,26 +5,32 @@ from functools import partial
 
 from onnx import ModelProto
 
+from edgerun.onnx_graph.editing import state_kernel_shapes
 from edgerun.onnx_graph.opsets import lower_opset
-from edgerun.onnx_graph.protos import (
-    opset_of,
-)
+from edgerun.onnx_graph.protos import opset_of
 from edgerun.onnx_graph.simplifying import refresh_shapes, simplify
-from edgerun.tools.check import Target
+from edgerun.tools.check import TARGETS, Target
 from edgerun.tools.fix import channels_first, space_to_depth, tokens
+from edgerun.tools.fix.wording import counted
 
 # Works in place on a model whose shapes are all declared, and describes each change.
 Rewrite = Callable[[ModelProto], list[str]]
 
-OPSETS: dict[Target, range] = {"hailo8": range(15, 16), "metis": range(14, 18)}
-REWRITES: dict[Target, tuple[Rewrite, ...]] = {
-    "hailo8": (
-        partial(space_to_depth.rewrite, keep_focus=True),
-        channels_first.rewrite,
-        tokens.rewrite,
-    ),
-    "metis": (space_to_depth.rewrite, channels_first.rewrite),
-}
+
+def _kernel_shapes(model: ModelProto) -> list[str]:
+    count = state_kernel_shapes(model)
+    return [f"Stated kernel_shape in {counted(count, 'convolution')}"] if count else []
+
+
+_FOR_METIS: tuple[Rewrite, ...] = (space_to_depth.rewrite, channels_first.rewrite)
+_FOR_HAILO: tuple[Rewrite, ...] = (
+    _kernel_shapes,
+    partial(space_to_depth.rewrite, keep_focus=True),
+    channels_first.rewrite,
+    tokens.rewrite,
+)
+OPSETS = {target: range(14, 18) if target == "metis" else range(15, 16) for target in TARGETS}
+REWRITES = {target: _FOR_METIS if target == "metis" else _FOR_HAILO for target in TARGETS}
 
 
 def rewrite(model: ModelProto, target: Target, changes: list[str], notes: list[str]) -> ModelProto:

@@ -1,36 +1,24 @@
 """What a vendor's compiler needs beside the device graph, and the commands that run it."""
 
+import json
 import shlex
 from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from edgerun.loading.split import BEFORE, DEVICE, Folding, Record
+from edgerun.loading.split import DEVICE, Folding, Record
 from edgerun.tools.check.metis_operators import LIMITS, UNLIMITED
 from edgerun.tools.check.outline import Outline
 from edgerun.tools.split.source import SourceNetwork
+from edgerun.tools.split.transform import transform_script
 
-SCRIPT, CALIBRATION, TRANSFORM = "model.alls", "calibration.npy", "transform.py"
+SCRIPT, CALIBRATION = "model.alls", "calibration.npy"
+TRANSFORM, AXELERA_CONFIG = "transform.py", "axcompile.json"
 
-_TRANSFORM = '''"""For axcompile: a calibration picture as the input of device_graph.onnx."""
-
-import numpy as np
-import torch
-
-
-def get_preprocess_transform(image):
-    pixels = np.asarray(image.convert("{mode}").resize(({width}, {height})), np.float32)
-    pixels = np.atleast_3d(pixels)[..., ::{step}]
-    values = ((pixels - {mean}) / {std}).astype(np.float32).transpose({axes})
-{host}    return torch.from_numpy(np.ascontiguousarray(values))
-'''
-_HOST_SESSION = f"""import onnxruntime
-import torch
-
-HOST = onnxruntime.InferenceSession(__file__.removesuffix("{TRANSFORM}") + "{BEFORE}")
-"""
-_HOST_STEP = "    values = HOST.run(None, {HOST.get_inputs()[0].name: values[None]})[0][0]\n"
+# One core and a quarter of the memory: the runtime then loads a copy on each of the four cores.
+_QUARTER = {"aipu_cores_used": 1, "resources_used": 0.25}
+_HAILO_PICTURES, _AXELERA_PICTURES = 1024, 100  # the fewest that each vendor asks for
 
 
 def left_to_host_by_axelera(model: ModelProto) -> set[str]:
@@ -63,23 +51,35 @@ def in_pixel_units(source: SourceNetwork) -> Folding:
 
 
 def helper_files(record: Record, source: SourceNetwork) -> dict[str, str]:
-    if (folding := record.normalization) and folding != _identity(folding):
+    if record.target != "metis":
+        if not (folding := record.normalization) or folding == _identity(folding):
+            return {}
         return {SCRIPT: f"normalization1 = normalization({[*folding.mean]}, {[*folding.std]})\n"}
-    if record.target == "metis" and source.preprocessing and len(record.inputs) == 1:
-        return {TRANSFORM: _transform(record, source)}
-    return {}
+    files = {AXELERA_CONFIG: json.dumps(_QUARTER) + "\n"}
+    if source.preprocessing and len(record.inputs) == 1:
+        shape = source.probes[0][0].shape
+        files[TRANSFORM] = transform_script(
+            source.preprocessing, in_pixel_units(source), shape, record.host_before
+        )
+    return files
 
 
 def next_steps(
-    record: Record, folder: Path, files: set[str], images: Path | None
+    record: Record, folder: Path, files: set[str], images: Path | None, pictures: int
 ) -> tuple[list[str], list[str]]:
-    """The commands, quoted for a POSIX shell, and notes on using them."""
-    steps, notes = _hailo(record, files) if record.target == "hailo8" else _metis(files, images)
+    """The commands, quoted for a POSIX shell, and notes on using them.
+
+    `pictures` is how many there were to calibrate on, and `images` their folder.
+    """
+    if record.target == "metis":
+        steps, notes = _metis(files, images, pictures)
+    else:
+        steps, notes = _hailo(record, files, pictures)
     return [shlex.join(words) for words in (["cd", str(folder.absolute())], *steps)], notes
 
 
-def _hailo(record: Record, files: set[str]) -> tuple[list[list[str]], list[str]]:
-    chip = ["--hw-arch", "hailo8"]
+def _hailo(record: Record, files: set[str], pictures: int) -> tuple[list[list[str]], list[str]]:
+    chip = ["--hw-arch", record.target]
     parse = ["hailo", "parser", "onnx", DEVICE, *chip, "--har-path", "model.har"]
     parse += ["--start-node-names", *record.start_nodes, "--end-node-names", *record.end_nodes]
     optimize = ["hailo", "optimize", "model.har", *chip, "--calib-set-path", CALIBRATION]
@@ -87,48 +87,45 @@ def _hailo(record: Record, files: set[str]) -> tuple[list[list[str]], list[str]]
     optimize += ["--output-har-path", "model_optimized.har"]
     build = ["hailo", "compiler", "model_optimized.har", *chip, "--output-dir", "."]
     notes = [
+        f"Use version {5 if record.target == 'hailo10h' else 3}.x of the Dataflow Compiler.",
         "If the parser offers other end nodes or an NMS, answer no.",
-        "For a Hailo-8L, write hailo8l after each --hw-arch.",
     ]
+    if 0 < pictures < _HAILO_PICTURES:
+        notes.append(
+            f"Too few calibration pictures: {pictures}. With fewer than {_HAILO_PICTURES:,}, or "
+            "with no GPU, Hailo's optimizer drops to level 0, which costs accuracy."
+        )
     if CALIBRATION not in files:
         kind = "pixels, 0..255" if record.normalization else "the device graph's own inputs"
         shapes = " and ".join(str(cut.device_shape[1:]) for cut in record.inputs)
         notes.append(
-            f"{CALIBRATION} is yours to make: a stack of {shapes} arrays of {kind}. For a device "
-            "graph with one input, --calib IMAGES writes it."
+            f"{CALIBRATION} is yours to make: a stack of {_HAILO_PICTURES:,} {shapes} arrays of "
+            f"{kind}. For a device graph with one input, --calib IMAGES writes it."
         )
     return [parse, optimize, build], notes
 
 
-def _metis(files: set[str], images: Path | None) -> tuple[list[list[str]], list[str]]:
-    build = ["axcompile", "-i", DEVICE, "-o", "build"]
-    notes = ["In SDK 1.5.2, `axcompile` is called `compile`."]
+def _metis(
+    files: set[str], images: Path | None, pictures: int
+) -> tuple[list[list[str]], list[str]]:
+    build = ["axcompile", "-i", DEVICE, "--conf", AXELERA_CONFIG, "-o", "build"]
+    notes = [
+        f"{AXELERA_CONFIG} sets resources_used to 0.25, so that all four cores can hold a copy.",
+        "In SDK 1.5.2, `axcompile` is called `compile`.",
+    ]
     if TRANSFORM not in files:
         random = "This calibrates on random data. Axelera's Python API takes real inputs."
         return [build], [random, *notes]
     build += ["--imageset", str(images.absolute()) if images else "IMAGES"]
     if not images:
         notes.insert(0, "Replace IMAGES with a folder of typical pictures.")
+    if 0 < pictures < _AXELERA_PICTURES:
+        notes.append(
+            f"Too few calibration pictures: {pictures}. Axelera asks for {_AXELERA_PICTURES} to "
+            "400. With fewer, the ranges may clip on other pictures."
+        )
     return [[*build, "--transform", TRANSFORM]], notes
 
 
 def _identity(folding: Folding) -> Folding:
     return Folding((0.0,) * len(folding.mean), (1.0,) * len(folding.std))
-
-
-def _transform(record: Record, source: SourceNetwork) -> str:
-    assert source.preprocessing is not None
-    folding, shape = in_pixel_units(source), source.probes[0][0].shape
-    is_first = shape[1] in (1, 3)
-    height, width = shape[2:] if is_first else shape[1:3]
-    text = _TRANSFORM.format(
-        mode="RGB" if len(folding.mean) == 3 else "L",
-        width=width,
-        height=height,
-        step=-1 if source.preprocessing.channels == "bgr" else 1,
-        mean=list(folding.mean),
-        std=list(folding.std),
-        axes="2, 0, 1" if is_first else "0, 1, 2",
-        host=_HOST_STEP if record.host_before else "",
-    )
-    return text.replace("import torch\n", _HOST_SESSION) if record.host_before else text

@@ -22,10 +22,13 @@ class Parts:
     after: ModelProto | None
 
 
-def cut(
+def place_cut(
     network: Network, refused: Collection[str], start: Sequence[str], end: Sequence[str]
-) -> Parts:
-    """`refused` holds the outputs of refused nodes. Those far from an end stay on the device."""
+) -> tuple[list[str], list[str]]:
+    """The device's inputs and outputs.
+
+    `refused` holds the outputs of refused nodes. Those far from an end stay on the device.
+    """
     ends = _ends_at(network, end) if end else _heads(network)
     starts = _starts_at(network, start) if start else network.inputs
     inside = network.upstream(ends, starts).difference(starts)
@@ -37,6 +40,10 @@ def cut(
         ends = _heads(Network(network.extract(network.inputs, network.frontier(kept))))
     if early:
         starts = _device_inputs(network, early, ends)
+    return starts, ends
+
+
+def cut(network: Network, starts: list[str], ends: list[str]) -> Parts:
     _check_cut(network, starts, ends)
     return Parts(
         None if starts == network.inputs else network.extract(network.inputs, starts),

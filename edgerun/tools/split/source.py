@@ -1,25 +1,31 @@
 """Loads the model to be split, with its settings, its preprocessing and some test inputs."""
 
+import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from onnx import ModelProto, version_converter
+from onnx import ModelProto
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import BOX_TASKS, Config
 from edgerun.errors import ModelError
 from edgerun.images import ImageSource
 from edgerun.loading import ModelPlan, prepare_floats, read_source
+from edgerun.onnx_graph.editing import state_kernel_shapes
 from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.network import Network
+from edgerun.onnx_graph.opsets import lower_opset, raise_opset
 from edgerun.onnx_graph.protos import opset_of
 from edgerun.onnx_graph.session import Graph
-from edgerun.onnx_graph.simplifying import fix_shapes
+from edgerun.onnx_graph.simplifying import fix_shapes, refresh_shapes
 from edgerun.preprocess.config import PreprocessConfig
+from edgerun.tools.check.export import QUANTIZED
+from edgerun.tools.check.outline import Outline
 from edgerun.tools.scenes import draw_scene
 
 _METIS_OPSETS = range(14, 18)
@@ -41,18 +47,25 @@ def load_source_network(
     path: Path, target: str, config: Mapping[str, Any] | None, labels: Any = None
 ) -> SourceNetwork:
     model = load_model(path)
+    if any(QUANTIZED.find(Outline(model))):
+        raise ModelError(
+            f"{path} is already quantized, which is the compiler's job. {QUANTIZED.remedy}"
+        )
     try:
         Graph(path, optimize=False)
     except ModelError as error:
         raise ModelError(f"{error} Run `edgerun fix` on it first.") from error
     spec, settings = read_source(path, device="cpu", config=config, labels=labels)
     plan = ModelPlan(spec, settings)
+    if plan.feed.picture and not plan.preprocessing:  # a guess would be compiled into the chip
+        raise ModelError(plan.why_no_pictures)
     whole = Graph(model.SerializeToString(), threads=0, optimize=False)
     _name_nodes_by_position(model)
     fixed = fix_shapes(model, [tensor.shape for tensor in spec.inputs])
     if target == "metis":
         fixed = _in_metis_opset(fixed)
     _name_nodes_by_position(fixed)
+    state_kernel_shapes(fixed)
 
     random = np.random.default_rng(0)
     prepare, resolved = None, msgspec.structs.replace(settings.config, size=None)
@@ -82,9 +95,11 @@ def _name_nodes_by_position(model: ModelProto) -> None:
 
 
 def _in_metis_opset(model: ModelProto) -> ModelProto:
-    if opset_of(model) in _METIS_OPSETS:
-        return model
-    try:
-        return version_converter.convert_version(model, _METIS_OPSETS[-1])
-    except (RuntimeError, version_converter.ConvertError):
-        return model  # `check` reports the opset
+    with suppress(ModelError):  # `check` reports an opset that stays
+        if opset_of(model) < _METIS_OPSETS[0]:
+            return raise_opset(model, _METIS_OPSETS[-1])
+        if opset_of(model) > _METIS_OPSETS[-1]:
+            lowered = copy.deepcopy(model)
+            lower_opset(lowered, _METIS_OPSETS[-1])
+            return refresh_shapes(lowered)
+    return model

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.limits import user_path
+from edgerun.emulation.choosing import sigmoid_inputs
 from edgerun.errors import InputError, ModelError
 from edgerun.loading.split import AFTER, BEFORE, DEVICE, SPLIT_FILE, SPLIT_VERSION, Folding, Record
 from edgerun.loading.split_pairing import Cut
@@ -17,14 +18,21 @@ from edgerun.onnx_graph.network import Network
 from edgerun.onnx_graph.session import Graph
 from edgerun.tools.check import REFUSAL, Finding, Target, check
 from edgerun.tools.split import compilers
-from edgerun.tools.split.cutting import MAX_HOST_SHARE, Parts, count_macs, cut, is_channels_last
+from edgerun.tools.split.cutting import (
+    MAX_HOST_SHARE,
+    Parts,
+    count_macs,
+    cut,
+    is_channels_last,
+    place_cut,
+)
 from edgerun.tools.split.source import SourceNetwork, load_source_network
 from edgerun.tools.staging import FolderFormat, staged_folder, write_settings
 
 TOLERANCE = 1e-4  # of each output's range
 _FILES = FolderFormat(
     index=SPLIT_FILE,
-    parts=(BEFORE, DEVICE, AFTER, compilers.SCRIPT, compilers.TRANSFORM),
+    parts=(BEFORE, DEVICE, AFTER, compilers.SCRIPT, compilers.TRANSFORM, compilers.AXELERA_CONFIG),
     data=(compilers.CALIBRATION,),
 )
 
@@ -40,11 +48,12 @@ class Refused(ModelError):
             else f"no cut can leave to the host within {MAX_HOST_SHARE:.0%} of the arithmetic"
         )
         place = "in mid-graph" if any(f.nodes for f in findings) else "of the whole file"
+        step = "Choose the cut with --start and --end, or change the architecture."
+        if all(finding.advises_fix for finding in findings):
+            step = f"Run `edgerun fix` first. If they remain: {step.lower()}"
         super().__init__(
             f"There are known refusals {place}, which {why}: "
-            f"{'; '.join(finding.what for finding in findings)}. Nothing was written. If "
-            "`edgerun fix` leaves them in place too, choose the cut with --start and --end, or "
-            "change the architecture."
+            f"{'; '.join(finding.what for finding in findings)}. Nothing was written. {step}"
         )
 
 
@@ -86,30 +95,43 @@ def split(
     network, folder = user_path(network), user_path(folder)
     with staged_folder(folder, _FILES, network, overwrite) as staged:
         source = load_source_network(network, target, config, labels)
-        known = check(source.network.model, target)
-        refused = {name for finding in _refusals(known) for name in finding.outputs}
-        if target == "metis":
-            refused |= compilers.left_to_host_by_axelera(source.network.model)
-        parts = cut(source.network, refused, start, end)
-        findings = check(parts.device.model, target)
-        if refusals := _refusals(findings):
-            raise Refused(refusals, named=bool(start or end))
+        parts, findings = _cut_for(target, source.network, start, end)
         chain = _Chain(parts, staged)
         difference = max(_compare(source, chain, probe) for probe in source.probes)
-        folds = target == "hailo8" and source.preprocessing and not parts.before
+        folds = target != "metis" and source.preprocessing and not parts.before
         folding = compilers.in_pixel_units(source) if folds else None
-        record = _record(target, source.network, parts, chain, folding, calibrated=False)
+        record, pictures = _record(target, source.network, parts, chain, folding), 0
         if calibration is not None:
-            _calibrate(source, chain, record, calibration, staged)
-            record = _record(target, source.network, parts, chain, folding, calibrated=True)
+            pictures = _calibrate(source, chain, record, calibration, staged)
+            record = _with_calibrated_ranges(record, chain)
         _write_text_files(source, record, staged)
         files = {file.name for file in staged.iterdir()}
     macs = count_macs(source.network)
     on_chip, total = sum(macs.get(name, 0) for name in parts.device.producers), sum(macs.values())
-    commands, notes = compilers.next_steps(record, folder, files, image_folder)
+    commands, notes = compilers.next_steps(record, folder, files, image_folder, pictures)
     return Report(
         folder, record, on_chip, total, difference, findings, source.assumed, commands, notes
     )
+
+
+def _cut_for(
+    target: Target, network: Network, start: Sequence[str], end: Sequence[str]
+) -> tuple[Parts, list[Finding]]:
+    """The parts, and the risks that remain in the device's."""
+    known = _refusals(check(network.model, target))
+    refused = {name for finding in known for name in finding.outputs}
+    if target == "metis":
+        refused |= compilers.left_to_host_by_axelera(network.model)
+    starts, ends = place_cut(network, refused, start, end)
+    # Before the cut is judged: one that stops halfway through refused layers has odd shapes.
+    on_chip = network.upstream(ends, starts).difference(starts)
+    if not (start or end) and (stuck := [f for f in known if on_chip.intersection(f.outputs)]):
+        raise Refused(stuck)
+    parts = cut(network, starts, ends)
+    findings = check(parts.device.model, target)
+    if refusals := _refusals(findings):
+        raise Refused(refusals, named=bool(start or end))
+    return parts, findings
 
 
 class _Chain:
@@ -167,14 +189,15 @@ def _compare(source: SourceNetwork, chain: _Chain, inputs: Sequence[Array]) -> f
 
 def _calibrate(
     source: SourceNetwork, chain: _Chain, record: Record, images: Iterable[Any], folder: Path
-) -> None:
-    """Measure the ranges on `images` alone, and write the calibration set for Hailo's optimizer."""
+) -> int:
+    """Measure the ranges on `images` alone, write Hailo's calibration set, and count them."""
     if source.prepare is None:
         raise InputError("--calib takes pictures, and this model's input is not one picture.")
     chain.ranges.clear()
-    first, frames = record.inputs[0], []
-    stacks = record.target == "hailo8" and len(record.inputs) == 1
+    first, frames, count = record.inputs[0], [], 0
+    stacks = record.target != "metis" and len(record.inputs) == 1
     for image in images:
+        count += 1
         values = chain.run([source.prepare(image)])[0][0]
         if stacks:
             values = np.moveaxis(values, 1, -1) if first.is_transposed else values
@@ -182,22 +205,26 @@ def _calibrate(
             if folding := record.normalization:
                 values = np.round(values * folding.std + folding.mean).astype(np.uint8)
             frames.append(values)
-    if not chain.ranges:
+    if not count:
         raise InputError("There are no calibration images. Give some like those it will see.")
     if stacks:
         np.save(folder / compilers.CALIBRATION, np.stack(frames))
+    return count
+
+
+def _with_calibrated_ranges(record: Record, chain: _Chain) -> Record:
+    inputs, outputs = (
+        tuple(msgspec.structs.replace(each, range=chain.ranges[each.name]) for each in side)
+        for side in (record.inputs, record.outputs)
+    )
+    return msgspec.structs.replace(record, calibrated=True, inputs=inputs, outputs=outputs)
 
 
 def _record(
-    target: Target,
-    whole: Network,
-    parts: Parts,
-    chain: _Chain,
-    folding: Folding | None,
-    *,
-    calibrated: bool,
+    target: Target, whole: Network, parts: Parts, chain: _Chain, folding: Folding | None
 ) -> Record:
     device = parts.device
+    logits = sigmoid_inputs(whole, device.outputs)
 
     def describe(name: str) -> Cut:
         nodes = device.consumers[name] if name in device.inputs else [device.producers[name]]
@@ -208,6 +235,7 @@ def _record(
             nodes=tuple(dict.fromkeys(node.name for node in nodes)),
             operator=nodes[0].op_type,
             range=chain.ranges[name],
+            feeds_sigmoid=name in logits,
         )
 
     return Record(
@@ -215,7 +243,7 @@ def _record(
         target=target,
         host_before=parts.before is not None,
         host_after=parts.after is not None,
-        calibrated=calibrated,
+        calibrated=False,
         normalization=folding,
         inputs=tuple(map(describe, device.inputs)),
         outputs=tuple(map(describe, device.outputs)),
