@@ -60,9 +60,9 @@ def test_saving_never_overwrites_an_input(photos):
     assert (photos / "0-2.png").read_bytes() != before
 
 
-def test_labels_are_printed_as_text(photos, tmp_path):
-    (tmp_path / "names.json").write_text(json.dumps(["[red]a", "b\x1b[2J", "c", "d", "e"]))
-    output = edgerun("predict", "shapes", photos / "0.png", "--labels", tmp_path / "names.json")
+def test_labels_are_printed_as_text(photos):
+    names = json.dumps(["[red]a", "b\x1b[2J", "c", "d", "e"])
+    output = edgerun("predict", "shapes", photos / "0.png", "--config", f"labels={names}")
     assert "[red]a" in output.stdout
     assert r"b\x1b[2J" in output.stdout
 

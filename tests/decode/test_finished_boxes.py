@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from edgerun import DecoderError, Model
+from edgerun import DecoderError, Model, ModelError
 from edgerun.core.labels import COCO
 from edgerun.decode.families.boxes.head import RecordsHead, rows_of_seven, rows_of_six
 from tests.decode.test_lookalike_heads import BOX, SIDE, assert_boxes, on_cpu, table
@@ -111,11 +111,10 @@ def test_the_graphs_class_count_shows_a_label_too_many(data, name):
         assert set(model.predict(data / "photos/coffee.png")[:2].labels) == {"cup", "dining table"}
 
 
-def test_tensorflows_ninety_slots(data, caplog):
+def test_tensorflows_ninety_slots(data):
     network, names = data / "families/models/ssd_mobilenet_v1.onnx", list(COCO)
-    with Model(network, labels=names) as model:
-        assert model.info.task == "tensors"
-    assert "80 labels, but the model has 90" in caplog.text
+    with pytest.raises(ModelError, match="80 labels, but the model has 90"):
+        Model(network, labels=names)
     for unused in 12, 26, 29, 30, 45, 66, 68, 69, 71, 83:  # COCO's category ids
         names.insert(unused - 1, "???")
     with Model(network, labels=["???", *names]) as model:
