@@ -24,7 +24,7 @@ BOUND_MB = 100  # soon reached, so that making room is part of the cost
 def measure(rig, build, field, rounds):
     height, width = rig.frames[0].shape[:2]
     with Model(build, record=field, record_mb=BOUND_MB) as recorder:
-        writer = recorder._pipeline.writer
+        writer = recorder._inference.writer
 
         def predict(model, clock=perf_counter, then=lambda: None):
             def timed(frame):

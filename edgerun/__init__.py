@@ -16,6 +16,7 @@ from edgerun.results.result import Result
 from edgerun.results.row import Row
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
 from edgerun.runtime.stats import Stats
+from edgerun.streaming.sources import Source
 from edgerun.streaming.stream import Stream
 from edgerun.streaming.writer import VideoWriter
 from edgerun.tracking.events import Event
@@ -42,6 +43,7 @@ __all__ = [
     "Recording",
     "Result",
     "Row",
+    "Source",
     "Stats",
     "Stream",
     "Tracker",

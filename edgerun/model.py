@@ -20,34 +20,27 @@ from edgerun.core import spellings
 from edgerun.core.arrays import Array
 from edgerun.core.buffers import return_free_memory
 from edgerun.core.geometry import Region
-from edgerun.core.options import OptionValues
+from edgerun.core.options import Options, OptionValues
 from edgerun.errors import InputError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading import Labels, ModelPlan, ModelSource, open_backend, read_source
 from edgerun.loading.plan import TailMode
 from edgerun.loading.tails import tail_network
 from edgerun.results.result import Result
+from edgerun.runtime.inference import Call
 from edgerun.runtime.pipeline import Pipeline, Request
-from edgerun.runtime.recording.answers import RecordedAnswers
-from edgerun.runtime.recording.opening import (
-    RECORD_MB,
-    how_to_find,
-    loosest_options,
-    open_folder,
-    recorded_facts,
-    start_recording,
-)
-from edgerun.runtime.recording.reader import RecordedFrame, Recording
-from edgerun.runtime.recording.replay import ReplayBackend, ReplayPipeline
-from edgerun.runtime.regions import Align, lay_regions
+from edgerun.runtime.recording.opening import RECORD_MB, choose_mode
+from edgerun.runtime.recording.reader import RecordedFrame
+from edgerun.runtime.regions import Align
 from edgerun.runtime.stats import Stats
 from edgerun.runtime.supervisor import PAUSES, Supervisor
 from edgerun.streaming.cameras import CameraSettings, Transport
+from edgerun.streaming.detecting import Detect
+from edgerun.streaming.scheduler import OnError
 from edgerun.streaming.sources import open_sources
-from edgerun.streaming.steps import Steps, TiledFrames, WholeFrames
-from edgerun.streaming.stream import OnError, Stream
+from edgerun.streaming.stages import Track, with_weak_boxes
+from edgerun.streaming.stream import Stream
 from edgerun.streaming.tiles import OVERLAP, Corners, check_task, lay_tiles, merge
-from edgerun.streaming.track import TrackedFrames, with_weak_boxes
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -106,60 +99,48 @@ class Model:
             raise ModelError(f"min_conf= is a score from 0 to 1, not {min_conf!r}.")
         if device_options and not isinstance(device_options, Mapping):
             raise ModelError(f"device_options= is a dict of settings, not {device_options!r}.")
-        if record is not None and replay is not None:
-            raise ModelError("A replay has no device to record. Give record= or replay=, not both.")
+        noted = {"tail": tail, "device_options": dict(device_options or {})}
+        mode = choose_mode(record, record_mb, replay, timeout, noted)
         emulate = None if emulate is False else emulate
-        emulated = emulate is not None
-        recording = None if replay is None else Recording(replay)
-        if recording:
-            device, emulated = how_to_find(recording, device)
+        device, emulated, facts = mode.locate(device, emulate is not None)
         files: dict[str, Any] = {
             "device": device,
             "config": config,
             "labels": labels,
             "device_options": device_options,
         }
-        read = {**files, "device_options": dict(device_options or {}) | recorded_facts(recording)}
+        read = {**files, "device_options": dict(device_options or {}) | facts}
         spec, settings = read_source(source, emulated=emulated, tail=tail, network=emulate, **read)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
-            mode = "auto" if tail_network(tail) else cast("TailMode", tail)
-            plan = ModelPlan(spec, settings, mode, emulated=emulated, decoder=decoder)
-            answers = RecordedAnswers(recording, plan) if recording else None
-            defaults = answers.default_options() if answers else plan.default_options
-            chosen = defaults.updated(options, plan.labels)
-            folder = None if record is None else open_folder(record, record_mb)
+            tail_mode = "auto" if tail_network(tail) else cast("TailMode", tail)
+            plan = ModelPlan(spec, settings, tail_mode, emulated=emulated, decoder=decoder)
+            chosen = mode.default_options(plan).updated(options, plan.labels)
             plan.check_options(chosen, chosen)
-            loosest = loosest_options(chosen, min_conf, answers)
-            opener = partial(
-                open_backend,
-                spec,
-                settings,
-                device=device,
-                emulate=emulate,
-                options=dict(device_options or {}),
-                timeout=timeout,
-                preprocess_defaults=plan.decoder.preprocess_defaults,
-                thresholds=(loosest.conf, loosest.iou),
-            )
-            is_chip = spec.runs_on_chip and not emulated
-            supervisor = Supervisor(ReplayBackend if answers else opener, is_chip=is_chip)
-            cleanup.callback(supervisor.close)
-            self._pipeline: Pipeline
-            if answers:
-                self._pipeline = ReplayPipeline(plan, chosen, supervisor, answers)
-            elif folder:
-                opened = {"tail": tail, "device_options": dict(device_options or {})}
-                self._pipeline = start_recording(
-                    plan, chosen, loosest, supervisor, folder, timeout, opened
+
+            def open_device(loosest: Options) -> Supervisor:
+                opener = partial(
+                    open_backend,
+                    spec,
+                    settings,
+                    device=device,
+                    emulate=emulate,
+                    options=dict(device_options or {}),
+                    timeout=timeout,
+                    preprocess_defaults=plan.decoder.preprocess_defaults,
+                    thresholds=(loosest.conf, loosest.iou),
                 )
-            else:
-                self._pipeline = Pipeline(plan, chosen, supervisor)
+                supervisor = Supervisor(opener, is_chip=spec.runs_on_chip and not emulated)
+                cleanup.callback(supervisor.close)
+                return supervisor
+
+            self._inference = inference = mode.open(plan, chosen, min_conf, open_device)
+            cleanup.callback(inference.close)
+            self._options, self._pipeline = chosen, Pipeline(inference, chosen)
             cleanup.callback(self._pipeline.close)
-            self._pipeline.loosest = loosest
             self.info = plan.info()
             # Also runs when the model is dropped, and at exit.
-            self._closer = weakref.finalize(self, _release, supervisor, cleanup.pop_all())
+            self._closer = weakref.finalize(self, _release, inference.device, cleanup.pop_all())
         return_free_memory()
         for text in plan.warnings:
             logging.getLogger("edgerun").warning(text)
@@ -174,8 +155,7 @@ class Model:
             "tail": _portable(tail) if tail_network(tail) else tail,
             "timeout": timeout,
             "min_conf": min_conf,
-            **({"record": folder.path, "record_mb": record_mb} if folder else {}),
-            **({"replay": recording.path} if recording else {}),
+            **mode.arguments,
             **msgspec.structs.asdict(chosen),
         }
 
@@ -203,7 +183,8 @@ class Model:
         With `keep_raw` the result holds the device's output buffers, so that `raw` costs nothing
         until it is used.
         """
-        return self._pipeline.predict(img, self._pipeline.choose(options), region, keep_raw)
+        request = Request(self._pipeline.choose(options), region, keep_raw)
+        return self._pipeline.predict(img, request)
 
     async def predict_async(
         self,
@@ -250,6 +231,7 @@ class Model:
         region: Region | Mapping[Any, Region] | None = None,
         every: int = 1,
         track: bool = False,
+        motion: bool = False,
         camera_size: tuple[int, int] | None = None,
         camera_rate: float | None = None,
         rtsp_transport: Transport = "tcp",
@@ -259,10 +241,11 @@ class Model:
         """Results in order, with the device kept busy.
 
         `source` is an iterable of images, a folder, a video file, a camera's number, an RTSP
-        address, or a dict of those. `live` says that your own iterables, like cameras, should
-        lose old frames rather than wait. `on_error` is "raise", "skip" or a function of the error.
+        address, a `Source`, or a dict of those. `live` says that your own iterables, like cameras,
+        should lose old frames rather than wait. `on_error` is "raise", "skip" or a function.
         `tiles` runs each frame as `predict_tiles` does. `track` gives each source a `Tracker`, and
         each result `track_ids`; a row below `conf` is then kept where it continues a track.
+        With `motion`, a frame in which nothing has changed repeats the last result.
         `region` is as in `predict`, or a dict of them by source. `every=5` takes frames 0, 5, 10
         and so on. A USB camera is asked for `camera_size`, a width and height, and `camera_rate`.
         `verify_tls=False` accepts any certificate, such as one that a camera made for itself.
@@ -277,20 +260,21 @@ class Model:
                 "through its `update`."
             )
         asked = with_weak_boxes(pipeline, chosen) if track else chosen
-        steps: Steps = WholeFrames(pipeline, asked, keep_raw)
-        if tiles:
-            check_task(self.info.task)
-            if keep_raw:
-                raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
-            steps = TiledFrames(pipeline, asked, chosen.conf if track else 0.0)
+        detect = Detect(
+            pipeline,
+            asked,
+            keep_raw=keep_raw,
+            in_tiles=tiles,
+            motion=motion,
+            weak_below=chosen.conf if track else 0.0,
+        )
         camera = CameraSettings(camera_size, camera_rate, rtsp_transport, verify_tls)
         sources = open_sources(
             source, live, pipeline.stats, camera=camera, region=region, every=every
         )
-        if track:
-            steps = TrackedFrames(steps, sources, chosen.conf)
+        tracking = Track(sources, chosen.conf) if track else None
         pipeline.device.acquire_free_devices()
-        return Stream(sources, steps, pipeline, on_error, owner=self)
+        return Stream(sources, detect, tracking, on_error, owner=self)
 
     def predict_regions(
         self,
@@ -311,14 +295,9 @@ class Model:
         >>> vectors = embedder.predict_regions(img, faces.predict(img), align="face")
         """
         pipeline, chosen = self._pipeline, self._pipeline.choose(options)
-        frame, size = load_image(img, chosen.color), pipeline.feed.size
-        reads_text = self.info.task == "text"
-        parts = lay_regions(
-            regions, frame.size, size, margin=margin, align=align, reads_text=reads_text
-        )
-        tickets = pipeline.tickets(frame, parts, chosen, "regions")
-        works = pipeline.region_work(frame, parts, chosen, keep_raw, tickets)
-        return pipeline.dispatcher.call_all(works, counted=True)
+        frame = load_image(img, chosen.color)
+        parts = pipeline.lay_regions(regions, frame.size, margin, align)
+        return pipeline.predict_parts(Call("regions", frame, parts, chosen, keep_raw))
 
     def predict_tiles(
         self,
@@ -338,8 +317,7 @@ class Model:
         if tile is None or (isinstance(tile, int) and tile == 0):
             tile = pipeline.feed.size
         regions = lay_tiles(frame.size, tile, overlap)
-        works = pipeline.region_work(frame, regions, chosen)
-        return merge(pipeline.dispatcher.call_all(works, counted=True), regions, chosen)
+        return merge(pipeline.predict_parts(Call("tiles", frame, regions, chosen)), regions, chosen)
 
     def predict_recorded(
         self, frame: RecordedFrame, *, keep_raw: bool = True, **options: Unpack[OptionValues]
@@ -353,13 +331,11 @@ class Model:
         pipeline, image = self._pipeline, frame.image
         chosen = pipeline.choose({**frame.options, **options})
         picture = load_image(image, chosen.color)
-        tickets = pipeline.tickets_again(picture, frame, chosen)
-        works = pipeline.region_work(picture, frame.regions, chosen, keep_raw, tickets)
+        call = Call(frame.call, picture, frame.regions, chosen, keep_raw, recorded=frame.path)
         if frame.call != "tiles":
-            return pipeline.dispatcher.call_all(works, counted=True)
+            return pipeline.predict_parts(call)
         check_task(self.info.task)
-        tiles = cast("list[Corners]", frame.regions)
-        return [merge(pipeline.dispatcher.call_all(works, counted=True), tiles, chosen)]
+        return [merge(pipeline.predict_parts(call), cast("list[Corners]", frame.regions), chosen)]
 
     def run(self, *tensors: Array) -> list[Array]:
         """The source model's own contract, for any network: float tensors in, float tensors out."""
@@ -377,6 +353,10 @@ class Model:
             self._closer()
         else:
             threading.Thread(target=self._close_later, name="edgerun-close", daemon=True).start()
+
+    def _lend(self) -> Pipeline:
+        """To another model's stream, for its `then`."""
+        return self._pipeline
 
     def _close_later(self) -> None:
         self._pipeline.dispatcher.drain(patience=math.inf)

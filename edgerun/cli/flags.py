@@ -19,7 +19,15 @@ from edgerun.tracking.tracker import WEAK_CONF
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _WHOLE = re.compile(r"\d{1,9}")
-_STREAM_FLAGS = ("region", "every", "camera_size", "camera_rate", "rtsp_transport", "verify_tls")
+_STREAM_FLAGS = (
+    "region",
+    "every",
+    "camera_size",
+    "camera_rate",
+    "rtsp_transport",
+    "verify_tls",
+    "motion",
+)
 
 
 def key_values(_: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -167,6 +175,12 @@ stream_flags = _together(
         help="Look only at this part of each frame.",
     ),
     click.option("--every", metavar="N", type=click.IntRange(1), help="Take every Nth frame."),
+    click.option(
+        "--motion",
+        is_flag=True,
+        default=None,
+        help="Run the network only while the picture changes.",
+    ),
     click.option(
         "--camera-size",
         metavar="WxH",

@@ -37,10 +37,11 @@ def draw(
     names: Sequence[str],
     image_size: tuple[int, int],
     window: Rect | None = None,
+    notes: Sequence[str] = (),
 ) -> Array:
     """Draws onto `picture`, the result's image at any scale, and returns it.
 
-    `window` is the part of the image that the network saw.
+    `window` is the part of the image that the network saw. `notes` end the rows' tags.
     """
     down, across = (new / old for new, old in zip(picture.shape, image_size, strict=False))
     fields = _scaled(fields, across, down)
@@ -54,6 +55,7 @@ def draw(
     ids = fields["class_ids"].tolist()
     words = fields["texts"] if "texts" in fields else [label_of(i, names) for i in ids]
     tags = [f"{word} {score:.2f}" for word, score in zip(words, fields["scores"], strict=True)]
+    tags = [tag + note for tag, note in itertools.zip_longest(tags, notes, fillvalue="")]
     if "boxes" not in fields:
         for index, points in enumerate(fields.get("keypoints", ())):
             _draw_keypoints(picture, points, index + 1)

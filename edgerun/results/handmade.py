@@ -1,7 +1,7 @@
-"""The checks behind `Result.from_arrays`."""
+"""The checks behind `Result.from_arrays` and `with_data`."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,21 @@ def check_arrays(
     if task == "obb" and "texts" in rows:
         task = "text_boxes"
     return task, (height, width), rows, labels
+
+
+def as_column(name: str, values: Any, rows: int) -> Array:
+    """Numbers, or arrays of one shape, become an array. Anything else stays as it is, by row."""
+    is_one = isinstance(values, str | bytes | Mapping) or getattr(values, "ndim", 1) == 0
+    items = None if is_one or not isinstance(values, Iterable) else list(values)
+    if items is None or len(items) != rows:
+        found = "a single value" if items is None else len(items)
+        raise InputError(f"The column {name} needs a value for each of {rows} rows, got {found}.")
+    if isinstance(values, np.ndarray):
+        return values.copy()
+    is_numeric = all(isinstance(v, int | float | np.number | np.bool_ | np.ndarray) for v in items)
+    if is_numeric and len(set(map(np.shape, items))) == 1:
+        return np.array(items)
+    return np.fromiter(items, object, rows)
 
 
 def _complete(rows: dict[str, Array], size: tuple[int, int]) -> None:

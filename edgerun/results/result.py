@@ -17,8 +17,8 @@ from edgerun.core.labels import label_of
 from edgerun.core.options import Color, class_ids_of
 from edgerun.errors import DecoderError, InputError, NotInResult
 from edgerun.images import ImageSource, load_bgr
-from edgerun.results.handmade import check_arrays
-from edgerun.results.row import Row, to_json_value
+from edgerun.results.handmade import as_column, check_arrays
+from edgerun.results.row import ReadOnlyDict, ReadOnlyList, Row, to_json_value
 
 # The columns that have a property. All others are in `data`.
 _ROW_COLUMNS = (
@@ -46,6 +46,7 @@ class Tracked(NamedTuple):
     tracker: int  # ids from different trackers have nothing to do with each other
     seconds: float
     lost_after: float  # a track unseen for longer than this has ended
+    ended: tuple[int, ...] = ()  # the ids that have, since the frame before
 
 
 class Result:
@@ -62,7 +63,11 @@ class Result:
     timestamp: float | None = None  # `time.time()` when the frame was read
     position: float | None = None  # seconds into its video, or since its camera's first frame
     path: Path | None = None  # the image file that it came from
+    reused: bool = False  # the network did not run on this frame, so the rows are an earlier one's
+    events: Sequence[Any] = ()  # each `Event` that the stream's `count` saw in this frame
 
+    _read_at: float | None = None  # like `timestamp`, but on a clock that is never set
+    _answers_box: tuple[float, ...] | None = None  # the row that a second model was asked about
     _make_frame: Callable[[], Array] | None = None
     _pixel_aspect = Fraction(1)  # a video's pixels may be shown wider or narrower than high
     _window: Rect | None = None  # the part of the image that the network saw
@@ -136,7 +141,7 @@ class Result:
 
     @property
     def labels(self) -> list[str]:
-        return [label_of(class_id, self._names) for class_id in self.class_ids.tolist()]
+        return ReadOnlyList(label_of(i, self._names) for i in self.class_ids.tolist())
 
     @cached_property
     def masks(self) -> Array:
@@ -160,7 +165,7 @@ class Result:
     @property
     def texts(self) -> list[str]:
         """What was read, a line for each row."""
-        return list(self._field("texts"))
+        return ReadOnlyList(self._field("texts"))
 
     @property
     def track_ids(self) -> Array:
@@ -168,6 +173,12 @@ class Result:
         if "track_ids" not in self._rows:
             raise NotInResult("This result has no track_ids. Use stream(track=True) or a Tracker.")
         return self._field("track_ids")
+
+    @property
+    def ended_tracks(self) -> list[int]:
+        """The ids that have just ended. No later result of this source has them."""
+        _ = self.track_ids
+        return list(self._tracked.ended) if self._tracked else []
 
     @property
     def embedding(self) -> Floats:
@@ -188,7 +199,18 @@ class Result:
     def data(self) -> dict[str, Any]:
         """Further columns by name, such as a decoder's own. Indexing keeps them with their rows."""
         of_frame = {name: v for name, v in self._whole.items() if name not in _FRAME_COLUMNS}
-        return self._row_data() | of_frame
+        return ReadOnlyDict(self._row_data() | of_frame)
+
+    def with_data(self, **columns: Any) -> Result:
+        """A copy with these columns in its `data`. Each has a value for every row.
+
+        >>> wide = result.with_data(width=result.boxes[:, 2] - result.boxes[:, 0])
+        """
+        if taken := columns.keys() & {*_ROW_COLUMNS, *_FRAME_COLUMNS, "labels", *self._whole}:
+            raise InputError(f"A result has its own {min(taken)}. Give the column another name.")
+        other = self._copy()
+        other._rows = self._rows | {n: as_column(n, v, len(self)) for n, v in columns.items()}
+        return other
 
     @property
     def outputs(self) -> list[Array]:
@@ -225,8 +247,7 @@ class Result:
         chosen = np.arange(len(self))[_checked_index(index)]
         if chosen.ndim == 0:
             return self._row(int(chosen))
-        part = object.__new__(Result)
-        part.__dict__.update(self.__dict__)
+        part = self._copy()
         part.__dict__.pop("masks", None)
         part._rows = {name: values[chosen] for name, values in self._rows.items()}
         return part
@@ -270,6 +291,12 @@ class Result:
             values |= {"source": self.source, "index": self.index, "timestamp": self.timestamp}
         if self.position is not None:
             values["position"] = round(self.position, 6)
+        if self.reused:
+            values["reused"] = True
+        if self.events:
+            values["events"] = [event.to_dict() for event in self.events]
+        if self._tracked and self._tracked.ended:
+            values["ended_tracks"] = self.ended_tracks
         if "scores" in self._rows:
             values["detections"] = [row.to_dict() for row in self]
         if "embedding" in self._whole:
@@ -290,7 +317,7 @@ class Result:
 
         `img` may be a scaled copy of the image that was predicted. A stream's result needs none.
         """
-        from edgerun.results.drawing import check_scaled_copy, draw
+        from edgerun.results.drawing import check_scaled_copy
 
         if (img := self.frame if img is None else img) is None:
             raise InputError("Only a stream's result keeps its frame. Pass the image: draw(img).")
@@ -301,9 +328,26 @@ class Result:
         if "image" in self._whole:
             picture = load_bgr(self.image, "rgb" if self._color == "rgb" else "bgr")
         else:
-            draw(picture, self._known(), self._names, self.image_size, self._window)
+            self._draw_rows(picture)
         is_rgb = self._color == "rgb" and isinstance(img, np.ndarray)
         return load_bgr(picture, "rgb") if is_rgb else picture
+
+    def _draw_rows(self, picture: Array) -> None:
+        """A second model's words join each row's tag, and its shapes are drawn where they are."""
+        from edgerun.results.drawing import draw
+
+        notes = [""] * len(self)
+        for column in self._row_data().values():
+            for index, answer in enumerate(column if column.dtype == object else ()):
+                if not (isinstance(answer, Result) and len(answer)):
+                    continue
+                has_shapes = answer._rows.keys() & {"boxes", "keypoints"}
+                # A track keeps its answer as it moves on, and the shapes would stay behind.
+                if has_shapes and answer._answers_box == self[index].box:
+                    answer._draw_rows(picture)
+                elif "boxes" in answer._rows or not has_shapes:
+                    notes[index] += f" | {answer[0].text or answer[0].label}"
+        draw(picture, self._known(), self._names, self.image_size, self._window, notes)
 
     @classmethod
     def _joined(cls, results: Sequence[Result]) -> Result:
@@ -325,9 +369,13 @@ class Result:
             frame_columns=tuple(first._whole),
         )  # fmt: skip
 
-    def _with_tracks(self, track_ids: Array, tracked: Tracked) -> Result:
+    def _copy(self) -> Result:
         other = object.__new__(Result)
         other.__dict__.update(self.__dict__)
+        return other
+
+    def _with_tracks(self, track_ids: Array, tracked: Tracked) -> Result:
+        other = self._copy()
         other._rows, other._tracked = {**self._rows, "track_ids": track_ids}, tracked
         return other
 
@@ -351,7 +399,7 @@ class Result:
         extras = own.pop("keypoints", None), own.pop("masks", None), self.image_size
         label, text = label_of(class_id, self._names), own.pop("texts", None)
         track_id = int(own.pop("track_ids")) if "track_ids" in own else None
-        return Row(class_id, label, score, box, rotated, *extras, own, text, track_id)
+        return Row(class_id, label, score, box, rotated, *extras, ReadOnlyDict(own), text, track_id)
 
     def _field(self, name: str) -> Array:
         columns = self._whole if name in _FRAME_COLUMNS else self._rows

@@ -3,13 +3,38 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from edgerun.core import spellings
 from edgerun.core.arrays import Array, Floats
 from edgerun.results.masks import MaskPatch
+
+
+def _refuse_writing(*_: object, **__: object) -> NoReturn:
+    raise TypeError(
+        "A result cannot be changed. To add a column, use result.with_data(name=values); for a "
+        "copy of your own, use list(...) or dict(...)."
+    )
+
+
+class ReadOnlyList(list[str]):
+    """Made anew for each use, so that an assignment would be lost."""
+
+    __setitem__ = __delitem__ = _refuse_writing
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class ReadOnlyDict(dict[str, Any]):
+    """The same for columns."""
+
+    __setitem__ = __delitem__ = __ior__ = update = setdefault = _refuse_writing
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True)
@@ -61,6 +86,8 @@ def to_json_value(value: Any) -> Any:
     """Arrays become lists, NaN and infinity become `None`, and unknown objects their text."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if hasattr(type(value), "to_dict"):  # such as a second model's result
+        value = value.to_dict()
     if isinstance(value, Mapping):
         return {str(key): to_json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,72 +1,63 @@
 """One frame's way through preprocessing, the device and decoding, for each way of asking."""
 
-from __future__ import annotations
-
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property, partial
 from threading import get_ident
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import msgspec
+from typing import Any, NamedTuple
 
 from edgerun.core.arrays import Array
 from edgerun.core.cutouts import Cutout
-from edgerun.core.geometry import Geometry, Region
+from edgerun.core.geometry import Geometry, Region, region_rect
 from edgerun.core.options import Options
 from edgerun.core.planes import Planes
 from edgerun.errors import CLOSED, InputError, ModelError
-from edgerun.images import Frame, ImageSource, load_image
-from edgerun.loading import ModelPlan
-from edgerun.preprocess.cutting import cut
+from edgerun.images import ImageSource, load_image
+from edgerun.preprocess.cutting import crop, cut
 from edgerun.preprocess.preprocessors import ImagePreprocessor, check_tensors
 from edgerun.results.result import Result
 from edgerun.results.uncutting import move_to_image
 from edgerun.runtime.dispatcher import Dispatcher
+from edgerun.runtime.inference import Call, Inference, Trips
 from edgerun.runtime.job import Work
-from edgerun.runtime.regions import Part, region_preprocessing
+from edgerun.runtime.regions import Align, Part, lay_regions, region_preprocessing
 from edgerun.runtime.stats import Stats, StatsCollector
-from edgerun.runtime.supervisor import Supervisor
-
-if TYPE_CHECKING:
-    from edgerun.runtime.recording.format import Call
-    from edgerun.runtime.recording.reader import RecordedFrame
 
 _MOST_PARALLEL = 1024
 
-Prepared = tuple[Sequence[Array], Geometry, float]  # device inputs, and the seconds that they took
 Inferred = tuple[Sequence[Array], float, float]  # device outputs; seconds of waiting and of running
 
 
 class Request(NamedTuple):
-    """What is wanted of a frame."""
+    """What is wanted of a single picture."""
 
     options: Options
     region: Region | None
     keep_raw: bool
-    timestamp: float | None = None  # of a streamed frame, for a recording
+
+
+class Prepared(NamedTuple):
+    """One part of a call, ready for the device. It holds nothing of the picture."""
+
+    inputs: Sequence[Array]
+    geometry: Geometry
+    seconds: float
 
 
 class Pipeline:
-    """Joins a model's plan to its device. Every frame goes through the one dispatcher.
+    """Joins a model's plan to its inference. Every frame goes through the one dispatcher."""
 
-    Recording and replay are subclasses, so that a frame's usual way never has to ask about them.
-    """
-
-    takes_planes = True  # a recording holds whole pictures, and a replay looks for those
-
-    def __init__(self, plan: ModelPlan, options: Options, device: Supervisor) -> None:
-        self.plan, self.options, self.device = plan, options, device
-        self.loosest = options  # what a runtime's own NMS was opened with
+    def __init__(self, inference: Inference, options: Options) -> None:
+        plan, device = inference.plan, inference.device
+        self.plan, self.device, self.inference, self.options = plan, device, inference, options
         self.stats = StatsCollector()
         self.dispatcher = Dispatcher(lambda: device.depth, self.stats)
         self._feed = self._region_feed = plan.compile_kernels()
-        self.region_preprocessing = region_preprocessing(plan)
-        if self.region_preprocessing not in (None, plan.preprocessing):
-            assert self.region_preprocessing is not None
-            self._region_feed = ImagePreprocessor(plan.feed, self.region_preprocessing)
+        if (of_regions := region_preprocessing(plan)) and of_regions != plan.preprocessing:
+            self._region_feed = ImagePreprocessor(plan.feed, of_regions)
         # The threads of a batch wait for each other, so none of them may be one that Ctrl-C stops.
         self._is_unbatched = not device.is_chip or plan.spec.inputs[0].batch == 1
         self._completions = deque([0.0], _MOST_PARALLEL)  # when the latest frames left the device
@@ -78,7 +69,8 @@ class Pipeline:
         return self._feed
 
     def statistics(self) -> Stats:
-        return self.stats.stats(self.device.reopens, self.device.hung)
+        stats = self.stats.stats(self.device.reopens, self.device.hung)
+        return replace(stats, **self.inference.counts())
 
     def check(self) -> None:
         """Raise if the model takes no more frames."""
@@ -93,15 +85,23 @@ class Pipeline:
         if not values:
             return self.options
         chosen = self.options.updated(values, self.plan.labels)
-        self.check_options(chosen)
+        self.inference.check_options(chosen)
         return chosen
 
-    def check_options(self, wanted: Options) -> None:
-        self.plan.check_options(self.loosest, wanted)
+    def lay_regions(
+        self,
+        regions: Iterable[Region] | Result,
+        image_size: tuple[int, int],
+        margin: float,
+        align: Align | None = None,
+    ) -> list[Part]:
+        """What this model sees of each region, in `predict_regions` and in a stream's `then`."""
+        reads_text = self.plan.decoder.task == "text"
+        return lay_regions(
+            regions, image_size, self.feed.size, margin=margin, align=align, reads_text=reads_text
+        )
 
-    def predict(
-        self, img: ImageSource, options: Options, region: Region | None, keep_raw: bool
-    ) -> Result:
+    def predict(self, img: ImageSource, request: Request) -> Result:
         """Preprocessing and decoding stay on the caller's thread."""
         stats, callers, token = self.stats, self.dispatcher.callers, object()
         try:
@@ -109,8 +109,9 @@ class Pipeline:
             if self.dispatcher.is_closing:  # since `choose` looked
                 raise ModelError(CLOSED)
             stats.begin(token)
-            prepared = self._prepare(img, options, region)
-            result = self._decode(prepared, self.infer(prepared[0]), options, keep_raw)
+            prepared, trips = self._take_in(img, request)
+            inferred = self._infer_in_turn(trips, prepared.inputs)
+            result = self._decode(prepared, inferred, request.options, request.keep_raw)
             stats.end(token, "results")
             return result
         except Exception:
@@ -125,13 +126,9 @@ class Pipeline:
     def run(self, tensors: Sequence[Array]) -> list[Array]:
         """The source model's inputs to its outputs."""
         self.check()
-        inputs = self._prepare_tensors(check_tensors(tensors, self.plan.feed.ports))
-        return self.plan.tail.run(self.infer(inputs)[0])
-
-    def infer(self, inputs: Sequence[Array]) -> Inferred:
-        """Run device buffers in their turn, and wait for them."""
-        work = partial(self._infer, inputs, False)
-        return self.dispatcher.call(work, may_inline=self._is_unbatched and not self.device.fault)
+        given = check_tensors(tensors, self.plan.feed.ports)
+        trips = self.inference.begin(Call("run", given, [None], self.options))
+        return self.plan.tail.run(self._infer_in_turn(trips, self.plan.feed(given))[0])
 
     def submit(
         self, img: ImageSource, request: Request, block: bool, owner: object
@@ -144,95 +141,95 @@ class Pipeline:
         if not block:
             self.dispatcher.check_room()
         try:
-            prepared = self._prepare(img, request.options, request.region)
+            prepared, trips = self._take_in(img, request)
         except InputError:
             self.stats.count("failures")
             raise
 
         def finish(waited: float, _owner: object = owner) -> Result:
-            return self._finish(prepared, request, waited)
+            return self._finish(prepared, trips, request, waited)
 
         return self.dispatcher.submit(finish, block=block)
 
     def predict_later(self, img: ImageSource, request: Request) -> Future[Result]:
         """Do everything on the pool, and return at once."""
-        return self.dispatcher.submit(partial(self.process, img, request), block=False)
 
-    def region_work(
-        self,
-        frame: Frame,
-        parts: Sequence[Part | None],
-        options: Options,
-        keep_raw: bool = False,
-        tickets: Sequence[Any] | None = None,
-    ) -> list[Work[Result]]:
-        """The dispatcher's work for each part of a picture. With no `tickets`, they are tiles."""
-        options = msgspec.structs.replace(options, color=frame.color)
-        if tickets is None:
-            tickets = self.tickets(frame, parts, options, "tiles")
-        return [
-            partial(self._process_part, frame, Request(options, part, keep_raw), ticket)
-            for part, ticket in zip(parts, tickets, strict=True)
-        ]
+        def work(waited: float) -> Result:
+            self.device.acquire_free_devices()
+            return self._finish(*self._take_in(img, request), request, waited)
 
-    def tickets(
-        self, frame: Frame, parts: Sequence[Part | None], options: Options, call: Call
-    ) -> list[Any]:
-        """For each part of one call, its place in a recording. `_prepare` is handed it."""
-        return [None] * len(parts)
+        return self.dispatcher.submit(work, block=False)
 
-    def tickets_again(self, frame: Frame, recorded: RecordedFrame, options: Options) -> list[Any]:
-        return self.tickets(frame, recorded.regions, options, recorded.call)
+    def predict_parts(self, call: Call) -> list[Result]:
+        """A result for each part, with the device kept busy."""
+        works, trips = self.begin(call)
+        try:
+            return self.dispatcher.call_all(works, counted=True)
+        finally:
+            trips.finish()
 
-    def process(self, img: ImageSource, request: Request, waited: float) -> Result:
-        """A whole frame, on one of the pool's threads."""
+    def begin(self, call: Call) -> tuple[list[Work[Result]], Trips]:
+        """The dispatcher's work for each part. Call `finish` on the trips once that is done."""
         self.device.acquire_free_devices()
-        return self._finish(self._prepare(img, request.options, request.region), request, waited)
-
-    def process_planes(self, planes: Planes, request: Request, waited: float) -> Result:
-        """`process` for a video decoder's own picture, if this pipeline `takes_planes`."""
-        self.device.acquire_free_devices()
-        started = perf_counter()
-        feed = self.feed if request.region is None else self._region_feed or self.feed
-        inputs, geometry = feed(planes, request.region)
-        return self._finish((inputs, geometry, perf_counter() - started), request, waited)
+        trips = self.inference.begin(call)
+        return [partial(self._process, call, trips, n) for n in range(len(call.parts))], trips
 
     def close(self) -> None:
         self.dispatcher.close(self.device.close)
 
-    def _process_part(self, frame: Frame, request: Request, ticket: Any, waited: float) -> Result:
-        self.device.acquire_free_devices()
-        prepared = self._prepare(frame.pixels, request.options, request.region, ticket)
-        result = self._finish(prepared, request, waited)
-        if isinstance(request.region, Cutout):
-            move_to_image(result, request.region, frame.size)
-        return result
-
-    def _finish(self, prepared: Prepared, request: Request, waited: float) -> Result:
-        inferred = self._infer(prepared[0], True, waited)
-        return self._decode(prepared, inferred, request.options, request.keep_raw)
-
-    def _prepare(
-        self, img: ImageSource, options: Options, region: Region | None, ticket: Any = None
-    ) -> Prepared:
+    def _take_in(self, img: ImageSource, request: Request) -> tuple[Prepared, Trips]:
         """After this, the image is no longer needed."""
         started = perf_counter()
-        frame = load_image(img, options.color)
-        if region is None:
-            inputs, geometry = self.feed(frame)
-        elif isinstance(region, Cutout):
-            inputs, geometry = (self._region_feed or self.feed)(cut(frame, region))
+        frame = load_image(img, request.options.color)
+        part = None if request.region is None else region_rect(request.region, frame.size).corners
+        call = Call("predict", frame, [part], request.options)
+        trips = self.inference.begin(call)
+        return self._prepare(call, part, started), trips
+
+    def _finish(self, prepared: Prepared, trips: Trips, request: Request, waited: float) -> Result:
+        inferred = self._infer(trips, 0, prepared.inputs, True, waited)
+        trips.finish()
+        return self._decode(prepared, inferred, request.options, request.keep_raw)
+
+    def _process(self, call: Call, trips: Trips, index: int, waited: float) -> Result:
+        """All three stages for one part, on one of the pool's threads."""
+        part = call.parts[index]
+        prepared = self._prepare(call, part, perf_counter())
+        inferred = self._infer(trips, index, prepared.inputs, True, waited)
+        result = self._decode(prepared, inferred, call.options, call.keep_raw)
+        if isinstance(part, Cutout):
+            assert not isinstance(call.given, list)
+            move_to_image(result, part, call.given.size)
+        return result
+
+    def _prepare(self, call: Call, part: Part | None, started: float) -> Prepared:
+        picture, feed = call.given, self.feed if part is None else self._region_feed or self.feed
+        assert not isinstance(picture, list)
+        if isinstance(part, Cutout):
+            inputs, geometry = feed(cut(picture, part))
+        elif part and call.kind == "regions" and isinstance(picture, Planes):
+            # An object is mostly enlarged, so converting it first is the cheaper order.
+            rect = region_rect(part, picture.size)
+            inputs, geometry = feed(crop(picture, rect))
+            geometry = geometry.inside(picture.size, rect)
         else:
-            inputs, geometry = (self._region_feed or self.feed)(frame, region)
-        return inputs, geometry, perf_counter() - started
+            inputs, geometry = feed(picture, part)
+        return Prepared(inputs, geometry, perf_counter() - started)
 
-    def _prepare_tensors(self, tensors: Sequence[Array]) -> Sequence[Array]:
-        return self.plan.feed(tensors)
+    def _infer_in_turn(self, trips: Trips, inputs: Sequence[Array]) -> Inferred:
+        """Run a call's only part, and wait for it."""
+        work = partial(self._infer, trips, 0, inputs, False)
+        may_inline = self._is_unbatched and not self.device.fault
+        inferred = self.dispatcher.call(work, may_inline=may_inline)
+        trips.finish()
+        return inferred
 
-    def _infer(self, inputs: Sequence[Array], wait_for_batch: bool, waited: float) -> Inferred:
+    def _infer(
+        self, trips: Trips, index: int, inputs: Sequence[Array], wait_for_batch: bool, waited: float
+    ) -> Inferred:
         completions = self._completions
         started = sent = perf_counter()
-        outputs = self.device.run(inputs, wait_for_batch=wait_for_batch)
+        outputs = trips.run(index, inputs, wait_for_batch)
         # No runtime says when a frame started. It cannot have been before a place came free,
         # which was when the frame `parallel` ahead of it ended.
         if completions[-1] > sent and len(completions) >= (parallel := self.device.parallel):
@@ -246,10 +243,10 @@ class Pipeline:
     ) -> Result:
         started = perf_counter()
         outputs, waited, ran = inferred
-        result = self.plan.decode(outputs, prepared[1], options, keep_raw)
+        result = self.plan.decode(outputs, prepared.geometry, options, keep_raw)
         wait, device = waited * 1e3, ran * 1e3
         result.timing = {
-            "preprocess": prepared[2] * 1e3,
+            "preprocess": prepared.seconds * 1e3,
             "inference": wait + device,
             "postprocess": (perf_counter() - started) * 1e3,
             "wait": wait,

@@ -42,11 +42,7 @@ def lay_regions(
     reads_text: bool,
 ) -> list[Part]:
     """The arguments of `predict_regions`, checked. A bad region raises before any has run."""
-    if not (isinstance(margin, Real) and 0 <= margin <= _MAX_MARGIN):
-        raise InputError(
-            f"margin is the share of a region's size to add on each side, from 0 to {_MAX_MARGIN}, "
-            f"such as 0.1; not {margin!r}."
-        )
+    check_margin(margin)
     if not isinstance(align, str | None) or align not in (None, "face"):
         raise InputError(f'align= is "face" or None, not {align!r}.')
     if isinstance(regions, Result) and regions.image_size != image_size:
@@ -67,6 +63,14 @@ def lay_regions(
     if not isinstance(regions, Iterable):
         raise InputError(f"Expected regions of x1, y1, x2, y2 in a list, got {regions!r}.")
     return [_widened(region, margin, image_size) for region in regions]
+
+
+def check_margin(margin: float) -> None:
+    if not (isinstance(margin, Real) and 0 <= margin <= _MAX_MARGIN):
+        raise InputError(
+            f"margin is the share of a region's size to add on each side, from 0 to {_MAX_MARGIN}, "
+            f"such as 0.1; not {margin!r}."
+        )
 
 
 def _faces(regions: object, input_size: tuple[int, int], margin: float) -> list[Cutout]:

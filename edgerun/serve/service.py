@@ -58,7 +58,8 @@ class Service:
         self.model, self.thermometer = model, Thermometer(model)
         self.name = Path(model._source).name  # as typed: every Metis build is a manifest.json
         self.has_boxes = model.info.task in TASKS_WITH_BOXES
-        conf = model._pipeline.choose({}).conf  # also refuses a model that takes no pictures
+        model.stream([]).close()  # refuses a model that takes no pictures
+        conf = model._options.conf
         self.feeds = {
             name: Feed(name, is_live(source), watched.boundaries.get(name, ()), conf)
             for name, source in watched.sources.items()
@@ -103,7 +104,7 @@ class Service:
     @property
     def device_fault(self) -> str | None:
         """What is wrong with the accelerator, until it has been reopened."""
-        fault = self.model._pipeline.device.fault
+        fault = self.model._inference.device.fault
         return None if fault is None else str(fault)
 
     def problem(self) -> str | None:
@@ -178,14 +179,16 @@ class Service:
                     self.failure.set_exception(error)
 
     def _watch_cameras(self) -> None:
-        self._streams[None]._on_source_end(self._end_camera)
         for result in self._streams[None]:
             self._deliver(self.feeds[result.source], result)
+        self._end_cameras()
 
-    def _end_camera(self, name: str) -> None:
-        """Its address turned out to be a video file."""
-        self._announce(self.feeds[name], self.feeds[name].end_visits())
-        self.feeds[name].has_ended = True
+    def _end_cameras(self) -> None:
+        """Those whose address has turned out to be a video file."""
+        for name, status in self._streams[None].sources.items() if None in self._streams else ():
+            if status.state == "ended":
+                self._announce(self.feeds[name], self.feeds[name].end_visits())
+                self.feeds[name].has_ended = True
 
     def _play(self, feed: Feed) -> None:
         """A file has a stream of its own, so that waiting for its clock holds up no camera."""
@@ -217,6 +220,7 @@ class Service:
 
     def _supervise(self) -> None:
         while not self._stop.wait(_ROUND_SECONDS):
+            self._end_cameras()
             for feed in self.feeds.values():
                 if feed.state == "down":
                     self._announce(feed, feed.end_visits())
@@ -224,7 +228,7 @@ class Service:
                 # Only a frame reopens the device, and clients send none while /healthz fails.
                 with suppress(DeviceError):
                     self.model.predict(np.zeros((32, 32, 3), np.uint8))
-            self.model._pipeline.check()
+            self.model._inference.device.check()
 
     def _deliver(self, feed: Feed, result: Result) -> None:
         result, events = feed.update(result)

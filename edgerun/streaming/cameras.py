@@ -100,6 +100,7 @@ def watch(
     name: object,
     settings: CameraSettings,
     reconnected: Callable[[], None],
+    failed: Callable[[str], None],
     stop: Flag,
 ) -> Iterator[Timed | InputError]:
     """A camera's frames until `stop`. An address that turns out to be a video file plays once."""
@@ -128,6 +129,7 @@ def watch(
         if is_snapshot and has_frames:  # a server that states no size ends with an error
             stop.wait(_SNAPSHOT_PAUSE)
         elif not stop.is_set:
+            failed(cause or "it gives no frames")
             outages.note(cause)
             stop.wait(wait)
             wait = min(2 * wait, _SLOWEST_RETRY)

@@ -44,6 +44,13 @@ class Decoded:
         self.pixel_aspect = 1 / stored if orientation.transposes else stored  # width over height
         self._bgr: Array | None = None
 
+    def rotate(self, degrees: int) -> None:
+        """Clockwise, on top of the video's own rotation."""
+        for _ in range(degrees // 90):
+            transposes, flips_rows, flips_columns = self._orientation
+            self._orientation = Orientation(not transposes, flips_columns, not flips_rows)
+            self.pixel_aspect = 1 / self.pixel_aspect
+
     def planes(self) -> Planes | None:
         """None unless it is planar YUV, as nearly all video is."""
         frame = self._frame

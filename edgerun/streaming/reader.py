@@ -1,65 +1,65 @@
 """One thread for each source but a list, so that a slow or dead one holds up no other."""
 
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from edgerun.core.wakeup import Wakeup
 from edgerun.errors import InputError
 from edgerun.runtime.flag import Flag
+from edgerun.runtime.inference import Origin
 from edgerun.runtime.stats import StatsCollector
+from edgerun.streaming.capture import Capture
 from edgerun.streaming.decoding import Timed
 from edgerun.streaming.sources import FrameSource
 from edgerun.streaming.video import DamagedFrame
+from edgerun.tracking.clock import PICTURES_A_SECOND
 
 _READ_AHEAD = 2
 _POLL_SECONDS = 0.1  # Ctrl-C can cost a reader its wake-up call
 
 
-class Capture(NamedTuple):
-    """A frame as its source gave it."""
-
-    source: FrameSource
-    number: int
-    timestamp: float
-    image: Any
-    token: object  # stands for it in the statistics
-    position: float | None = None
-
-
 class Reader:
-    """A live source keeps only its newest frame. Any other waits until there is room.
+    """A source's frames, and then the news of its end. Without `start`, `take` does the reading.
 
-    It shares no lock with the consumer, whose thread Ctrl-C can stop anywhere.
+    A live source keeps only its newest frame. Any other waits until there is room. It shares no
+    lock with the consumer, whose thread Ctrl-C can stop anywhere.
     """
 
-    def __init__(
-        self, source: FrameSource, stats: StatsCollector, stop: Flag, on_frame: Callable[[], None]
-    ) -> None:
-        self.source, self._stats, self._stop, self._on_frame = source, stats, stop, on_frame
+    def __init__(self, source: FrameSource, stats: StatsCollector, stop: Flag) -> None:
+        self.source, self._stats, self._stop = source, stats, stop
         self.is_live = source.is_live  # until an address turns out to be a file
         self.interval = 0.0  # seconds between a live source's frames, smoothed
-        self.error: BaseException | None = None  # what ended the source early
+        self._captures = self._read()
         self._waiting: deque[Capture] = deque()
         self._wakeup = Wakeup()
-        self._has_ended = False
-        self._thread = threading.Thread(target=self._read, name="edgerun-reader", daemon=True)
+        self._thread: threading.Thread | None = None
+        self._is_down = False
+
+    def start(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
+        """Both run on the reader's thread: one before a frame can be taken, and one after."""
+        self._thread = threading.Thread(
+            target=self._serve, args=(examine, on_frame), name="edgerun-reader", daemon=True
+        )
         self._thread.start()
 
-    @property
-    def is_spent(self) -> bool:
-        return self._has_ended and not self._waiting
-
     def take(self) -> Capture | None:
+        """For one thread at a time."""
+        if self._thread is None:
+            if (capture := next(self._captures, None)) and capture.origin:
+                self._stats.begin(capture, self.source.name, self._stop)
+            return capture
         try:
             capture = self._waiting.popleft()
         except IndexError:
-            return None
+            if self._is_down or not (self.is_live and self.source.health.is_silent()):
+                return None
+            self._is_down = True
+            return Capture(self.source, ending="down")
+        self._is_down = False
         self.wake()
         return capture
 
@@ -68,71 +68,71 @@ class Reader:
 
     def join(self, deadline: float) -> None:
         """A thread inside a camera's or the caller's own read ends by itself when that returns."""
-        if self._thread is not threading.current_thread():
+        if self._thread and self._thread.ident and self._thread is not threading.current_thread():
             self._thread.join(max(deadline - time.monotonic(), 0))
 
-    def _read(self) -> None:
-        images, last = None, time.monotonic()
+    def _serve(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
+        for capture in self._captures:
+            while len(self._waiting) >= _READ_AHEAD and not self._stop.is_set:
+                self._wakeup.wait(_POLL_SECONDS)
+            if self._stop.is_set:
+                continue  # which ends the reading
+            if capture.origin:
+                examine(capture)
+                self._stats.begin(capture, self.source.name, self._stop)
+                if self.is_live:
+                    with suppress(IndexError):
+                        self._stats.end(self._waiting.pop(), "drops")
+            self._waiting.append(capture)
+            on_frame()
+
+    def _read(self) -> Iterator[Capture]:
+        """A stored frame is held until the next has been read, so that the last is known."""
+        images, held, end = None, None, Capture(self.source, ending="ended")
         try:
             images = self.source.read(self._stop)
-            for number, image in enumerate(images):
-                ends_file = isinstance(image, InputError) and not isinstance(image, DamagedFrame)
-                if number % self.source.every and not ends_file:
-                    if self._stop.is_set:
-                        break
-                    continue
-                now = time.monotonic()
-                if number:
-                    self.interval += (min(now - last, 0.1) - self.interval) / 16
-                last = now
-                position = None
-                if isinstance(image, Timed):
-                    image, position, self.is_live = image
-                elif isinstance(image, InputError):
-                    self.is_live = False
-                capture = Capture(self.source, number, time.time(), image, object(), position)
-                if not self._offer(capture):
+            for capture in self._frames(images):
+                if held:
+                    yield held
+                assert capture.origin is not None
+                is_of_file = capture.origin.position is not None and not self.is_live
+                held = capture if is_of_file or self.source.is_listed else None
+                if not held:
+                    yield capture
+                if self._stop.is_set:
                     break
         except BaseException as error:
-            self.error = error
+            if isinstance(error, GeneratorExit | KeyboardInterrupt) and self._thread is None:
+                raise  # a list is read on the consumer's thread too
+            end.error = error
+            self.source.health.failed(f"{type(error).__name__}: {error}")
         finally:
             getattr(images, "close", lambda: None)()
-            self._has_ended = True
-            self._on_frame()
+        if held and not end.error:
+            held.ending, end = "ended", held
+        elif held:
+            yield held
+        yield end
 
-    def _offer(self, capture: Capture) -> bool:
-        while len(self._waiting) >= _READ_AHEAD and not self._stop.is_set:
-            self._wakeup.wait(_POLL_SECONDS)
-        if self._stop.is_set:
-            return False
-        self._stats.begin(capture.token, self.source.name, self._stop)
-        if self.is_live:
-            with suppress(IndexError):
-                self._stats.end(self._waiting.pop().token, "drops")
-        self._waiting.append(capture)
-        if len(self._waiting) <= 1:  # or else the consumer knows already that it has frames to take
-            self._on_frame()
-        return True
-
-
-class ListReader:
-    """The consumer takes a list's frames itself, which spares each of them two thread switches."""
-
-    is_live, interval, error = False, 0.0, None
-
-    def __init__(self, source: FrameSource, stats: StatsCollector, stop: Flag) -> None:
-        self.source, self._stats, self._stop = source, stats, stop
-        self._images = islice(enumerate(source.read(stop)), 0, None, min(source.every, sys.maxsize))
-        self._next = next(self._images, None)
-
-    @property
-    def is_spent(self) -> bool:
-        return self._next is None
-
-    def take(self) -> Capture | None:
-        if self._next is None:
-            return None
-        (number, image), self._next = self._next, next(self._images, None)
-        capture = Capture(self.source, number, time.time(), image, object())
-        self._stats.begin(capture.token, self.source.name, self._stop)
-        return capture
+    def _frames(self, images: Iterator[Any]) -> Iterator[Capture]:
+        source, before = self.source, None
+        for number, image in enumerate(images):
+            now, position = time.monotonic(), None
+            if isinstance(image, Timed):
+                image, position, self.is_live = image
+            elif isinstance(image, InputError):
+                self.is_live = False
+            source.health.saw_frame(now)
+            ends_file = isinstance(image, InputError) and not isinstance(image, DamagedFrame)
+            if number % source.every and not ends_file:
+                if self._stop.is_set:
+                    return
+                continue
+            if before is not None:
+                self.interval += (min(now - before, 0.1) - self.interval) / 16
+            before = now
+            # When a stored picture happened to be read says nothing of when it was taken.
+            untimed = now if source.is_live else number / PICTURES_A_SECOND
+            seconds = untimed if position is None else position
+            origin = Origin(source.name, number, time.time(), position, seconds)
+            yield Capture(source, origin, image, now)

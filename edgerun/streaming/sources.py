@@ -1,11 +1,13 @@
 """Whatever `stream` is given, as named series of images."""
 
+import math
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from time import monotonic
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,12 +19,99 @@ from edgerun.images import IMAGE_SUFFIXES, list_images
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import cameras, video
-from edgerun.streaming.cameras import CameraSettings
+from edgerun.streaming.cameras import CameraSettings, Transport
+from edgerun.tracking.clock import LOST_AFTER
 
 WITH_SCHEME = "a file, a folder, or text that begins with a scheme such as rtsp://"
+_ONLY_LOCAL = (
+    "Only a camera given by its number or device node takes a size and a rate. Set a network "
+    "camera's in the camera, and thin out any source with every= (--every)."
+)
+SILENCE_SECONDS = 5.0  # with no frame for this long, a live source is down
+_SILENT_FRAMES = 3  # unless its frames are so rare that this many take longer
 
 
 @dataclass(frozen=True)
+class Source:
+    """A source with settings of its own. Those left out are the stream's.
+
+    >>> model.stream({"gate": Source("rtsp://192.0.2.7/sub", rotate=90), "desk": 0})
+
+    Args:
+        address: Anything that `stream` takes as one source.
+        region: x1, y1, x2, y2 in the rotated picture. The network sees only this part.
+        every: 5 takes frames 0, 5, 10 and so on.
+        rotate: 90, 180 or 270 degrees clockwise. Results and frames are of the turned picture.
+        size, rate: The width and height, and the frames a second, to ask of a USB camera.
+        transport, verify_tls: As `rtsp_transport` and `verify_tls` of `stream`.
+    """
+
+    address: Any = field(repr=False)  # it may hold a password
+    _: KW_ONLY
+    region: Region | None = None
+    every: int | None = None
+    rotate: int = 0
+    size: tuple[int, int] | None = None
+    rate: float | None = None
+    transport: Transport | None = None
+    verify_tls: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.rotate, Integral) and self.rotate % 90 == 0):
+            raise InputError(f"rotate= is 90, 180 or 270 degrees clockwise, not {self.rotate!r}.")
+        if self.every is not None:
+            _check_every(self.every)
+        if self.region is not None:
+            region_rect(self.region, (MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+        self._camera(CameraSettings())
+        if (self.size or self.rate) and not _is_local_camera(self.address):
+            raise InputError(_ONLY_LOCAL)
+
+    def _camera(self, defaults: CameraSettings) -> CameraSettings:
+        own = {each.name: getattr(self, each.name) for each in fields(defaults)}
+        return replace(defaults, **{name: v for name, v in own.items() if v is not None})
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    """One entry of `stream.sources`."""
+
+    state: Literal["connecting", "live", "down", "ended"]
+    error: str | None  # the latest, which stays when the source recovers
+
+
+class Health:
+    """How a source is doing. Its reader writes this, and any thread may read it."""
+
+    def __init__(self) -> None:
+        self.error: str | None = None
+        self.has_ended = self._is_failing = False
+        self._seen_at: float | None = None
+        self._gaps = 0.0, 0.0  # the latest two between frames, so that one outage sets no pace
+
+    def saw_frame(self, now: float) -> None:
+        if self._seen_at is not None:
+            self._gaps = self._gaps[1], now - self._seen_at
+        self._seen_at, self._is_failing = now, False
+
+    def failed(self, cause: str) -> None:
+        self.error, self._is_failing = cause, True
+
+    def status(self, is_live: bool) -> SourceStatus:
+        if self.has_ended:
+            return SourceStatus("ended", self.error)
+        if self._seen_at is None:
+            return SourceStatus("down" if self._is_failing else "connecting", self.error)
+        return SourceStatus("down" if is_live and self.is_silent() else "live", self.error)
+
+    def is_silent(self) -> bool:
+        """A camera that reconnects before its tracks are lost has not been down."""
+        patience = max(SILENCE_SECONDS, _SILENT_FRAMES * min(self._gaps))
+        silence = -math.inf if self._seen_at is None else monotonic() - self._seen_at
+        return silence > (LOST_AFTER if self._is_failing else patience)
+
+
+@dataclass(frozen=True, eq=False)
 class FrameSource:
     name: Any
     # Yields images, and an `InputError` in place of one that is lost. It is told when to stop.
@@ -31,7 +120,9 @@ class FrameSource:
     is_bgr: bool = False  # whatever the `color` option says of the caller's own arrays
     region: Region | None = None
     every: int = 1
+    rotate: int = 0
     is_listed: bool = False  # its frames are there already, so reading never waits
+    health: Health = field(default_factory=Health)
 
 
 def open_sources(
@@ -52,17 +143,22 @@ def open_sources(
             "A source's name is shown in results and logs, so it cannot be an address. Write "
             '{"door": address}.'
         )
-    if not (isinstance(every, Integral) and every > 0):
-        raise InputError(f"every= is a whole number of frames, from 1, not {every!r}.")
-    has_local = any(is_live(one) and cameras.is_local(str(one)) for one in named.values())
-    if (camera.size or camera.rate) and not has_local:
-        raise InputError(
-            "Only a camera given by its number or device node takes a size and a rate. Set a "
-            "network camera's in the camera, and thin out any source with every= (--every)."
-        )
-    sources = [_source(name, one, live, camera, stats) for name, one in named.items()]
+    _check_every(every)
+    given = {name: s if isinstance(s, Source) else Source(s) for name, s in named.items()}
+    if (camera.size or camera.rate) and not any(
+        _is_local_camera(s.address) for s in given.values()
+    ):
+        raise InputError(_ONLY_LOCAL)
     regions = _regions(region, named)
-    return [replace(one, region=regions.get(one.name), every=every) for one in sources]
+    return [
+        replace(
+            _source(name, one.address, live, one._camera(camera), stats),
+            region=regions.get(name) if one.region is None else tuple(one.region),
+            every=one.every or every,
+            rotate=one.rotate % 360,
+        )
+        for name, one in given.items()
+    ]
 
 
 def is_live(source: object) -> bool:
@@ -75,10 +171,21 @@ def is_live(source: object) -> bool:
 
 def name_of(source: Any) -> Any:
     """What a source is called if the user gives it no name."""
+    if isinstance(source, Source):
+        source = source.address
     if isinstance(source, str | os.PathLike):
         text = os.fspath(source)
         return camera_name(text) if "://" in text else text
     return source if type(source) is int else None
+
+
+def _check_every(every: int) -> None:
+    if not (isinstance(every, Integral) and every > 0):
+        raise InputError(f"every= is a whole number of frames, from 1, not {every!r}.")
+
+
+def _is_local_camera(source: object) -> bool:
+    return is_live(source) and cameras.is_local(str(source))
 
 
 def _regions(region: Any, names: Collection[Any]) -> dict[Any, Region | None]:
@@ -99,10 +206,9 @@ def _source(
     if is_live(source):
         address = source if isinstance(source, int) else os.fspath(source).rstrip("\r\n")
         cameras.check_address(address)
-        reconnected = lambda: stats.count("reconnects", name)  # noqa: E731
-        return FrameSource(
-            name, partial(cameras.watch, address, name, camera, reconnected), True, True
-        )
+        reconnected, health = partial(stats.count, "reconnects", name), Health()
+        read = partial(cameras.watch, address, name, camera, reconnected, health.failed)
+        return FrameSource(name, read, is_live=True, is_bgr=True, health=health)
     if isinstance(source, str | os.PathLike):
         refuse_address(source, WITH_SCHEME)
         path = user_path(source)

@@ -25,7 +25,9 @@ def seconds_of(result: Result, given: float | None) -> float:
         return result.position
     if result.path is not None and result.index is not None:
         return result.index / PICTURES_A_SECOND
-    return time.time() if result.timestamp is None else result.timestamp
+    if result._read_at is not None:
+        return result._read_at
+    return time.monotonic() if result.timestamp is None else result.timestamp
 
 
 def check_source(owner: object, followed: Any, result: Result) -> Any:

@@ -52,8 +52,8 @@ class Tracker:
     def update(self, result: Result, seconds: float | None = None) -> Result:
         """The same rows in the same order, with `track_ids`; -1 until a track is confirmed.
 
-        `seconds` is the frame's time on any clock. By default it is the result's own `position`
-        or `timestamp`, or else now.
+        `seconds` is the frame's time on any clock. By default it is the result's own `position`,
+        or the time at which its frame was read, or else now.
         """
         if not (isinstance(result, Result) and hasattr(result, "boxes")):
             raise InputError(f"A Tracker takes a result with boxes, not {result!r}.")
@@ -66,12 +66,23 @@ class Tracker:
         self._source = check_source(self, self._source, result)
         elapsed = now - self._seconds
         self._check_clock(elapsed)
+        before = self._ids()
         if elapsed < 0 or result.image_size != self._image_size:  # another scene begins
             self._count, elapsed = 0, 0.0
         lost_after = max(self._lost_after, _FRAMES_OF_GRACE * min(self._interval, elapsed))
         self._seconds, self._interval, self._image_size = now, elapsed, result.image_size
         ids = self._step(result.boxes, result.scores, result.class_ids, elapsed, lost_after)
-        return result._with_tracks(ids, Tracked(self._key, now, lost_after))
+        ended = tuple(sorted(before - self._ids()))
+        return result._with_tracks(ids, Tracked(self._key, now, lost_after, ended))
+
+    def _end_all(self) -> tuple[int, ...]:
+        """Gives the ids that this ends. None of them is used again."""
+        ended, self._count = tuple(sorted(self._ids())), 0
+        return ended
+
+    def _ids(self) -> set[int]:
+        """Of the confirmed tracks."""
+        return set(self._tracks["id"][: self._count].tolist()) - {-1}
 
     def _check_clock(self, elapsed: float) -> None:
         self._stalled = 0 if elapsed else self._stalled + 1

@@ -60,6 +60,7 @@ def test_a_stream_that_had_started_all_its_frames_ends_without_an_error(tmp_path
         numbers = list(range(model._pipeline.device.depth + 3))  # the window, and one delivered
         stream = model.stream(list(map(frame, numbers)))
         results = [next(stream)]
+        until(lambda: model.stats.frames == len(numbers))
         model.close(wait=True)
         results.extend(stream)
     assert list(map(number_of, results)) == numbers

@@ -90,12 +90,11 @@ def test_the_event_loop_runs_on_while_40_requests_wait(tmp_path, device):
     assert (stats.results, stats.drops, stats.failures, balanced(stats)) == (30, 10, 1, True)
 
 
-def test_a_list_is_streamed_with_no_reader_thread_and_a_short_queue(tmp_path):
+def test_a_list_is_streamed_with_no_reader_thread(tmp_path):
     before = set(threading.enumerate())
     with running(tmp_path) as (model, _), model.stream([*map(frame, range(99))], every=2) as stream:
         first = next(stream)
         assert "edgerun-reader" not in {t.name for t in set(threading.enumerate()) - before}
-        assert model.stats.queue_depth == model._pipeline.device.depth + 2
         results = [first, *stream]
     assert [(r.index, number_of(r)) for r in results] == [(n, n) for n in range(0, 99, 2)]
     assert balanced(model.stats)

@@ -28,7 +28,7 @@ def run(numbers):
     def use(model):
         for number in numbers:
             assert number_of(model.predict(frame(number))) == number
-            model._pipeline.writer.wait()
+            model._inference.writer.wait()
         return model.stats
 
     return use
@@ -203,4 +203,4 @@ def test_closing_gives_up_on_a_disk_that_never_answers(tmp_path, board, monkeypa
     assert model.stats.recorded == 0
     assert "has not answered" in caplog.text
     may_go_on.set()
-    model._pipeline.writer._thread.join(60)
+    model._inference.writer._thread.join(60)

@@ -6,8 +6,8 @@ import pytest
 
 from edgerun import InputError, Model, Recording, Result, Tracker
 from edgerun.core.options import Options
+from edgerun.streaming.stages import with_weak_boxes
 from edgerun.streaming.tiles import merge
-from edgerun.streaming.track import with_weak_boxes
 from tests.support import walkers
 
 FILES = Path(__file__).parents[1] / "release" / "files"

@@ -21,10 +21,11 @@ from edgerun.cli.flags import (
     stream_flags,
     take_stream_flags,
 )
+from edgerun.cli.predict.cascade import SecondModel, add_second_models, then_flag
 from edgerun.cli.predict.copies import Copies, plan_copies
-from edgerun.cli.predict.counting import Counters, counting_flags
+from edgerun.cli.predict.counting import Placed, counting_flags, place
 from edgerun.cli.predict.output import Reporter, can_append, json_lines, json_list
-from edgerun.cli.predict.recorded import RecordedCalls, wait_for_disk
+from edgerun.cli.predict.recorded import RecordedCalls
 from edgerun.cli.predict.sources import (
     Pictures,
     count_frames,
@@ -64,6 +65,7 @@ _NOT_DECODED = (
 @click.option("--frames", metavar="N", type=click.IntRange(1), help="Stop after N frames in all.")
 @click.option("--tiles", is_flag=True, help="Also look in tiles, for small objects.")
 @stream_flags
+@then_flag
 @counting_flags
 @record_flags
 @replay_flag
@@ -79,6 +81,7 @@ def predict(
     frames: int | None,
     tiles: bool,
     track: bool,
+    second_models: list[SecondModel],
     **flags: Any,
 ) -> None:
     """Run MODEL on SOURCES: pictures, folders, videos, camera numbers or RTSP addresses.
@@ -95,6 +98,8 @@ def predict(
     settings = take_stream_flags(flags)
     if settings and not arguments:
         raise click.UsageError(f"--{next(iter(settings)).replace('_', '-')} needs SOURCES.")
+    if second_models and not arguments:
+        raise click.UsageError("--then needs SOURCES.")
     every = settings.get("every", 1)
     placements = [*flags.pop("lines"), *flags.pop("zones")]
     track = track or bool(placements)
@@ -103,7 +108,7 @@ def predict(
             "Tracking needs SOURCES. With --replay, name the recorded video too."
         )
     sources = parse_sources(arguments)
-    counters = Counters(placements, sources, flags.pop("anchor"))
+    placed = place(placements, sources, flags.pop("anchor"))
     if as_json and jsonl == "-":
         raise click.UsageError("--json and --jsonl - both need standard output. Choose one.")
     if as_json and not frames and has_camera(sources):
@@ -130,6 +135,9 @@ def predict(
                 track=track,
                 **settings,
             )
+            add_second_models(stream, second_models, flags, outputs, track=track)
+            if placements:
+                stream.count(placed)
         else:
             stream = RecordedCalls(model, flags, lambda error: report(error))
             sources = stream.sources
@@ -138,10 +146,8 @@ def predict(
         interrupted = outputs.enter_context(_stopped_by_signals(stream))
         sinks = [outputs.enter_context(json_lines(jsonl, has_camera(sources)))] if jsonl else []
         sinks += [outputs.enter_context(json_list())] if as_json else []
-        reporter = Reporter(sources, model.device, sinks, as_text, total, counters, every)
+        reporter = Reporter(sources, model.device, sinks, as_text, total, placed, every)
         outputs.callback(reporter.summarize)
-        if isinstance(stream, Stream):
-            stream._on_source_end(reporter.source_ended)
         if copies:
             outputs.enter_context(copies)
 
@@ -155,10 +161,10 @@ def predict(
 
         can_wait = not has_camera(sources)
         for result in outputs.enter_context(closing(stream)):
-            counters.update(result)
-            report(_saved(result, copies, counters) if copies else result)
-            if can_wait:
-                wait_for_disk(model)
+            is_saved = copies is not None and not reporter.is_closing(result)
+            report(_saved(result, copies, placed) if copies and is_saved else result)
+            if can_wait:  # for a slow disk, as a camera cannot, and then no frame goes unrecorded
+                model._inference.flush()
 
     if flags["record"] is not None:
         kept, lost = model.stats.recorded, model.stats.unrecorded
@@ -205,9 +211,12 @@ def _stopped_by_signals(stream: Stream | RecordedCalls) -> Iterator[threading.Ev
         restore()
 
 
-def _saved(result: Result, copies: Copies, counters: Counters) -> Result | EdgerunError:
+def _saved(result: Result, copies: Copies, placed: Placed) -> Result | EdgerunError:
     try:
-        copies.add(result, counters.draw(result))
+        picture = result.draw()
+        for boundary in placed.get(result.source, ()):
+            boundary.draw(picture)
+        copies.add(result, picture)
     except InputError as error:
         error.source, error.index = result.source, result.index
         return error

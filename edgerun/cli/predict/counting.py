@@ -6,16 +6,14 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from edgerun.core.arrays import Array
 from edgerun.errors import InputError
-from edgerun.results.result import Result
 from edgerun.tracking.boundary import Anchor
-from edgerun.tracking.events import Event
 from edgerun.tracking.line import Line
 from edgerun.tracking.placement import COORDINATES, Kind, Placement, unused_name
 from edgerun.tracking.zone import Zone
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+Placed = dict[str, list[Line | Zone]]  # by source
 
 
 def counting_flags(command: _Command) -> _Command:
@@ -33,9 +31,9 @@ def counting_flags(command: _Command) -> _Command:
 
 def place(
     placements: Sequence[Placement], sources: Collection[str], anchor: Anchor = "center"
-) -> dict[str, list[Line | Zone]]:
+) -> Placed:
     """Each source's own lines and zones. Those with no name become line, line2, and so on."""
-    placed: dict[str, list[Line | Zone]] = {source: [] for source in sources}
+    placed: Placed = {source: [] for source in sources}
     taken = {placement.name for placement in placements}
     for placement in placements:
         if placement.name is None:
@@ -55,48 +53,13 @@ def place(
     return placed
 
 
-class Counters:
-    """The lines and zones of `edgerun predict`, and what it tells of them."""
-
-    def __init__(
-        self, placements: Sequence[Placement], sources: Collection[str], anchor: Anchor
-    ) -> None:
-        self._placed = {s: own for s, own in place(placements, sources, anchor).items() if own}
-        self._events: dict[str, list[Event]] = {}  # not yet reported
-
-    def watches(self, source: str) -> bool:
-        return source in self._placed
-
-    def update(self, result: Result) -> None:
-        for boundary in self._placed.get(result.source, ()):
-            self._events.setdefault(result.source, []).extend(boundary.update(result))
-
-    def finish(self, source: str) -> list[Event]:
-        """Whoever vanished in a file's last moments would otherwise never be counted."""
-        return [e for each in self._placed[source] for e in each.finish(keep_visible=True)]
-
-    def take_events(self, source: str) -> list[Event]:
-        return self._events.pop(source, [])
-
-    def draw(self, result: Result) -> Array:
-        picture = result.draw()
-        for boundary in self._placed.get(result.source, ()):
-            boundary.draw(picture)
-        return picture
-
-    def to_dict(self, source: str, events: Sequence[Event]) -> dict[str, Any]:
-        if not self.watches(source):
-            return {}
-        counts = [boundary.to_dict() for boundary in self._placed[source]]
-        return {"events": [event.to_dict() for event in events], "counts": counts}
-
-    def summary(self) -> Iterator[str]:
-        for source, boundaries in self._placed.items():
-            for boundary in boundaries:
-                yield f"{source}: {boundary}"
-                entered, left = boundary.counts["in"], boundary.counts["out"]
-                for label in sorted(entered | left):
-                    yield f"  {label}: {entered[label]} in, {left[label]} out"
+def summarize(placed: Placed) -> Iterator[str]:
+    for source, boundaries in placed.items():
+        for boundary in boundaries:
+            yield f"{source}: {boundary}"
+            entered, left = boundary.counts["in"], boundary.counts["out"]
+            for label in sorted(entered | left):
+                yield f"  {label}: {entered[label]} in, {left[label]} out"
 
 
 def _placement_flag(kind: Kind, summary: str) -> Callable[[_Command], _Command]:

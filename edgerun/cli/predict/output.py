@@ -15,12 +15,12 @@ import click
 import numpy as np
 
 from edgerun.cli.display import StatusLine, print_result, print_title, printable, shape_text
-from edgerun.cli.predict.counting import Counters
-from edgerun.cli.predict.sources import Pictures, Sources, has_camera
+from edgerun.cli.predict.counting import Placed, summarize
+from edgerun.cli.predict.sources import Pictures, Sources
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
+from edgerun.results.row import Row
 from edgerun.runtime.stats import STAGES
-from edgerun.tracking.events import Event
 
 Sink = Callable[[dict[str, Any]], None]
 _HOLDS = 0.5  # the score from which a video's line names an attribute
@@ -100,33 +100,40 @@ class Reporter:
         sinks: Sequence[Sink],
         text: bool,
         total: int | None,
-        counters: Counters,
+        placed: Placed,
         every: int = 1,
     ) -> None:
         self._every = every
         self._sources, self._device, self._sinks = sources, device, sinks
-        self._text, self._expected, self._counters = text, total, counters
+        self._text, self._expected, self._placed = text, total, placed
         self._counts = {name: _Count() for name in sources}
         self._in_view: dict[str, str] = {}
-        # The latest record of each counted file, which gets the closing events if it is the last.
-        self._held: dict[str, dict[str, Any]] = {}
         self._started, self._status = monotonic(), StatusLine()
         self.total = _Count()
 
     def result(self, result: Result) -> None:
-        self._count(result.source, result.index or 0, failed=False)
-        events = self._counters.take_events(result.source)
+        if not self.is_closing(result):
+            self._count(result.source, result.index or 0, failed=False)
+        boundaries = self._placed.get(result.source)
         if self._sinks:
             image = {"image": str(result.path)} if result.path else {}
-            more = _tensors(result) | self._counters.to_dict(result.source, events)
-            self._add(result.source, {**image, "device": self._device, **result.to_dict(), **more})
-        if self._counters.watches(result.source):
-            self._print_events(events)
+            record = {**image, "device": self._device, **result.to_dict(), **_tensors(result)}
+            if boundaries:
+                record.setdefault("events", [])
+                record["counts"] = [boundary.to_dict() for boundary in boundaries]
+            self._write(record)
+        if boundaries:
+            for event in result.events if self._text else ():
+                self._status.clear()
+                click.echo(printable(f"{event.source} frame {event.index}: {event}"))
         elif self._text and result.path:
             self._status.clear()
             milliseconds = sum(result.timing[stage] for stage in STAGES)
             print_title(f"{result.path}: {milliseconds:.1f} ms on {self._device}")
             print_result(result)
+            for row in result if _answers(result) else ():
+                if answers := _answers_of(row):
+                    click.echo(printable(f"  {row.label} {row.score:.2f}: {answers}"))
         elif self._text and (in_view := _in_view(result)) != self._in_view.get(result.source):
             self._in_view[result.source] = in_view
             self._status.clear()
@@ -140,47 +147,29 @@ class Reporter:
         self._status.clear()
         where = "" if image and isinstance(error, InputError) else f"{error.source} frame {index}: "
         click.echo(printable(f"Error: {where}{error}"), err=True)
-        record = {**image, "source": error.source, "index": index, "error": str(error)}
-        self._add(error.source, record)
+        self._write({**image, "source": error.source, "index": index, "error": str(error)})
 
-    def source_ended(self, name: str) -> None:
-        if not self._counters.watches(name):
-            return
-        events = self._counters.finish(name)
-        if record := self._held.pop(name, None):
-            closing = self._counters.to_dict(name, events)
-            self._write(record | closing | {"events": record.get("events", []) + closing["events"]})
-        self._print_events(events)
+    def is_closing(self, result: Result) -> bool:
+        """Whether it is no frame's, and only ends the tracks of a source that is gone."""
+        return self._is_counted(result.source, result.index or 0)
 
     def summarize(self) -> None:
-        for record in self._held.values():  # of files that were stopped short
-            self._write(record)
         self._status.clear()
-        for line in self._counters.summary():
+        for line in summarize(self._placed):
             click.echo(printable(line), err=not self._text)
         if len(self._counts) > 1:
             for name, count in self._counts.items():
                 click.echo(printable(f"{name}: {count}"), err=True)
         click.echo(f"{self.total}; {self._rate()} on {self._device}", err=True)
 
-    def _print_events(self, events: Sequence[Event]) -> None:
-        for event in events if self._text else ():
-            self._status.clear()
-            click.echo(printable(f"{event.source} frame {event.index}: {event}"))
-
-    def _add(self, name: str, record: dict[str, Any]) -> None:
-        if not self._counters.watches(name) or has_camera({name: self._sources[name]}):
-            self._write(record)
-            return
-        earlier, self._held[name] = self._held.get(name), record
-        if earlier:
-            self._write(earlier)
-
     def _write(self, record: dict[str, Any]) -> None:
         if not self._text:
             self._status.clear()
         for sink in self._sinks:
             sink(record)
+
+    def _is_counted(self, name: str, index: int) -> bool:
+        return len(range(0, index, self._every)) < self._counts[name].frames
 
     def _count(self, name: str, index: int, failed: bool) -> None:
         new_frames = len(range(0, index, self._every)) + 1 - self._counts[name].frames
@@ -210,6 +199,16 @@ def _tensors(result: Result) -> dict[str, Any]:
     }
 
 
+def _answers(result: Result) -> bool:
+    return any(isinstance(v, Result) for c in result.data.values() if np.ndim(c) == 1 for v in c)
+
+
+def _answers_of(row: Row) -> str:
+    """What the second models say of it."""
+    answers = ((name, v) for name, v in row.data.items() if isinstance(v, Result))
+    return "; ".join(f"{name}: {_in_view(answer)}" for name, answer in answers)
+
+
 def _in_view(result: Result) -> str:
     if result.task == "tensors":
         return f"tensors {', '.join(shape_text(output.shape) for output in result.outputs)}"
@@ -223,5 +222,8 @@ def _in_view(result: Result) -> str:
         return ", ".join(sorted(result[result.scores >= _HOLDS].labels)) or "no attribute"
     if not hasattr(result, "boxes"):
         return result.labels[0] if len(result) else "nothing found"
-    counts = sorted(Counter(result.labels).items())
+    labels = result.labels
+    if _answers(result):
+        labels = [f"{row.label} ({_answers_of(row) or 'no answer'})" for row in result]
+    counts = sorted(Counter(labels).items())
     return ", ".join(f"{count} {label}" for label, count in counts) or "nothing found"

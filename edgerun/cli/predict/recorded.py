@@ -1,4 +1,4 @@
-"""`edgerun predict` with `--record`, and with `--replay` and no SOURCES."""
+"""`edgerun predict` with `--replay` and no SOURCES."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,16 +10,9 @@ from edgerun.errors import EdgerunError, InputError
 from edgerun.model import Model
 from edgerun.results.result import Result
 from edgerun.runtime.recording.reader import load_frame
-from edgerun.runtime.recording.recorder import RecordingPipeline
-from edgerun.runtime.recording.replay import ReplayPipeline
+from edgerun.runtime.recording.replay import Replay
 
 _SOURCE = "recording"
-
-
-def wait_for_disk(model: Model) -> None:
-    """Files can wait for a slow disk, as a camera cannot, and then none of them goes unrecorded."""
-    if isinstance(model._pipeline, RecordingPipeline):
-        model._pipeline.writer.wait()
 
 
 class RecordedCalls:
@@ -28,15 +21,15 @@ class RecordedCalls:
     def __init__(
         self, model: Model, flags: Mapping[str, Any], on_error: Callable[[EdgerunError], None]
     ) -> None:
-        assert isinstance(model._pipeline, ReplayPipeline)
+        assert isinstance(model._inference, Replay)
         self._model, self._on_error, self._is_closed = model, on_error, False
-        names = model._pipeline.options.__struct_fields__
+        names = model._options.__struct_fields__
         self._options = {name: flags[name] for name in names if flags.get(name) is not None}
         self._results = {
             file: [Path(f"{file}#{number}") for number in range(len(header.answers))]
             if header.call == "regions"
             else [file]
-            for file, header in model._pipeline.answers.headers.items()
+            for file, header in model._inference.answers.headers.items()
             if header.call != "run"
         }
         if not self._results:

@@ -1,8 +1,7 @@
-"""Chooses a model's pipeline: plain, recording or replaying."""
+"""What `record=` and `replay=` change about opening a model."""
 
 import math
-from collections.abc import Mapping
-from numbers import Real
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -13,10 +12,12 @@ from edgerun.core.spec import RECORDED_FACTS
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
 from edgerun.loading.devices import parse_device
+from edgerun.runtime.inference import Inference
 from edgerun.runtime.recording.answers import RecordedAnswers
 from edgerun.runtime.recording.folder import FrameFolder
 from edgerun.runtime.recording.reader import Recording, recording_path
-from edgerun.runtime.recording.recorder import RecordingPipeline
+from edgerun.runtime.recording.recorder import Recorder
+from edgerun.runtime.recording.replay import Replay
 from edgerun.runtime.recording.session import describe_session
 from edgerun.runtime.recording.writer import FrameWriter
 from edgerun.runtime.supervisor import Supervisor
@@ -24,53 +25,94 @@ from edgerun.runtime.supervisor import Supervisor
 RECORD_MB = 500
 
 
-def loosest_options(
-    options: Options, min_conf: float | None, answers: RecordedAnswers | None
-) -> Options:
-    """What a runtime's own NMS is opened with or, in a replay, was."""
-    lowest = answers.min_conf if answers else min_conf
-    if lowest is None or lowest >= options.conf:
+OpenDevice = Callable[[Options], Supervisor]  # is given the thresholds for a runtime's own NMS
+
+
+class Mode:
+    """A model that neither records nor replays."""
+
+    def __init__(self) -> None:
+        self.arguments: dict[str, Any] = {}  # for `Model`, to open the same again
+
+    def locate(self, device: str, emulated: bool) -> tuple[str, bool, dict[str, Any]]:
+        """`read_source`'s `device`, `emulated` and further `device_options`."""
+        return device, emulated, {}
+
+    def default_options(self, plan: ModelPlan) -> Options:
+        return plan.default_options
+
+    def open(
+        self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
+    ) -> Inference:
+        loosest = _loosest(options, min_conf)
+        return Inference(plan, open_device(loosest), loosest)
+
+
+class _Recording(Mode):
+    def __init__(
+        self, path: object, megabytes: Any, timeout: float, noted: Mapping[str, Any]
+    ) -> None:
+        refuse_address(path, "a folder to record in")
+        if not (isinstance(megabytes, int | float) and 0 < megabytes < math.inf):
+            raise ModelError(f"record_mb= is a recording's size in megabytes, not {megabytes!r}.")
+        self._path, self._limit = recording_path(path), int(megabytes * 1e6)
+        self._timeout, self._noted = timeout, noted
+        self.arguments = {"record": self._path, "record_mb": megabytes}
+
+    def open(
+        self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
+    ) -> Inference:
+        folder = FrameFolder(self._path, self._limit)
+        loosest, noted = _loosest(options, min_conf), self._noted
+        if loosest != options:
+            noted = {**noted, "conf": options.conf, "min_conf": loosest.conf}
+        device = open_device(loosest)
+        session = describe_session(plan.spec, loosest, device.backend.device, noted)
+        return Recorder(plan, device, loosest, session, FrameWriter(folder, self._timeout))
+
+
+class _Replaying(Mode):
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self.arguments = recording, {"replay": recording.path}
+
+    def locate(self, device: str, emulated: bool) -> tuple[str, bool, dict[str, Any]]:
+        """A name means the file that was recorded, and no vendor's runtime is asked for facts.
+
+        At a desk it would otherwise mean the ONNX file of that name, or ask for a device.
+        """
+        kind, _ = parse_device(device)
+        sessions = [header.session for header in self._recording._headers.values()]
+        facts = {key: fact for session in sessions for key, fact in session.runtime_facts.items()}
+        names = sorted({name for session in sessions for name in session.output_names})
+        options = {RECORDED_FACTS: {**facts, "output_names": names}}
+        if kind == "cpu" or all(session.format == "onnx" for session in sessions):
+            return "cpu", False, options
+        chips = {session.device.partition(":")[0] for session in sessions} - {"cpu", "emulator"}
+        return (chips.pop() if kind == "auto" and len(chips) == 1 else kind), True, options
+
+    def default_options(self, plan: ModelPlan) -> Options:
+        self._answers = RecordedAnswers(self._recording, plan)
+        return self._answers.default_options()
+
+    def open(
+        self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
+    ) -> Inference:
+        self._answers.check_options(options)
+        return Replay(plan, _loosest(options, self._answers.min_conf), self._answers)
+
+
+def choose_mode(
+    record: Any, record_mb: float, replay: Any, timeout: float, noted: Mapping[str, Any]
+) -> Mode:
+    """`noted` are the model's arguments that a recording keeps."""
+    if record is not None and replay is not None:
+        raise ModelError("A replay has no device to record. Give record= or replay=, not both.")
+    if replay is not None:
+        return _Replaying(Recording(replay))
+    return Mode() if record is None else _Recording(record, record_mb, timeout, noted)
+
+
+def _loosest(options: Options, min_conf: float | None) -> Options:
+    if min_conf is None or min_conf >= options.conf:
         return options
-    return msgspec.structs.replace(options, conf=lowest)
-
-
-def open_folder(path: object, megabytes: float) -> FrameFolder:
-    refuse_address(path, "a folder to record in")
-    if not (isinstance(megabytes, Real) and 0 < megabytes < math.inf):
-        raise ModelError(f"record_mb= is a recording's size in megabytes, not {megabytes!r}.")
-    return FrameFolder(recording_path(path), int(megabytes * 1e6))
-
-
-def start_recording(
-    plan: ModelPlan,
-    options: Options,
-    loosest: Options,
-    device: Supervisor,
-    folder: FrameFolder,
-    timeout: float,
-    arguments: Mapping[str, Any],
-) -> RecordingPipeline:
-    if loosest != options:
-        arguments = {**arguments, "conf": options.conf, "min_conf": loosest.conf}
-    session = describe_session(plan.spec, loosest, device.backend.device, arguments)
-    return RecordingPipeline(plan, options, device, session, lambda: FrameWriter(folder, timeout))
-
-
-def how_to_find(recording: Recording, device: str) -> tuple[str, bool]:
-    """`read_source`'s `device` and `emulated`, so that a name means the file that was recorded.
-
-    At a desk it would otherwise mean the ONNX file of that name, or ask for a device.
-    """
-    kind, _ = parse_device(device)
-    sessions = [header.session for header in recording._headers.values()]
-    if kind == "cpu" or all(session.format == "onnx" for session in sessions):
-        return "cpu", False
-    chips = {session.device.partition(":")[0] for session in sessions} - {"cpu", "emulator"}
-    return (chips.pop() if kind == "auto" and len(chips) == 1 else kind), True
-
-
-def recorded_facts(recording: Recording | None) -> dict[str, Any]:
-    """Further `device_options` for `read_source`, in place of asking a vendor's runtime."""
-    headers = recording._headers.values() if recording else ()
-    facts = {key: fact for h in headers for key, fact in h.session.runtime_facts.items()}
-    return {RECORDED_FACTS: facts} if facts else {}
+    return msgspec.structs.replace(options, conf=min_conf)

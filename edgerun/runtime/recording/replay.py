@@ -1,20 +1,16 @@
-"""`replay=`: a pipeline whose answers come from a recording."""
+"""`replay=`: inference whose answers come from a recording."""
 
-from collections.abc import Sequence
-from time import perf_counter
-from typing import Any
-
-import msgspec
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from edgerun.core.arrays import Array
-from edgerun.core.cutouts import Cutout
-from edgerun.core.geometry import Region, region_rect
 from edgerun.core.options import Options
-from edgerun.images import Frame, ImageSource, load_bgr, load_image
+from edgerun.core.planes import Planes
+from edgerun.images import load_bgr
 from edgerun.loading import ModelPlan
-from edgerun.runtime.pipeline import Pipeline, Prepared
+from edgerun.runtime.inference import Call, Inference, Trips
 from edgerun.runtime.recording.answers import Place, RecordedAnswers
-from edgerun.runtime.recording.reader import RecordedFrame
+from edgerun.runtime.regions import region_preprocessing
 from edgerun.runtime.supervisor import Supervisor
 
 
@@ -35,43 +31,42 @@ class ReplayBackend:
         pass
 
 
-class ReplayPipeline(Pipeline):
+class Replay(Inference):
     """Geometry, decoding, the queue and the statistics are those of a run on the device."""
 
-    takes_planes = False
-
-    def __init__(
-        self, plan: ModelPlan, options: Options, device: Supervisor, answers: RecordedAnswers
-    ) -> None:
-        answers.check_options(options)
-        super().__init__(plan, options, device)
-        self.answers = answers
+    def __init__(self, plan: ModelPlan, loosest: Options, answers: RecordedAnswers) -> None:
+        super().__init__(plan, Supervisor(ReplayBackend, is_chip=False), loosest)
+        self.answers, self._region_preprocessing = answers, region_preprocessing(plan)
 
     def check_options(self, wanted: Options) -> None:
         """Each frame has the thresholds of the run that recorded it, and is checked by itself."""
         self.plan.check_options(wanted, wanted)
         self.answers.check_options(wanted)
 
-    def tickets_again(self, frame: Frame, recorded: RecordedFrame, options: Options) -> list[Any]:
-        """A picture may have been recorded twice, and a faulty chip may have answered otherwise."""
-        return [Place(recorded.path, number) for number in range(len(recorded.regions))]
+    def begin(self, call: Call) -> Trips:
+        from edgerun.preprocess.cameras import to_bgr  # loads numba
 
-    def _prepare(
-        self, img: ImageSource, options: Options, region: Region | None, ticket: Any = None
-    ) -> Prepared:
-        started = perf_counter()
-        frame = load_image(img, options.color)
-        options = msgspec.structs.replace(options, color=frame.color)
-        _, geometry, _ = super()._prepare(frame.pixels, options, region)
-        preprocessing = self.plan.preprocessing if region is None else self.region_preprocessing
-        part = (
-            region
-            if region is None or isinstance(region, Cutout)
-            else region_rect(region, frame.size).corners
-        )
-        bgr = load_bgr(frame.pixels, frame.color)
-        outputs = self.answers.for_picture(bgr, part, options, preprocessing, ticket)
-        return outputs, geometry, perf_counter() - started
+        given = call.given
+        if isinstance(given, list):
+            return _Lookup(self, lambda _: self.answers.for_tensors(given, call.options))
+        bgr = to_bgr(given) if isinstance(given, Planes) else load_bgr(given.pixels, given.color)
 
-    def _prepare_tensors(self, tensors: Sequence[Array]) -> Sequence[Array]:
-        return self.answers.for_tensors(tensors, self.options)
+        def find(index: int) -> list[Array]:
+            part = call.parts[index]
+            how = self.plan.preprocessing if part is None else self._region_preprocessing
+            # A picture may have been recorded twice, and a faulty chip may have answered otherwise.
+            preferred = Place(call.recorded, index) if call.recorded else None
+            return self.answers.for_picture(bgr, part, call.options, how, preferred)
+
+        return _Lookup(self, find)
+
+
+class _Lookup(NamedTuple):
+    replay: Replay
+    find: Callable[[int], list[Array]]
+
+    def run(self, index: int, inputs: Sequence[Array], wait_for_batch: bool) -> Sequence[Array]:
+        return self.replay.run(index, self.find(index), wait_for_batch)
+
+    def finish(self) -> None:
+        pass

@@ -38,7 +38,7 @@ def measure(
     advance: Callable[[], object] = lambda: None,
 ) -> Report:
     """`advance` is called once a frame: `warmup + frames` times in each loop."""
-    clock, video, device = _Clock(frames, warmup, advance), workload.video, model._pipeline.device
+    clock, video, device = _Clock(frames, warmup, advance), workload.video, model._inference.device
     decoding_alone = None
     decoded: _Samples = {}
     if video:
@@ -164,7 +164,7 @@ def _device_alone(model: Model, buffers: Sequence[Sequence[Array]], frames: int)
     def send(_: int) -> None:
         if not hasattr(own, "inputs"):
             own.inputs = spare.pop()
-        model._pipeline.device.run(own.inputs)
+        model._inference.device.run(own.inputs)
 
     return _from_threads(send, frames, len(buffers))
 

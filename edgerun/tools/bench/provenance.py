@@ -34,7 +34,7 @@ _BINDINGS: dict[str, Callable[[], str | None]] = {
 def describe(model: Model, inputs: Mapping[str, Any]) -> Provenance:
     """`inputs` are the settings that concern the frames, such as a region."""
     return Provenance(
-        sha256=model_hash(model._pipeline.plan.spec),
+        sha256=model_hash(model._inference.plan.spec),
         system={**machine.describe_system(), **machine.describe_processor()},
         versions=_versions(model),
         settings=msgspec.to_builtins({**_settings(model), "input": dict(inputs)}),
@@ -63,7 +63,7 @@ def _versions(model: Model) -> dict[str, str | None]:
 
 def _settings(model: Model) -> dict[str, Any]:
     """As they are in force, so a default that changes shows in a comparison."""
-    plan, opened, info = model._pipeline.plan, model._arguments, model.info
+    plan, opened, info = model._inference.plan, model._arguments, model.info
     config = msgspec.structs.asdict(plan.settings.config)
     del config["labels"]  # which cost no time, and may name a customer's parts
     if config["prompts"]:
@@ -79,7 +79,7 @@ def _settings(model: Model) -> dict[str, Any]:
         "decoder": decoder and getattr(decoder, "__qualname__", type(decoder).__qualname__),
         "labels": len(info.labels),
         "timeout": opened["timeout"],
-        "options": model._pipeline.options,
+        "options": model._options,
         "preprocessing": plan.preprocessing and asdict(plan.preprocessing),
         "config": {name: value for name, value in config.items() if value is not None},
         "device_options": parse_device_options(

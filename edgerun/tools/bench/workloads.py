@@ -42,8 +42,7 @@ def choose_workload(
     region: Region | None = None,
 ) -> Workload:
     """`size` is a width and a height."""
-    pipeline = model._pipeline
-    if reason := pipeline.plan.why_no_pictures:
+    if reason := model._inference.plan.why_no_pictures:
         if source or size or region:
             raise InputError(f"{reason} Leave out SOURCES, --size and --region to time model.run.")
         return _tensors(model)
@@ -68,7 +67,7 @@ def choose_workload(
     return Workload(
         f"{len(pictures)} {kind} of {sizes.pop() if len(sizes) == 1 else f'{len(sizes)} sizes'}",
         run,
-        lambda: pipeline.feed(load_image(pictures[0]))[0],
+        lambda: model._lend().feed(load_image(pictures[0]))[0],
         tuple(notes),
         pictures,
         region=region,
@@ -88,7 +87,7 @@ def _video(model: Model, video: Video, region: Region | None) -> Workload:
     return Workload(
         f"{'camera' if video.is_live else 'video'} {video.name} of {width}x{height}",
         run,
-        lambda: model._pipeline.feed(load_image(picture))[0],
+        lambda: model._lend().feed(load_image(picture))[0],
         (),
         video=video,
     )
@@ -107,14 +106,14 @@ def _tensors(model: Model) -> Workload:
         return {}
 
     notes = [
-        f"Timed through model.run, which has no stages. {model._pipeline.plan.why_no_pictures}"
+        f"Timed through model.run, which has no stages. {model._inference.plan.why_no_pictures}"
     ]
     if any(None in port.shape for port in ports):
         notes.append("Open axes were given a length of 1.")
     return Workload(
         f"made-up tensors of {', '.join(str(tensor.shape) for tensor in tensors)}",
         run,
-        lambda: model._pipeline.plan.feed(tensors),
+        lambda: model._inference.plan.feed(tensors),
         tuple(notes),
     )
 

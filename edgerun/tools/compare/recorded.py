@@ -7,10 +7,12 @@ from typing import NamedTuple
 from edgerun.core.arrays import Array
 from edgerun.core.cutouts import Cutout
 from edgerun.core.geometry import region_rect
+from edgerun.core.options import Options
 from edgerun.images import load_bgr, load_image
 from edgerun.preprocess.cutting import cut
 from edgerun.runtime.recording.reader import load_frame
-from edgerun.runtime.recording.replay import ReplayPipeline
+from edgerun.runtime.recording.replay import Replay
+from edgerun.runtime.regions import region_preprocessing
 
 
 class Sample(NamedTuple):
@@ -21,23 +23,23 @@ class Sample(NamedTuple):
     buffers: list[Array] | None = None
 
 
-def has_only_regions(pipeline: ReplayPipeline) -> bool:
-    return all(part is not None for _, part in pipeline.answers.pictures())
+def has_only_regions(replay: Replay) -> bool:
+    return all(part is not None for _, part in replay.answers.pictures())
 
 
-def recorded_samples(pipeline: ReplayPipeline) -> Iterator[Sample]:
+def recorded_samples(replay: Replay, options: Options) -> Iterator[Sample]:
     """Each picture or region, as the device saw it.
 
     One comparison has one `fit`. Where regions have another than whole pictures, those come first.
     """
-    answers, plan, of_regions = pipeline.answers, pipeline.plan, pipeline.region_preprocessing
-    takes_regions = of_regions == plan.preprocessing or has_only_regions(pipeline)
+    answers, plan, of_regions = replay.answers, replay.plan, region_preprocessing(replay.plan)
+    takes_regions = of_regions == plan.preprocessing or has_only_regions(replay)
     for place, part in answers.pictures():
         if part is not None and not takes_regions:
             continue
         bgr = load_frame(place.path).bgr()
         preprocessing = plan.preprocessing if part is None else of_regions
-        buffers = answers.for_picture(bgr, part, pipeline.options, preprocessing, place)
+        buffers = answers.for_picture(bgr, part, options, preprocessing, place)
         if isinstance(part, Cutout):
             bgr = cut(load_image(bgr), part).pixels
         elif part is not None:

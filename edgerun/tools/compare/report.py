@@ -13,7 +13,7 @@ from edgerun.core.saving import check_output
 from edgerun.errors import InputError, ModelError
 from edgerun.images import load_bgr, save_image
 from edgerun.model import Model
-from edgerun.runtime.recording.replay import ReplayPipeline
+from edgerun.runtime.recording.replay import Replay
 from edgerun.tools.compare.anchors import wrong_anchors
 from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.calibration import heavy_clipping, poor_calibration
@@ -67,10 +67,13 @@ def compare(
     if save:  # which frames are the worst, and so their names, is known only at the end
         for path in sorted(save.glob(f"worst-[1-{WORST_FRAMES}]-*.png")):
             check_output(path, overwrite)
-    pipeline, of_regions = model._pipeline, False
+    inference, of_regions = model._inference, False
     samples: Iterable[Sample] = (Sample(path, load_bgr(path)) for path in images or ())
-    if images is None and isinstance(pipeline, ReplayPipeline):
-        samples, of_regions = recorded_samples(pipeline), has_only_regions(pipeline)
+    if images is None and isinstance(inference, Replay):
+        samples, of_regions = (
+            recorded_samples(inference, model._options),
+            has_only_regions(inference),
+        )
     bench = Bench(Build(model, of_regions=of_regions), network, float_config or {})
     outputs, total, worst = _measure(bench, samples)
     trial = Trial(bench, worst)

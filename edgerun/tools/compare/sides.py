@@ -20,7 +20,8 @@ from edgerun.onnx_graph.session import Graph
 from edgerun.preprocess.config import PreprocessConfig
 from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.results.result import Result
-from edgerun.runtime.recording.replay import ReplayPipeline
+from edgerun.runtime.recording.replay import Replay
+from edgerun.runtime.regions import region_preprocessing
 from edgerun.tools.compare.recorded import Sample
 
 _ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts", "nms", "box_format")  # of both sides
@@ -51,17 +52,13 @@ def decode(
 class Build:
     def __init__(self, model: Model, *, of_regions: bool = False) -> None:
         """With `of_regions`, its pictures are regions, and are fitted as such."""
-        self.plan, self.options, self.device = (
-            model._pipeline.plan,
-            model._pipeline.options,
-            model.device,
-        )
-        self._pipeline = model._pipeline
+        self._inference = inference = model._inference
+        self.plan, self.options, self.device = inference.plan, model._options, model.device
         self.answered_by = self.device
-        if isinstance(self._pipeline, ReplayPipeline):
-            self.answered_by = self._pipeline.answers.newest.device
+        if isinstance(inference, Replay):
+            self.answered_by = inference.answers.newest.device
         self.preprocessing = (
-            self._pipeline.region_preprocessing if of_regions else self.plan.preprocessing
+            region_preprocessing(self.plan) if of_regions else self.plan.preprocessing
         )
         if self.plan.spec.format == "onnx":
             raise ModelError(
@@ -75,12 +72,12 @@ class Build:
         self.size = self.plan.feed.picture.grid[:2]
 
     def run(self, feed: ImagePreprocessor, sample: Sample) -> tuple[Sequence[Array], Geometry]:
-        pipeline, (path, bgr, buffers) = self._pipeline, sample
+        inference, (path, bgr, buffers) = self._inference, sample
         inputs, geometry = feed(load_image(bgr))
-        if not isinstance(pipeline, ReplayPipeline):
-            return pipeline.device.run(inputs), geometry
+        if not isinstance(inference, Replay):
+            return inference.device.run(inputs), geometry
         try:
-            find = pipeline.answers.for_picture
+            find = inference.answers.for_picture
             return buffers or find(bgr, None, self.options, self.preprocessing), geometry
         except InputError as error:
             raise InputError(f"{path}: {error}") from error

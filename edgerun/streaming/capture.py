@@ -1,0 +1,86 @@
+"""The one record of a frame, which every stage of a stream reads and adds to."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.options import Color
+from edgerun.core.planes import Planes
+from edgerun.errors import InputError
+from edgerun.images import Frame, load_bgr, load_image
+from edgerun.results.result import Result
+from edgerun.runtime.inference import Origin
+from edgerun.runtime.job import Job
+from edgerun.streaming.decoding import Decoded
+from edgerun.streaming.sources import FrameSource
+
+Ending = Literal["ended", "down"]
+
+
+@dataclass(eq=False, slots=True)
+class Capture:
+    """A frame on its way or, with no `origin`, the news that its source has ended or is down."""
+
+    source: FrameSource
+    origin: Origin | None = None
+    image: Any = None  # as its source gave it
+    read_at: float | None = None  # by `monotonic`
+    ending: Ending | None = None  # what becomes of its source right after it
+    thumbnail: Array | None = None  # for `motion`
+    jobs: list[Job[Any]] = field(default_factory=list)  # the next stage waits for them
+    pending: Any = None  # what a stage that has started jobs leaves for the one that reads them
+    result: Result | None = None
+    is_closing: bool = False  # the result is of no frame, and is there only to end tracks
+    error: BaseException | None = None
+    _loaded: tuple[Array | Decoded, Frame | Planes] | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return all(job.is_done for job in self.jobs)
+
+    def picture(self, color: Color) -> Frame | Planes:
+        """Upright, and loaded once. `color` describes the caller's own arrays."""
+        if self._loaded is None:
+            self._loaded = self._load(color)
+        return self._loaded[1]
+
+    def describe(self, result: Result) -> Result:
+        """Make it this frame's result."""
+        assert self.origin is not None
+        assert self._loaded is not None
+        if isinstance(pixels := self._loaded[0], Decoded):
+            result._make_frame, result._pixel_aspect = pixels.bgr, pixels.pixel_aspect
+        else:
+            result.frame = pixels
+        result.source, result.index, result.timestamp, result.position = self.origin[:4]
+        result.path = Path(self.image) if isinstance(self.image, str | os.PathLike) else None
+        result._read_at = self.read_at
+        return result
+
+    def _load(self, color: Color) -> tuple[Array | Decoded, Frame | Planes]:
+        image, degrees = self.image, self.source.rotate
+        if isinstance(image, InputError):  # a frame that its source could not read
+            raise image
+        if isinstance(image, Decoded):
+            image.rotate(degrees)
+            return image, image.planes() or load_image(image.bgr())
+        if not isinstance(image, np.ndarray):
+            image, color = load_bgr(image), "bgr"
+        elif self.source.is_bgr:
+            color = "bgr"
+        if degrees:
+            import cv2
+
+            if color not in ("bgr", "rgb"):
+                image, color = load_bgr(image, color), "bgr"
+            image = cv2.rotate(load_image(image, color).pixels, degrees // 90 - 1)
+        return image, load_image(image, color)
+
+
+# Takes each frame in order. It may replace the `result`, or start `jobs` for the next stage.
+Stage = Callable[[Capture], None]

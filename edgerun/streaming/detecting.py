@@ -1,0 +1,128 @@
+"""A stream's first stage: its own model on each frame, whole or in tiles."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
+
+import msgspec
+
+from edgerun.core.geometry import region_rect
+from edgerun.core.options import Options
+from edgerun.errors import InputError
+from edgerun.images import Frame
+from edgerun.results.result import Result
+from edgerun.runtime.flag import Flag
+from edgerun.runtime.inference import Call, Kind
+from edgerun.runtime.job import Job
+from edgerun.runtime.pipeline import Pipeline
+from edgerun.runtime.regions import Part
+from edgerun.streaming import tiles
+from edgerun.streaming.capture import Capture
+from edgerun.streaming.motion import MotionGate, thumbnail
+from edgerun.streaming.sources import FrameSource
+
+
+class Detect:
+    """`start` begins a frame's work on the pool, and `collect` is the stage that reads it.
+
+    With tiles, boxes that score under `weak_below` are there only for a tracker.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        options: Options,
+        *,
+        keep_raw: bool,
+        in_tiles: bool,
+        motion: bool,
+        weak_below: float,
+    ) -> None:
+        if in_tiles:
+            tiles.check_task(pipeline.plan.decoder.task)
+            if keep_raw:
+                raise InputError("A result merged from tiles has no `raw`. Leave out keep_raw.")
+        if motion not in (True, False):
+            raise InputError(f"motion= is True or False, not {motion!r}.")
+        self.pipeline, self.in_tiles, self.motion = pipeline, in_tiles, motion
+        self._options, self._keep_raw, self._weak_below = options, keep_raw, weak_below
+        self._as_bgr = msgspec.structs.replace(options, color="bgr")
+        self._gates: dict[FrameSource, MotionGate] = {}
+        self._latest: dict[FrameSource, Result] = {}  # with `motion`, the result to repeat
+
+    def examine(self, capture: Capture) -> None:
+        """On the reader's thread, while the picture is still in its core's cache."""
+        if self.motion:
+            with suppress(InputError):  # the frame then runs, and fails in its turn
+                picture = capture.picture(self._options.color)
+                capture.thumbnail = thumbnail(picture, capture.source.region)
+
+    def start(self, capture: Capture, stop: Flag, on_done: Callable[[], None]) -> None:
+        """Is given the frames in order. One in which nothing has changed gets no job."""
+        assert capture.origin is not None
+        if capture.thumbnail is not None:
+            gate = self._gates.get(capture.source) or MotionGate()
+            self._gates[capture.source] = gate
+            if not gate.admits(capture.thumbnail, capture.origin.seconds):
+                return
+
+        def run(waited: float) -> Result | None:
+            call = self._call(capture)
+            works, trips = self.pipeline.begin(call)
+            capture.pending = call, trips
+            if not self.in_tiles:
+                return works[0](waited)
+            jobs = [Job(work, stop, notify=on_done) for work in works]
+            self.pipeline.dispatcher.start(jobs)
+            capture.jobs += jobs
+            return None
+
+        capture.jobs = [Job(run, stop, notify=on_done)]
+        try:
+            self.pipeline.dispatcher.start(capture.jobs)
+        except BaseException:
+            capture.jobs = []
+            raise
+
+    def collect(self, capture: Capture) -> None:
+        source = capture.source
+        if capture.origin is None or capture.error:
+            return
+        if capture.jobs:
+            try:
+                result = self._read_jobs(capture)
+            except Exception:
+                # Frames that would have repeated this one are dropped, and the next one runs.
+                self._latest.pop(source, None)
+                self._gates.pop(source, None)
+                raise
+            if self.motion:
+                self._latest[source] = result[:]  # a copy, as the caller may change its arrays
+        elif source in self._latest:
+            result = self._latest[source][:]
+            result.reused, result.timing = True, dict.fromkeys(result.timing, 0.0)
+        else:
+            return
+        capture.result = capture.describe(result)
+
+    def _call(self, capture: Capture) -> Call:
+        picture, region = capture.picture(self._options.color), capture.source.region
+        is_as_asked = isinstance(picture, Frame) and picture.color == self._options.color
+        parts: list[Part | None]
+        if self.in_tiles:
+            parts = [*tiles.lay_tiles(picture.size, self.pipeline.feed.size, tiles.OVERLAP, region)]
+        else:
+            parts = [None if region is None else region_rect(region, picture.size).corners]
+        kind: Kind = "tiles" if self.in_tiles else "predict"
+        options = self._options if is_as_asked else self._as_bgr
+        return Call(kind, picture, parts, options, self._keep_raw, capture.origin)
+
+    def _read_jobs(self, capture: Capture) -> Result:
+        (call, trips), jobs = capture.pending or (None, None), capture.jobs
+        capture.pending, capture.jobs = None, []
+        if trips:
+            trips.finish()
+        whole, *of_tiles = (job.result() for job in jobs)
+        if call and self.in_tiles:
+            return tiles.merge(of_tiles, call.parts, self._options, self._weak_below)
+        return cast("Result", whole)
