@@ -152,7 +152,7 @@ KILLED = """
 import os, signal, sys
 from pathlib import Path
 import numpy as np
-from edgerun.runtime.recording.folder import FrameFolder
+from edgerun.runtime.recording.writer import FrameFolder
 
 def header_then_death(file, header, arrays):
     file.write(b"EDGERUN\\n" + header)

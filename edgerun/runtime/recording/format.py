@@ -1,9 +1,11 @@
-"""A recorded frame's file: a JSON header, plain arrays and a checksum. See docs/recording.md."""
+"""A recorded frame's file: a JSON header, arrays and a checksum. See docs/recording.md."""
 
 import math
+import platform
 import struct
+import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Literal
 
@@ -11,8 +13,10 @@ import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.options import Color
+from edgerun.core.options import Color, Options
+from edgerun.core.spec import ModelSpec
 from edgerun.errors import InputError, ModelError
+from edgerun.vendors.hashing import hash_files
 
 VERSION = 1
 MAGIC = b"EDGERUN\n"
@@ -24,6 +28,16 @@ _CHECKSUM = struct.Struct("<I")
 Call = Literal["predict", "regions", "tiles", "run"]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_FRAME_BYTES)]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=1 << 15)]
+_PACKAGES = (
+    "edgerun",
+    "numpy",
+    "numba",
+    "cv2",
+    "PIL",
+    "onnxruntime",
+    "hailo_platform",
+    "axelera.runtime",
+)
 
 
 class DamagedFrame(InputError):
@@ -136,3 +150,44 @@ def is_frame(path: Path) -> bool:
     """Whether it begins as a frame does, for as many bytes as it has."""
     with path.open("rb") as file:
         return MAGIC.startswith(file.read(len(MAGIC)))
+
+
+def describe_session(
+    spec: ModelSpec, options: Options, device: str, arguments: Mapping[str, Any]
+) -> Session:
+    """`options` are those that the model opened with."""
+    versions = {
+        name: str(getattr(sys.modules[name], "__version__", "unknown"))
+        for name in _PACKAGES
+        if sys.modules.get(name)
+    }
+    return Session(
+        model=spec.path.name,
+        sha256=model_hash(spec),
+        format=spec.format,
+        device=device,
+        output_names=tuple(tensor.name for tensor in spec.outputs),
+        inputs=layouts([tensor.frame for tensor in spec.fed_inputs]),
+        outputs=layouts([tensor.frame for tensor in spec.outputs]),
+        arguments=msgspec.to_builtins(arguments, enc_hook=str),
+        thresholds=(options.conf, options.iou) if _freezes_thresholds(spec) else None,
+        versions={**versions, "python": platform.python_version(), "machine": platform.machine()},
+        runtime_facts=dict(spec.runtime_facts),
+    )
+
+
+def model_hash(spec: ModelSpec) -> str:
+    """Of what the device runs. Labels and settings may change, and so may the files' names."""
+    program = spec.program if spec.program.exists() else spec.path  # a lone manifest is emulated
+    files = [file for file in (program, spec.preprocess_graph) if file and file.is_file()]
+    if spec.program == spec.path:
+        return hash_files(*files)
+    # A build's scales are not in its program, and with others the same codes mean other values.
+    tensors = (*spec.inputs, *spec.outputs)
+    numbers = [np.ravel(part) for t in tensors for part in (t.padding, t.scale, t.zero_point)]
+    return hash_files(*files, extra=np.concatenate(numbers).astype("<f8").tobytes())
+
+
+def _freezes_thresholds(spec: ModelSpec) -> bool:
+    nms = spec.nms
+    return nms is not None and nms.layout != "boxes_only" and nms.score_threshold is not None

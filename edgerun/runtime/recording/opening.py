@@ -13,13 +13,11 @@ from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
 from edgerun.loading.devices import parse_device
 from edgerun.runtime.inference import Inference
-from edgerun.runtime.recording.answers import RecordedAnswers
-from edgerun.runtime.recording.folder import FrameFolder
+from edgerun.runtime.recording.format import describe_session
 from edgerun.runtime.recording.reader import Recording, recording_path
 from edgerun.runtime.recording.recorder import Recorder
-from edgerun.runtime.recording.replay import Replay
-from edgerun.runtime.recording.session import describe_session
-from edgerun.runtime.recording.writer import FrameWriter
+from edgerun.runtime.recording.replay import RecordedAnswers, Replay
+from edgerun.runtime.recording.writer import FrameFolder, FrameWriter
 from edgerun.runtime.supervisor import Supervisor
 
 RECORD_MB = 500

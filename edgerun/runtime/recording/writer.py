@@ -1,21 +1,42 @@
-"""Takes frames to the disk on a thread of its own, so that no frame ever waits for the disk."""
+"""Takes frames to a folder of numbered files, on a thread of its own. The oldest make room."""
 
+from __future__ import annotations
+
+import errno
 import logging
+import os
+import re
+import secrets
+import shutil
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from time import monotonic, sleep
 
 import msgspec
 
 from edgerun.core.arrays import Array
-from edgerun.runtime.recording.folder import FrameFolder
-from edgerun.runtime.recording.format import MAX_FRAME_BYTES, Header, frame_bytes
+from edgerun.errors import ModelError
+from edgerun.runtime.recording.format import (
+    MAX_FRAME_BYTES,
+    SUFFIX,
+    Header,
+    frame_bytes,
+    is_frame,
+    write_frame,
+)
 
 BACKLOG_BYTES = 64 << 20
 _BACKLOG_FRAMES = 1000
 _POLL_SECONDS = 0.002
+MAX_FRAMES = 10_000
+_RESERVE_BYTES, _RESERVE_SHARE = 64 << 20, 0.05  # the smaller is left free for the application
+_RESCAN_SECONDS = 1.0
+# Frames are ordered by number, since a board with no battery wakes up in the past.
+_NAME = re.compile(rf"(\d{{12}})-[0-9a-f]{{8}}{re.escape(SUFFIX)}(\.part)?")
 
 
 class FrameWriter:
@@ -110,3 +131,105 @@ class FrameWriter:
                 self._folder.path,
                 cause,
             )
+
+
+class FrameFolder:
+    """Deletes only files with a frame's name and, unless unfinished, its first bytes. One thread.
+
+    Other models and processes may write there too: each has its own mark in the files' names.
+    """
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self.path, self.limit = path, limit
+        self._mark = secrets.token_hex(4)
+        self._sizes: dict[str, int] = {}  # oldest first
+        self._total = self._number = 0
+        self._scanned = -_RESCAN_SECONDS
+        self._ceiling: int | None = None  # the size at which the disk was found nearly full
+        try:
+            self._check()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # then each frame tries again
+                raise ModelError(f"Cannot record in {path}: {error.strerror}.") from error
+
+    def add(self, header: bytes, arrays: Sequence[Array]) -> None:
+        """A frame gets its name only once all of it is on the disk. Raises `OSError`."""
+        size = frame_bytes(header, arrays)
+        if monotonic() - self._scanned >= _RESCAN_SECONDS:
+            self._scan()
+        self._make_room(size)
+        self._number += 1
+        path = self.path / f"{self._number:012}-{self._mark}{SUFFIX}"
+        part = path.with_name(f"{path.name}.part")
+        try:
+            with part.open("xb") as file:
+                write_frame(file, header, arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            part.rename(path)
+        except OSError:
+            with suppress(OSError):
+                part.unlink()
+            raise
+        self._sizes[path.name] = size
+        self._total += size
+        with suppress(OSError):  # not every file system can
+            _sync_folder(self.path)
+
+    def _check(self) -> None:
+        if self.path.is_dir():
+            self._scan()
+            names = [entry.name for entry in self.path.iterdir()]
+            is_taken = not self._sizes and any(n[0] != "." and n != "lost+found" for n in names)
+            # Another writer's first frame may have come since the scan.
+            is_taken = is_taken and not any(map(_NAME.fullmatch, names))
+        else:
+            is_taken = os.path.lexists(self.path)
+        if is_taken:
+            raise ModelError(
+                f"{self.path} exists and is not a recording, so it is left alone. Give record= a "
+                "new or empty folder, or one that holds a recording."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.path, os.W_OK | os.X_OK):
+            raise ModelError(f"Cannot record in {self.path}: it is not writable.")
+
+    def _scan(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        sizes = {}
+        for name in sorted(os.listdir(self.path)):  # noqa: PTH208 - a Path for each is slow
+            if name in self._sizes:
+                sizes[name] = self._sizes[name]
+            elif match := _NAME.fullmatch(name):
+                self._number, path = max(self._number, int(match[1])), self.path / name
+                with suppress(OSError):
+                    # A power cut may leave an unfinished file full of zeros.
+                    if path.is_file() and (match[2] or is_frame(path)):
+                        sizes[name] = path.stat().st_size
+        self._sizes, self._total, self._scanned = sizes, sum(sizes.values()), monotonic()
+
+    def _make_room(self, size: int) -> None:
+        """On a nearly full disk, new frames replace old ones and the folder stops growing."""
+        disk = shutil.disk_usage(self.path)
+        if disk.free - size >= min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total):
+            self._ceiling = None
+        elif self._ceiling is None:
+            self._ceiling = self._total
+        room = self.limit
+        if self._ceiling is not None:
+            newest = next(reversed(self._sizes.values()), 0)  # is kept, in case this write fails
+            if size + newest > self._ceiling:
+                raise OSError(errno.ENOSPC, "the disk is nearly full")
+            room = min(room, self._ceiling)
+        while self._sizes and (self._total + size > room or len(self._sizes) >= MAX_FRAMES):
+            oldest = next(iter(self._sizes))
+            (self.path / oldest).unlink(missing_ok=True)
+            self._total -= self._sizes.pop(oldest)
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

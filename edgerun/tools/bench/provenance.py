@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from edgerun.model import Model
-from edgerun.runtime.recording.session import model_hash
+from edgerun.runtime.recording.format import model_hash
 from edgerun.tools.bench.report import Provenance
 from edgerun.tools.doctor.child import all_diagnoses
 from edgerun.tools.doctor.packages import opencv_version
