@@ -85,7 +85,7 @@ def settings_notes(path: Path, out: Path) -> list[str]:
     sidecars = [follow_link(path).with_name(name) for name in _SIDECARS]
     notes = [
         f"{old} holds settings of this model, and does not lie beside {out}. Copy it there, or "
-        "`predict` and `split` will assume others."
+        "`predict`, `pack` and `split` will lack them."
         for old, new in ((file, out.with_name(file.name)) for file in (*shared, *sidecars))
         if old.is_file() and not (new.is_file() and filecmp.cmp(old, new, shallow=False))
     ]
