@@ -17,7 +17,7 @@ from edgerun.images import list_images, load_bgr
 
 def embed(embedder: Model, image: np.ndarray, faces: Result) -> list[np.ndarray]:
     """One vector of unit length for each face, so that a dot product is a cosine."""
-    return [result.embedding for result in embedder.predict_regions(image, faces, align="face")]
+    return [result.embedding for result in embedder.predict_regions(image, faces)]
 
 
 def enrol(detector: Model, embedder: Model, folder: Path) -> dict[str, np.ndarray]:

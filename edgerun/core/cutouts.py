@@ -20,7 +20,7 @@ ARCFACE_TEMPLATE = np.array(
         (70.7299, 92.2041),
     ]
 )
-_TEMPLATE_SIDE = 112
+TEMPLATE_SIDE = 112
 _VERTICAL_TEXT = 1.5  # height over width, from which PaddleOCR takes a line to run downwards
 
 
@@ -84,7 +84,7 @@ def face_cutout(keypoints: Array, input_size: tuple[int, int], margin: float) ->
     # As complex numbers, a similarity is one product and one sum. InsightFace counts from the
     # first pixel's centre, hence the halves.
     face = (keypoints + 0.5).astype(float) @ (1, 1j)
-    template = (ARCFACE_TEMPLATE + 0.5 - _TEMPLATE_SIDE / 2) @ (1, 1j) * height / _TEMPLATE_SIDE
+    template = (ARCFACE_TEMPLATE + 0.5 - TEMPLATE_SIDE / 2) @ (1, 1j) * height / TEMPLATE_SIDE
     spread = face - face.mean()
     fit = np.vdot(spread, template - template.mean())
     if not (np.isfinite(face).all() and abs(fit) > 1e-6):

@@ -96,10 +96,8 @@ class Pipeline:
         align: Align | None = None,
     ) -> list[Part]:
         """What this model sees of each region, in `predict_regions` and in a stream's `then`."""
-        reads_text = self.plan.decoder.task == "text"
-        return lay_regions(
-            regions, image_size, self.feed.size, margin=margin, align=align, reads_text=reads_text
-        )
+        size, task = self.feed.size, self.plan.decoder.task
+        return lay_regions(regions, image_size, size, margin=margin, align=align, task=task)
 
     def predict(self, img: ImageSource, request: Request) -> Result:
         """Preprocessing and decoding stay on the caller's thread."""

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Literal, TypeAlias
 
 from edgerun.core.config import CONFIG_FILE
-from edgerun.core.cutouts import Cutout, face_cutout, rotated_cutout
+from edgerun.core.cutouts import TEMPLATE_SIDE, Cutout, face_cutout, rotated_cutout
 from edgerun.core.geometry import Region, region_rect
 from edgerun.errors import InputError
 from edgerun.loading import ModelPlan
@@ -39,7 +39,7 @@ def lay_regions(
     *,
     margin: float,
     align: Align | None,
-    reads_text: bool,
+    task: str,
 ) -> list[Part]:
     """The arguments of `predict_regions`, checked. A bad region raises before any has run."""
     check_margin(margin)
@@ -51,11 +51,11 @@ def lay_regions(
             f"{image_size}. Give the image that was predicted."
         )
     margin = float(margin)
-    if align:
+    if align or (_embeds_faces(task, input_size) and _has_five_keypoints(regions)):
         return list(_faces(regions, input_size, margin))
     if isinstance(regions, Result):
         if hasattr(regions, "rotated_boxes"):
-            is_text = reads_text or regions.task == "text_boxes"
+            is_text = task == "text" or regions.task == "text_boxes"
             return [rotated_cutout(box, margin, is_text=is_text) for box in regions.rotated_boxes]
         if not hasattr(regions, "boxes"):
             raise InputError(f"A result of task {regions.task!r} has no boxes to use as regions.")
@@ -71,6 +71,16 @@ def check_margin(margin: float) -> None:
             f"margin is the share of a region's size to add on each side, from 0 to {_MAX_MARGIN}, "
             f"such as 0.1; not {margin!r}."
         )
+
+
+def _embeds_faces(task: str, input_size: tuple[int, int]) -> bool:
+    """An encoder of the template's height is like ArcFace, which knows only aligned faces."""
+    return task == "embed" and input_size[0] == TEMPLATE_SIDE
+
+
+def _has_five_keypoints(regions: object) -> bool:
+    keypoints = getattr(regions, "keypoints", None)
+    return keypoints is not None and keypoints.shape[1:2] == (5,)
 
 
 def _faces(regions: object, input_size: tuple[int, int], margin: float) -> list[Cutout]:
