@@ -30,7 +30,8 @@ from edgerun.results.result import Result
 from edgerun.runtime.inference import Call
 from edgerun.runtime.pipeline import Pipeline, Request
 from edgerun.runtime.recording.opening import RECORD_MB, choose_mode
-from edgerun.runtime.recording.reader import RecordedFrame
+from edgerun.runtime.recording.reader import RecordedFrame, Recording
+from edgerun.runtime.recording.settings import adopt_recorded
 from edgerun.runtime.regions import Align
 from edgerun.runtime.stats import Stats
 from edgerun.runtime.supervisor import PAUSES, Supervisor
@@ -113,6 +114,8 @@ class Model:
         spec, settings = read_source(source, emulated=emulated, tail=tail, network=emulate, **read)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
+            if replay is not None:
+                adopt_recorded(Recording(replay), spec, settings)
             tail_mode = "auto" if tail_network(tail) else cast("TailMode", tail)
             plan = ModelPlan(spec, settings, tail_mode, emulated=emulated, decoder=decoder)
             chosen = mode.default_options(plan).updated(options, plan.labels)

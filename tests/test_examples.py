@@ -15,6 +15,7 @@ import pytest
 from edgerun.tools.scenes import LABELS, draw_scene
 from tests.cli.test_cli import write_video
 from tests.support import networks
+from tests.support.fixed_outputs import state
 from tests.support.walkers import write_clip
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -89,7 +90,7 @@ def test_pi_camera(run, monkeypatch):
 def test_the_cascade_classifies_each_box(run, tmp_path):
     net = networks.Builder((1, 3, 32, 32))  # its class is the strongest of red, green and blue
     means = net.op("Flatten", net.op("GlobalAveragePool", "images"))
-    classifier = networks.save(net.model((means, (1, 3))), tmp_path / "colour.onnx")
+    classifier = networks.save_classifier(tmp_path / "colour.onnx", net.model((means, (1, 3))))
     (tmp_path / "photos").mkdir()
     for seed in range(4):
         cv2.imwrite(str(tmp_path / "photos" / f"{seed}.png"), draw_scene(seed).image)
@@ -105,19 +106,26 @@ def test_the_cascade_classifies_each_box(run, tmp_path):
     assert sorted(line.partition(" (")[0] for line in lines) == expected
 
 
+def linked(network, folder, **settings):
+    (folder / network.name).symlink_to(network)
+    return state(folder / network.name, **settings)
+
+
 def test_who_is_this_knows_a_face_and_calls_the_other_a_stranger(run, data, tmp_path):
     photo, models = data / "photos/zidane.jpg", data / "families/models"
     mirrored_and_darkened = cv2.imread(str(photo))[:, :760:-1] // 2
     cv2.imwrite(str(tmp_path / "coach.png"), mirrored_and_darkened)
-    cascade = models / "scrfd_500m_kps.onnx", models / "mobilefacenet.onnx"
+    embedder = linked(models / "mobilefacenet.onnx", tmp_path, preprocess="imagenet")
+    cascade = models / "scrfd_500m_kps.onnx", embedder
     lines = run("who_is_this.py", *cascade, tmp_path, photo)
     seen = dict(line.removeprefix("frame 0: ").partition(",")[0].split(" at ") for line in lines)
     assert int(seen["a stranger"]) < 760 < int(seen["coach"])
 
 
-def test_read_sign_reads_from_the_top_down(run, data):
+def test_read_sign_reads_from_the_top_down(run, data, tmp_path):
     folder = data / "families"
-    cascade = folder / "models/ppocrv4_det.onnx", folder / "models/ppocrv4_rec.onnx"
+    detector = linked(folder / "models/ppocrv4_det.onnx", tmp_path, preprocess="signed")
+    cascade = detector, folder / "models/ppocrv4_rec.onnx"
     answers = json.loads((folder / "expected/ppocrv4_det.json").read_text())["images"]
     expected = answers["photos/text_page.png"]["detections"]
     expected.sort(key=lambda line: line["box"][1] + line["box"][3])

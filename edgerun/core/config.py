@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +24,8 @@ BoxFormat = Literal["xywh", "xyxy", "yxyx"]  # xywh is the centre and the size
 Role = Literal["boxes", "scores", "objectness", "masks", "prototypes", "keypoints", "angle"]
 Channels = Literal["rgb", "bgr"]
 Fit = Literal["letterbox", "corner", "stretch", "crop", "height"]
-Resample = Literal["linear", "bicubic", "area", "warp"]
+Recipe = Literal["imagenet", "clip", "unit", "signed", "bytes"]
+Resample = Literal["linear", "bilinear", "bicubic", "area", "warp"]
 _Pixels = Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 
@@ -44,6 +46,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     roles: tuple[Role, ...] | None = None  # of each raw output, in the runtime's order
     keypoints: tuple[_Side, Literal[2, 3]] | None = None  # how many, and the values of each
     angle: Literal["sigmoid", "radians"] | None = None  # what a raw head's angle is
+    preprocess: Recipe | None = None  # a `mean` and `std` by name
     mean: float | tuple[float, ...] | None = None  # input = (pixel / 255 - mean) / std
     std: float | tuple[float, ...] | None = None
     channels: Channels | None = None  # the order that the network expects
@@ -91,6 +94,19 @@ def write_config_file(config: Config, folder: Path) -> None:
     (folder / CONFIG_FILE).write_bytes(encode_config(config))
 
 
+def setting_lines(values: Mapping[str, Any]) -> list[str]:
+    """As a settings file has them."""
+    return [f"{name} = {json.dumps(value)}" for name, value in values.items()]
+
+
+class MissingSetting(ModelError):
+    """No fact settles something that answers depend on. `choices` would, the likeliest first."""
+
+    def __init__(self, reason: str, *choices: Mapping[str, Any]) -> None:
+        super().__init__(reason)
+        self.choices = choices
+
+
 @dataclass
 class Settings:
     """The merged config, and the record that `model.info` shows of how the rest was settled."""
@@ -100,6 +116,16 @@ class Settings:
     inferred: dict[str, str] = field(default_factory=dict)  # topic -> what, and from what
     assumed: dict[str, str] = field(default_factory=dict)  # topic -> what, and how to change it
     warnings: set[str] = field(default_factory=set)  # the topics of `assumed` that are also logged
+    # A folder or recording that an earlier release stored. It was made under the likeliest choice.
+    is_stored: bool = False
+    recorded: Config | None = None  # the pixels that a recording or a folder was made with
+
+    def require(self, reason: str, *choices: Mapping[str, Any]) -> None:
+        """Refuse to choose. This returns only for what `is_stored`, which takes the first."""
+        if not self.is_stored:
+            raise MissingSetting(reason, *choices)
+        lines = ", ".join(setting_lines(choices[0]))
+        self.assume(next(iter(choices[0])), f"{lines}, as when it was stored")
 
     def assume(self, topic: str, text: str, *, warn: bool = False) -> None:
         """`warn` is for an assumption that could move boxes or change the task."""
@@ -118,6 +144,9 @@ class Settings:
         for origin, config in sources:
             if len(config.__struct_fields__) >= len(schema.__struct_fields__):
                 schema = type(config)
+            if config.preprocess:  # it replaces an earlier source's numbers
+                for name in origins.keys() & {"mean", "std"}:
+                    del values[name], origins[name]
             for name, value in msgspec.structs.asdict(config).items():
                 if value is not None:
                     values[name], origins[name] = value, origin

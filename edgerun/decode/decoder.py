@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Config
+from edgerun.core.config import Config, Recipe
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
 from edgerun.errors import DecoderError, InputError
@@ -30,6 +30,8 @@ class Decoder(ABC):
         labels: Class names that it brings itself.
         reads_codes: It takes the device's padded, quantized buffers, not the source outputs.
         preprocess_defaults: How such networks take their pictures, where nothing says otherwise.
+            With no `mean` and `std`, a float network is refused until its settings have them.
+        likeliest_recipe: The value of `preprocess` that such a refusal suggests.
         settings: The decoding settings that it obeys. Any other that the user gives is refused.
         options: The same for the shared options.
         default_options: May be of a subclass of `Options`, whose further fields are its own.
@@ -42,6 +44,7 @@ class Decoder(ABC):
     labels: tuple[str, ...] = ()
     reads_codes = False
     preprocess_defaults = Config()
+    likeliest_recipe: Recipe = "unit"
     settings: Collection[str] = ()
     options: Collection[str] = ()
     default_options = Options()

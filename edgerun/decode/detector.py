@@ -33,6 +33,7 @@ class Detector(Decoder):
         self.head, self.classes, self.task, self.family = head, head.classes, head.task, head.family
         self.reads_codes, self.default_options = head.reads_codes, head.default_options
         self.preprocess_defaults = head.preprocess_defaults
+        self.likeliest_recipe = head.likeliest_recipe
         self.settings = {*head.settings, *["keypoints"] * bool(head.keypoints)}
         self._suppression, nms = head.suppression, None
         if head.suppression != "done by the runtime":

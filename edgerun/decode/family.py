@@ -12,16 +12,17 @@ from edgerun.decode.outputs import ModelOutputs
 
 
 class Evidence(IntEnum):
-    """Why a candidate should be believed, weakest first."""
+    """Why a candidate should be believed, weakest first. Below `SHAPES` it is only suggested."""
 
-    POSSIBLE = 0  # it fits, but so do networks that we cannot decode: never chosen unasked
-    SHAPES = 1  # with the quantization ranges, and the outputs' values for noise
-    USUAL_COUNT = 2  # the shapes, and COCO's count of classes: wins, but its rivals are named
-    CLASS_COUNT = 3  # the shapes, and as many classes as there are labels
-    ZOO = 4  # a published network has this name and these shapes
-    METADATA = 5  # the file says so
-    GRAPH = 6  # the kernel reproduces the postprocess graph
-    SETTINGS = 7  # the user says so
+    POSSIBLE = 0  # the outputs fit, but so do those of other networks in common use
+    LIKELY = 1  # the same, with the usual number of classes
+    SHAPES = 2  # the shapes and ranges fit, and nothing else in common use has them
+    USUAL_COUNT = 3  # they fit with COCO's 80 classes, and there are no labels: a convention
+    CLASS_COUNT = 4  # they fit with as many classes as there are labels
+    VALUES = 5  # a trial on noise shows a trait that only this reading has
+    METADATA = 6  # the file names this reading
+    GRAPH = 7  # the kernel reproduces the postprocess graph
+    SETTINGS = 8  # a setting is given that only this reading takes
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,17 @@ class Candidate:
 
     Attributes:
         build: Makes the decoder, and is called only if this candidate wins. It records in the
-            settings what it infers and assumes, and raises `ModelError` if it needs more of them.
+            settings what it infers and assumes, and calls `require` for what no fact settles.
         evidence: Its rank among the candidates of all families.
         description: For messages, such as "YOLOv5's with 80 classes".
-        choice: The settings that select it, `task` first. A tie is reported with the first that
-            differs.
-        is_default: In a tie with candidates that are not defaults it wins, with a warning. For
-            the reading that most models with such outputs need.
+        choice: The settings that select it, `task` first. A refusal suggests the first that
+            sets it apart.
     """
 
     build: Callable[[Settings], Decoder]
     evidence: Evidence
     description: str
     choice: Mapping[str, Any]
-    is_default: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,8 @@ class Family:
     """Networks that are decoded by one rule.
 
     Attributes:
-        match: Yields a candidate for each way in which the outputs fit. It changes nothing, raises
-            nothing, and takes no account of other families.
+        match: Yields a candidate for each way in which the outputs fit. The likeliest comes
+            first. It changes nothing, raises nothing, and takes no account of other families.
         tasks: The values of the setting `task` that it serves.
         heads: Its values of the setting `head`.
         settings: The name and type of each setting of its own. Read them with `config.get`.

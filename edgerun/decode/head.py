@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import BoxFormat, Config
+from edgerun.core.config import BoxFormat, Recipe
 from edgerun.core.options import Options
 from edgerun.decode import kernels
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.feature_map import FeatureMap
 
 CORNERS = ("x1", "y1", "x2", "y2")  # in input pixels; of an oriented box, before it is turned
@@ -38,7 +39,7 @@ class MaskGrid(NamedTuple):
 class Head(ABC):
     """The part of a detector that is a family's own. `Detector` does the rest.
 
-    `family`, `classes`, `task` and the last four attributes mean what they do in `Decoder`.
+    `family`, `classes`, `task` and the last five attributes mean what they do in `Decoder`.
     """
 
     family: str
@@ -50,7 +51,8 @@ class Head(ABC):
     prototypes: FeatureMap | None = None
     keypoints: tuple[int, int] | None = None  # how many a row has, and the values of each
     reads_codes = True
-    preprocess_defaults = Config(fit="letterbox", mean=0.0, std=1.0)
+    preprocess_defaults = CONVENTIONS["yolo"]
+    likeliest_recipe: Recipe = "unit"
     settings: Collection[str] = ()
     default_options = Options()
 

@@ -15,10 +15,8 @@ class KnownNetwork:
         name: For messages, such as "the Acme zoo's resnet18".
         decoding: Settings for the resolver: `task`, and any of `head`, `anchors` and the like.
         defaults: Its resize and its labels, which replace those of the family.
-        is_retrained: It has the grids of the zoo's detector, but another number of classes.
     """
 
     name: str
     decoding: Mapping[str, Any]
     defaults: Config
-    is_retrained: bool = False

@@ -59,6 +59,8 @@ class ModelOutputs(HostGraph):
         noise = [random_codes(tensor, random) for tensor in self.spec.inputs]
         if takes_size(self.spec.inputs):
             noise[1][:] = self.input_size[::-1]
+        elif [tensor.name for tensor in self.spec.inputs[1:]] == ["pixel_mask"]:
+            noise[1][:] = 1  # no pixel is padding
         return self.run(Graph(self.spec.program, threads=0).run(noise))
 
     def holds_probabilities(self, index: int) -> bool:

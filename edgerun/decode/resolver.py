@@ -1,45 +1,47 @@
-"""Chooses the decoder, once, at load: every family is heard, and the best evidence wins."""
+"""Chooses the decoder, once, at load: the best evidence wins, and a tie is refused."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from edgerun.core.config import BOX_TASKS, Settings
+from edgerun.core.config import BOX_TASKS, Settings, setting_lines
 from edgerun.decode.decoder import Decoder, PlainTensors
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.errors import ModelError
 
-_WHERE = 'in config= or edgerun.toml. task = "tensors" gives them undecoded, as for decoder=.'
-
 
 def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family]) -> Decoder:
+    """Raises `MissingSetting` where the facts leave more than one reading."""
     if not outputs.takes_picture or settings.config.task == "tensors":
         return PlainTensors()
-    candidates = list(_candidates(outputs, settings, families))
-    if not candidates:
+    ranked = sorted(candidates(outputs, settings, families), key=lambda each: -each.evidence)
+    if not ranked:
         settings.inferred["task"] = "the outputs fit no known head, so they are given as they are"
         return PlainTensors()
-    evidence = max(candidate.evidence for candidate in candidates)
-    tied = [each for each in candidates if each.evidence == evidence]
-    best = _break_tie(tied)
-    # Someone's own model may have just the class count that makes it look like COCO's.
-    rivals = candidates if evidence == Evidence.USUAL_COUNT else tied
-    _name_rivals(best, [each for each in rivals if each is not best], settings)
+    best, *others = ranked
+    if _is_left_out_of_pack(best, outputs, settings):
+        return PlainTensors()
+    tied = [each for each in others if each.evidence == best.evidence]
+    if best.evidence < Evidence.SHAPES or tied:
+        rivals = [best, *(tied if best.evidence >= Evidence.SHAPES else others)]
+        readings = [each.description for each in rivals[:3]] + ["something else"] * (not rivals[1:])
+        choices = (_deciding(each, rivals) for each in rivals)
+        settings.require(f"The outputs can be read as {', or '.join(readings)}", *choices)
+    elif best.evidence == Evidence.USUAL_COUNT and others:
+        hints = (
+            f"for {each.description}, set {setting_lines(_deciding(each, ranked))[0]}"
+            for each in others
+        )
+        topic = next(iter(_deciding(best, ranked)))
+        settings.assume(topic, "; ".join([best.description, *hints]), warn=True)
     decoder = best.build(settings)
     if decoder.reads_codes:
         outputs.drop_session()
     return decoder
 
 
-def best_evidence(
-    outputs: ModelOutputs, settings: Settings, families: Iterable[Family]
-) -> Evidence | None:
-    """That of the reading which `resolve` would choose, if there is one."""
-    return max((each.evidence for each in _candidates(outputs, settings, families)), default=None)
-
-
-def _candidates(
+def candidates(
     outputs: ModelOutputs, settings: Settings, families: Iterable[Family]
 ) -> Iterator[Candidate]:
     """Those that contradict neither the user nor the kind of task that the file records."""
@@ -54,49 +56,35 @@ def _candidates(
             continue
         for candidate in family.match(outputs, config):
             if all(candidate.choice.get(name) == config.get(name) for name in stated):
-                is_confirmed = outputs.is_stated(settings, list(candidate.choice)[-1])
-                floor = Evidence.SHAPES if is_confirmed else Evidence.POSSIBLE
+                is_named = ("head" if candidate.choice.get("head") else "task") in stated
+                floor = Evidence.SHAPES if is_named else Evidence.POSSIBLE
                 yield replace(candidate, evidence=max(candidate.evidence, floor))
 
 
-def _break_tie(tied: Sequence[Candidate]) -> Candidate:
-    defaults = [candidate for candidate in tied if candidate.is_default]
-    best, *rivals = defaults or tied
-    if rivals:
-        raise _ambiguous(best, rivals[-1])
-    if best.evidence == Evidence.POSSIBLE:
-        if len(tied) > 1:
-            raise _ambiguous(best, next(each for each in tied if each is not best))
-        name, value = list(best.choice.items())[-1]
-        raise ModelError(
-            f"The outputs can be read as {best.description}, but other networks have such outputs "
-            f"too. If that is what it is, set `{name}` to {json.dumps(value)} {_WHERE}"
-        )
-    return best
+def _deciding(chosen: Candidate, rivals: Sequence[Candidate]) -> dict[str, Any]:
+    """The fewest settings that select `chosen`: its head, and what sets it apart in that family."""
+    deciding, left = {}, [each for each in rivals if each is not chosen]
+    for name in sorted(chosen.choice, key=lambda name: name != "head"):
+        value = chosen.choice[name]
+        same = [each for each in left if each.choice.get(name) == value]
+        confirms = chosen.evidence < Evidence.SHAPES and not deciding
+        if value is not None and (len(same) < len(left) or confirms):
+            deciding[name], left = value, same
+    return deciding or {"task": chosen.choice["task"]}
 
 
-def _name_rivals(best: Candidate, rivals: Sequence[Candidate], settings: Settings) -> None:
-    if rivals:
-        alternatives = "; ".join(
-            f"for {other.description}, set {name} = {json.dumps(other.choice.get(name))}"
-            for other in rivals
-            if (name := _deciding(best, other))
-        )
-        text = f"{best.description}; {alternatives}"
-        settings.assume(_deciding(best, rivals[0]), text, warn=True)
-
-
-def _deciding(first: Candidate, second: Candidate) -> str:
-    names = {**first.choice, **second.choice}
-    return next(
-        (name for name in names if first.choice.get(name) != second.choice.get(name)), "task"
+def _is_left_out_of_pack(best: Candidate, outputs: ModelOutputs, settings: Settings) -> bool:
+    """`pack` has always written down any head but a YOLO's. A pack without it is one of tensors."""
+    head = best.choice.get("head")
+    if outputs.spec.format != "packed" or outputs.is_stated(settings, "head"):
+        return False
+    if head is None or head.startswith("yolo"):
+        return False
+    cause = (
+        "It was packed without that head's preprocessing. Pack it again, with any settings "
+        "and labels that the head needs"
     )
-
-
-def _ambiguous(first: Candidate, second: Candidate) -> ModelError:
-    name = _deciding(first, second)
-    values = " or ".join(json.dumps(candidate.choice.get(name)) for candidate in (first, second))
-    return ModelError(
-        f"The outputs can be read as {first.description}, or {second.description}. Where the class "
-        f"counts differ, labels= decides. Set `{name}` to {values} {_WHERE}"
-    )
+    if outputs.is_stated(settings, "task"):
+        raise ModelError(f"{cause}.")
+    settings.assume("task", f"tensors, though the outputs fit head {head!r}: {cause}", warn=True)
+    return True

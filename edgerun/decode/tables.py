@@ -19,7 +19,7 @@ from edgerun.decode import kernels
 from edgerun.decode.detector import Detector, build_detector
 from edgerun.decode.family import Candidate, Evidence
 from edgerun.decode.feature_map import FeatureMap, rows_map
-from edgerun.decode.grids import COARSE_STEP, warn_of_coarse_scores
+from edgerun.decode.grids import COARSE_STEP, stride_runs, warn_of_coarse_scores
 from edgerun.decode.head import Head, as_corners, class_mask, corners_of
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.samples import (
@@ -44,6 +44,14 @@ class Table:
     tensor: TensorSpec
     sample: Array  # for a random input, without the batch axis
     prototypes: FeatureMap | None
+    parts: tuple[int, ...] = ()  # the outputs that make it up, where the graph leaves them apart
+
+    def joined(self, buffers: Sequence[Array]) -> Sequence[Array]:
+        """`buffers`, with the whole table at its index."""
+        if not self.parts:
+            return buffers
+        whole = np.concatenate([buffers[index] for index in self.parts], 1)
+        return [whole if index == self.index else each for index, each in enumerate(buffers)]
 
 
 def find_table(outputs: ModelOutputs) -> Table | None:
@@ -60,6 +68,32 @@ def find_table(outputs: ModelOutputs) -> Table | None:
     return Table(tables[0], tensor, sample[0], prototypes)
 
 
+def find_cut_table(outputs: ModelOutputs) -> Table | None:
+    """A (1, fields, cells) table cut before its last Concat, where scores keep their own scale."""
+    tensors, size = outputs.source_tensors, outputs.input_size
+    parts = [i for i, t in enumerate(tensors) if len(t.shape) == 3 and t.dtype == np.float32]
+    grids = [FeatureMap(i, t) for i, t in enumerate(tensors) if len(t.shape) == 4]
+    cells = {tensors[index].shape[2] for index in parts}
+    if len(parts) not in (2, 3) or len(grids) > 1 or len(parts) + len(grids) < len(tensors):
+        return None
+    if len(cells) > 1 or cells.pop() not in stride_runs(size):
+        return None
+
+    def place(index: int) -> tuple[int, int]:
+        """Boxes, then scores, then masks' coefficients, keypoints or an angle."""
+        values = outputs.sample[index][0].T
+        if values.shape[1] == 4 and (spans_input(values, size) or are_fractions(values, size)):
+            return 0, 0
+        return (1 if are_scores(values).all() else 2), -values.shape[1]
+
+    parts.sort(key=place)
+    if [place(index)[0] for index in parts[:2]] != [0, 1]:
+        return None
+    sample = np.concatenate([outputs.sample[index] for index in parts], 1)
+    tensor = TensorSpec(tensors[parts[1]].name, sample.shape, sample.dtype, sample.shape)
+    return Table(parts[0], tensor, sample[0], next(iter(grids), None), tuple(parts))
+
+
 class TableHead(Head):
     """A row for each box, with `first_extra` fields before mask coefficients or keypoints."""
 
@@ -74,14 +108,15 @@ class TableHead(Head):
         self._map = rows_map(table.index, table.tensor, transposed=transposed)
         self.family, self.classes, self.rows = family, classes, self._map.size
         self.prototypes, self._first_extra = table.prototypes, first_extra
-        self._step, self._point_units = _coarse_step(table.sample), np.ones(2, np.float32)
+        self._joined, self._point_units = table.joined, np.ones(2, np.float32)
+        self._step = 0 if table.parts else _coarse_step(table.sample)
 
     def __str__(self) -> str:
         units = "pixels" if self.units is None else "fractions"
         return f"{self.classes} classes in {self.rows} rows, boxes as {self.box_format} in {units}"
 
     def extras(self, buffers: Sequence[Array], rows: Array) -> Floats:
-        table = buffers[self._map.index][0]
+        table = self._joined(buffers)[self._map.index][0]
         values: Floats = (table if self._map.tensor.channels_last else table.T)[rows]
         values = values[:, self._first_extra :]
         if self.keypoints:
@@ -108,7 +143,7 @@ class TableHead(Head):
 
     def candidate(self, evidence: Evidence, description: str) -> Candidate:
         choice = {"task": self.task, "head": self.family}
-        return Candidate(self.build, evidence, description, choice, is_default=True)
+        return Candidate(self.build, evidence, description, choice)
 
     def build(self, settings: Settings) -> Detector:
         if self._step:
@@ -128,7 +163,8 @@ class DenseRows(TableHead):
     """Each row has a box, then objectness if the family has it, then a score for each class."""
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
-        rows, has_objectness = self._map.cells(buffers), self._first_extra - self.classes == 5
+        rows = self._map.cells(self._joined(buffers))
+        has_objectness = self._first_extra - self.classes == 5
         count = scan_rows(self._map, rows, self.classes, has_objectness, options, found)
         self._fill_boxes(rows, found[:count])
         return count

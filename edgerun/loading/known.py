@@ -1,7 +1,8 @@
 """Reads a model as the published network of the same name and shapes, if nothing says otherwise."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -11,45 +12,37 @@ from edgerun.decode.family import Evidence, Family
 from edgerun.decode.known import KnownNetwork
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.registry import config_schema
-from edgerun.decode.resolver import best_evidence, resolve
-from edgerun.errors import ModelError
-from edgerun.loading.labels import settle_labels
+from edgerun.decode.resolver import candidates, resolve
 
 _UNLABELLED = ("embed", "image", "tensors")
 
 
-def decode_as_known(
-    known: KnownNetwork,
-    outputs: ModelOutputs,
-    settings: Settings,
-    families: Sequence[Family],
-    refuse_unused: Callable[[Decoder], None],
-) -> Decoder | None:
-    """None, with `settings` untouched, where better evidence or the outputs contradict the zoo."""
-    if _is_outranked(known, outputs, settings, families):
-        return None
-    given, task = settings.config, known.decoding["task"]
-    facts = {name: value for name, value in known.decoding.items() if given.get(name) is None}
-    try:
-        zoo = parse_config({**facts, "labels": known.defaults.labels}, known.name, config_schema())
-        trial = Settings.merge([(known.name, zoo), ("", given)])
-        trial.origins.update(settings.origins)
-        decoder = resolve(outputs, trial, families)
-        if decoder.task != task:
-            return None
-        refuse_unused(decoder)
-        settle_labels(decoder, Settings(given, settings.origins))
-    except ModelError:
-        return None
-    settings.config = msgspec.structs.replace(trial.config, labels=given.labels)
-    settings.inferred |= trial.inferred
-    settings.assumed |= trial.assumed
-    settings.warnings |= trial.warnings
-    for name, value in facts.items():
-        if not outputs.nms:  # which states its own task
+def is_overruled(
+    known: KnownNetwork, outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
+) -> bool:
+    """Whether the settings, a verified graph or the outputs' shapes say that it is another."""
+    config, task = settings.config, known.decoding["task"]
+    if config.task not in (None, task) or (config.labels and task in _UNLABELLED):
+        return True
+    if config.head not in (None, known.decoding.get("head", config.head)):
+        return True
+    own = candidates(outputs, settings, families) if outputs.has_graph else ()
+    if any(each.evidence == Evidence.GRAPH for each in own):
+        return True
+    return task != "tensors" and not any(candidates(outputs, _with(known, settings), families))
+
+
+def resolve_as_known(
+    known: KnownNetwork, outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
+) -> Decoder:
+    """The zoo's settings fill in for those not given, and are listed as assumed."""
+    given, filled = settings.config, _with(known, settings)
+    decoder = resolve(outputs, filled, families)
+    settings.config = msgspec.structs.replace(filled.config, labels=given.labels)
+    for name, value in known.decoding.items():
+        if given.get(name) is None and not outputs.nms:  # which states its own task
             text = value if isinstance(value, str) else json.dumps(value)
-            is_doubtful = known.is_retrained and name == "anchors"
-            settings.assume(name, _credit(text, name, known), warn=is_doubtful)
+            settings.assume(name, _credit(text, name, known))
     defaults = [("", decoder.preprocess_defaults), ("", known.defaults)]
     decoder.preprocess_defaults = Settings.merge(defaults).config
     return decoder
@@ -66,20 +59,13 @@ def credit_defaults(known: KnownNetwork, labels: Sequence[str], settings: Settin
             settings.assume(name, _credit(value, name, known))
 
 
+def _with(known: KnownNetwork, settings: Settings) -> Settings:
+    """The zoo's settings beneath those given. What is inferred and assumed goes to `settings`."""
+    values = {**known.decoding, "labels": known.defaults.labels}
+    zoo = parse_config(values, known.name, config_schema())
+    merged = Settings.merge([(known.name, zoo), ("", settings.config)])
+    return replace(settings, config=merged.config, origins=merged.origins | settings.origins)
+
+
 def _credit(value: object, setting: str, known: KnownNetwork) -> str:
     return f"{value}, as for {known.name}; if it was retrained otherwise, set `{setting}`"
-
-
-def _is_outranked(
-    known: KnownNetwork, outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
-) -> bool:
-    config, task = settings.config, known.decoding["task"]
-    if config.task not in (None, task) or (config.labels and task in _UNLABELLED):
-        return True
-    if config.task == "tensors":
-        return True
-    if config.head not in (None, known.decoding.get("head", config.head)):
-        return True
-    # The trial is heard with the user's settings too, so only the file's own word is above it.
-    evidence = best_evidence(outputs, settings, families) if outputs.has_graph else None
-    return evidence is not None and Evidence.ZOO < evidence < Evidence.SETTINGS

@@ -1,45 +1,13 @@
 """A model's class names: those that were given, or else the usual ones for such a network."""
 
-from collections.abc import Sequence
-
 from edgerun.core.config import BOX_TASKS, Settings
 from edgerun.core.labels import fit_labels, known_labels, labels_for
-from edgerun.decode.decoder import Decoder, PlainTensors
-from edgerun.decode.family import Family
-from edgerun.decode.outputs import ModelOutputs
-from edgerun.decode.resolver import resolve
-from edgerun.errors import ModelError
+from edgerun.decode.decoder import Decoder
 
 # Class counts that give a data set away. The odd ones start with the background.
 _YOLOS = {80: ("coco", "COCO's")}  # none numbers COCO's classes by their ids
 _DETECTORS = {**_YOLOS, **dict.fromkeys((90, 91), ("coco90", "COCO's, by id"))}
 _CLASSIFIERS = dict.fromkeys((1000, 1001), ("imagenet", "ImageNet's"))
-
-
-def resolve_for_labels(
-    outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
-) -> Decoder:
-    """A stored pack that names no head lacks that head's preprocessing, so it gives tensors."""
-    before = dict(settings.inferred), dict(settings.assumed), set(settings.warnings)
-    decoder = resolve(outputs, settings, families)
-    lacks_head = is_pinned_by_pack(decoder) and not outputs.is_stated(settings, "head")
-    if outputs.spec.format != "packed" or not lacks_head:
-        return decoder
-    cause = (
-        "It was packed without that head's preprocessing. Pack it again, with any settings "
-        "and labels that the head needs"
-    )
-    if outputs.is_stated(settings, "task"):
-        raise ModelError(f"{cause}.")
-    settings.inferred, settings.assumed, settings.warnings = before
-    text = f"tensors, though the outputs fit head {decoder.family!r}: {cause}"
-    settings.assume("task", text, warn=True)
-    return PlainTensors()
-
-
-def is_pinned_by_pack(decoder: Decoder) -> bool:
-    """Whether `pack` writes this head down. A pack that lacks it was made as one of tensors."""
-    return decoder.family is not None and not decoder.family.startswith("yolo")
 
 
 def settle_labels(decoder: Decoder, settings: Settings) -> tuple[str, ...]:

@@ -10,22 +10,24 @@ import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Config, Settings
+from edgerun.core.config import BOX_TASKS, Config, MissingSetting, Settings, setting_lines
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
 from edgerun.core.spec import ModelSpec
 from edgerun.decode.custom import CustomDecoder, DecodeFunction
-from edgerun.decode.decoder import NOT_A_NUMBER, Decoder
+from edgerun.decode.decoder import NOT_A_NUMBER, Decoder, PlainTensors
 from edgerun.decode.detector import Detector
 from edgerun.decode.grids import RAW_HEAD_SETTINGS
+from edgerun.decode.known import KnownNetwork
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.registry import known_families
+from edgerun.decode.resolver import resolve
 from edgerun.errors import DecoderError, ModelError
 from edgerun.images import ImageSource, load_image
 from edgerun.loading.info import ModelInfo
-from edgerun.loading.known import credit_defaults, decode_as_known
-from edgerun.loading.labels import is_pinned_by_pack, resolve_for_labels, settle_labels
-from edgerun.loading.settings_files import check_shared_settings
+from edgerun.loading.known import credit_defaults, is_overruled, resolve_as_known
+from edgerun.loading.labels import settle_labels
+from edgerun.loading.settings_files import check_shared_settings, settings_file_of
 from edgerun.loading.source import Labels, read_source
 from edgerun.preprocess.config import (
     LETTERBOX_GREY,
@@ -33,8 +35,10 @@ from edgerun.preprocess.config import (
     check_folded,
     folded_preprocessing,
     infer_preprocessing,
+    stated_normalization,
 )
 from edgerun.preprocess.preprocessors import ImagePreprocessor, TensorPreprocessor
+from edgerun.preprocess.weights import takes_bytes
 from edgerun.results.result import LazyOutputs, Result
 from edgerun.vendors import vendor_of
 
@@ -54,7 +58,13 @@ _WHEN_UNUSED = {
 
 
 class ModelPlan:
-    """A model's preprocessor, decoder, labels and default options."""
+    """A model's preprocessor, decoder, labels and default options.
+
+    Attributes:
+        preprocessing: None for a model that takes no pictures, and still serves `run`.
+        why_no_pictures: The message for a call that gives it one.
+        missing: What no fact settles, if that is the reason.
+    """
 
     def __init__(
         self,
@@ -73,19 +83,27 @@ class ModelPlan:
         picture = self.feed.picture
         input_size = picture.grid[:2] if picture and picture.grid else None
         self.tail = ModelOutputs(spec, input_size, use_kernels=mode != "onnx")
-        self.decoder: Decoder
-        vendor, known = vendor_of(spec), None
-        if decoder is not None:
-            self.decoder = CustomDecoder(decoder, self.tail, settings)
-        else:
-            families = known_families(vendor.families)
-            known = vendor.repository.recognise(spec, input_size) if input_size else None
-            check = partial(self._refuse_unused_settings, emulated=emulated)
-            if not (
-                known and (found := decode_as_known(known, self.tail, settings, families, check))
+        self.preprocessing: PreprocessConfig | None = None
+        self.missing: MissingSetting | None = None
+        self.why_no_pictures = ""
+        self.decoder: Decoder = PlainTensors()
+        settings.is_stored |= spec.format == "packed" or spec.split is not None
+        try:
+            if decoder is not None:
+                self.decoder, known = CustomDecoder(decoder, self.tail, settings), None
+            else:
+                self.decoder, known = self._resolve()
+        except MissingSetting as error:
+            self._refuse_pictures(error)
+            if (
+                emulated
+                and spec.folds_normalization
+                and not stated_normalization(settings.config, 3)
             ):
-                known, found = None, resolve_for_labels(self.tail, settings, families)
-            self.decoder = found
+                raise ModelError(self.why_no_pictures) from None  # the emulator needs the family's
+            self.reads_codes, self._float_outputs = False, list[int]()
+            self.labels, self.default_options = settings.config.labels or (), Options()
+            return
         check_shared_settings(spec, settings, self.decoder)
         self.reads_codes = self.decoder.reads_codes
         if mode == "kernel" and decoder is None and settings.config.task != "tensors":
@@ -98,15 +116,13 @@ class ModelPlan:
         self._refuse_unused_settings(self.decoder, emulated)
         self.labels = settle_labels(self.decoder, settings)
         self.default_options = self.decoder.default_options
-        # A model that cannot take pictures still serves `run`, so the refusal waits for `predict`.
-        self.preprocessing: PreprocessConfig | None = None
-        self.why_no_pictures = ""
         try:
             self.preprocessing = self._infer_preprocessing()
         except ModelError as error:
-            if any(map(self._is_stated, ("mean", "std", "fill"))):
+            is_missing = isinstance(error, MissingSetting)
+            if not is_missing and any(map(self._is_stated, ("preprocess", "mean", "std", "fill"))):
                 raise
-            self.why_no_pictures = settings.inferred["pictures"] = str(error)
+            self._refuse_pictures(error)
         if known:
             credit_defaults(known, self.labels, settings)
 
@@ -183,7 +199,28 @@ class ModelPlan:
     def check_options(self, given: Options, wanted: Options) -> None:
         """Refuse what cannot take effect. `given` are the options that the model opened with."""
         self.spec.check_options(given, wanted)
-        self.decoder.check_options(wanted)
+        if not self.missing:  # the refusal of pictures says more
+            self.decoder.check_options(wanted)
+
+    def _resolve(self) -> tuple[Decoder, KnownNetwork | None]:
+        vendor, tail, settings = vendor_of(self.spec), self.tail, self.settings
+        families = known_families(vendor.families)
+        known = tail.takes_picture and vendor.repository.recognise(self.spec, tail.input_size)
+        if known and not is_overruled(known, tail, settings, families):
+            return resolve_as_known(known, tail, settings, families), known
+        return resolve(tail, settings, families), None
+
+    def _refuse_pictures(self, error: ModelError) -> None:
+        self.why_no_pictures = str(error)
+        if isinstance(error, MissingSetting):
+            self.missing, path = error, self.spec.path
+            lines = "".join(f"    {line}\n" for line in setting_lines(error.choices[0]))
+            self.why_no_pictures = (
+                f"{path.name}: {error}. State it in {settings_file_of(self.spec).name} or in "
+                f"config=. The likeliest is:\n{lines}"
+                f"`edgerun identify {path.name} PICTURES` tries the choices."
+            )
+        self.settings.inferred["pictures"] = self.why_no_pictures
 
     def _is_stated(self, setting: str) -> bool:
         return self.tail.is_stated(self.settings, setting)
@@ -246,13 +283,16 @@ class ModelPlan:
             check_folded(self.spec.inputs[0], self.spec.split.unfolded, self.settings)
         if self.spec.folds_normalization:
             return folded_preprocessing(self.decoder.preprocess_defaults, self.settings)
-        return infer_preprocessing(
-            feed.picture,
-            feed.tensors[0],
-            feed.graph,
-            self.decoder.preprocess_defaults,
-            self.settings,
-        )
+        defaults, config = self.decoder.preprocess_defaults, self.settings.config
+        is_stated = (config.preprocess, config.mean, config.std) != (None, None, None)
+        scale = None if is_stated else takes_bytes(self.spec)
+        infer = partial(infer_preprocessing, feed.picture, feed.tensors[0], feed.graph)
+        try:
+            return infer(defaults, self.settings, self.decoder.likeliest_recipe, scale)
+        except MissingSetting:
+            if not (recorded := self.settings.recorded):
+                raise
+            return infer(Settings.merge([("", defaults), ("", recorded)]).config, self.settings)
 
 
 def _is_all_nan(values: Array) -> bool:
@@ -278,10 +318,15 @@ def prepare_floats(
 
     # A decoder with labels of its own may need the given ones too, as a reader does its characters.
     is_fitted = "labels" in plan.settings.origins and not plan.decoder.labels
-    is_pinned = for_pack and is_pinned_by_pack(plan.decoder)
+    task, family = plan.decoder.task, plan.decoder.family
     complete = msgspec.structs.replace(
         plan.settings.config,
-        head=plan.decoder.family if is_pinned else plan.settings.config.head,
+        # Quantized outputs show less than float ones, so what these were read as is written down.
+        task=plan.settings.config.task if task in BOX_TASKS else task,
+        head=family
+        if for_pack and not (family or "yolo").startswith("yolo")
+        else plan.settings.config.head,
+        preprocess=None,
         labels=plan.labels if is_fitted else plan.settings.config.labels,
         fit=plan.preprocessing.fit,
         channels=plan.preprocessing.channels,

@@ -16,7 +16,7 @@ from edgerun.decode.registry import config_schema
 from edgerun.errors import ModelError
 from edgerun.loading.files import follow_link, is_model_file
 from edgerun.loading.split import AFTER, BEFORE, DEVICE, is_split
-from edgerun.preprocess.config import LETTERBOX_GREY
+from edgerun.preprocess.config import LETTERBOX_GREY, RECIPES
 from edgerun.vendors import all_vendors
 from edgerun.vendors.vendor import visible_paths
 
@@ -31,6 +31,14 @@ def own_settings_file(model: Path) -> Path:
     if misnamed != file and misnamed.is_file():
         raise ModelError(f"Rename {misnamed} to {file.name}, without the model's extension.")
     return file
+
+
+def settings_file_of(spec: ModelSpec) -> Path:
+    """Where a setting for this model alone belongs. It need not exist."""
+    path = spec.path
+    if path.is_dir() or is_model_file(path):
+        return own_settings_file(path)
+    return path.with_name(CONFIG_FILE)  # beside a build's manifest
 
 
 def settings_files(path: Path, spec: ModelSpec | None = None) -> list[Path]:
@@ -81,6 +89,9 @@ def check_shared_settings(
         name, value = setting, config.get(setting)
         if setting == "crop" and config.fit is None:  # which by itself asks for that fit
             name, value = "fit", "crop"
+        if setting == "preprocess":  # which is a `std` by name, and no two have the same
+            recipe = RECIPES[value].std
+            name, value = "std", recipe[:: -1 if known.config.channels == "bgr" else 1]
         if name not in known.origins or _is_same(value, known.config.get(name)):
             continue
         file = Path(origin)

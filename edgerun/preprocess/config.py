@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Floats
-from edgerun.core.config import Channels, Config, Fit, Resample, Settings
+from edgerun.core.config import Channels, Config, Fit, Recipe, Resample, Settings
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.session import Graph
@@ -13,6 +14,7 @@ from edgerun.onnx_graph.session import Graph
 LETTERBOX_GREY = 114
 PADDED_FITS = ("letterbox", "corner", "height")
 _USUAL_CROP = 0.875
+_BYTES_STD = 0.03  # between the 1 / 255 of plain pixels and the 0.22 of ImageNet
 _NEAR = 0.08  # of the range; ImageNet's and CLIP's normalizations lie 0.10 apart
 
 
@@ -31,6 +33,11 @@ class Normalization:
             values = np.round(values)
         return np.broadcast_to(values, (256, channels)).T.astype(np.float32)
 
+    @property
+    def gives_bytes(self) -> bool:
+        """Whether the network gets values near 255, and not near 1."""
+        return max(self.std) < _BYTES_STD
+
     def __str__(self) -> str:
         return _KNOWN.get(self, f"mean {list(self.mean)} and std {list(self.std)}")
 
@@ -39,12 +46,20 @@ UNIT = Normalization((0.0,), (1.0,))
 RAW_PIXELS = Normalization((0.0,), (1 / 255,))
 IMAGENET = Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CLIP = Normalization((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+SIGNED = Normalization((0.5,), (0.5,))
+RECIPES: dict[Recipe, Normalization] = {
+    "imagenet": IMAGENET,
+    "clip": CLIP,
+    "unit": UNIT,
+    "signed": SIGNED,
+    "bytes": RAW_PIXELS,
+}
 _KNOWN = {
     UNIT: "pixels scaled to 0..1",
     RAW_PIXELS: "pixels as they are, 0..255",
     IMAGENET: "ImageNet's mean and std",
     CLIP: "CLIP's mean and std",
-    Normalization((0.5,), (0.5,)): "pixels scaled to -1..1",
+    SIGNED: "pixels scaled to -1..1",
 }
 
 
@@ -64,19 +79,45 @@ def infer_preprocessing(
     graph: Graph | None,
     defaults: Config,
     settings: Settings,
+    likeliest: Recipe = "unit",
+    takes_bytes: bool | None = None,
 ) -> PreprocessConfig:
-    """`picture` becomes `device` through `graph`, if any. `defaults` are the family's."""
-    config = settings.config
+    """From the settings, else the input's quantization, else the family's convention.
+
+    Args:
+        picture: Becomes `device` through `graph`, if any.
+        defaults: The family's. They have a `mean` and `std` only where its own code fixes them.
+        likeliest: What to suggest if nothing settles the normalization.
+        takes_bytes: Whether the weights are made for values near 255, where they show it.
+    """
     assert picture.grid is not None
     count = picture.grid[2]
-    normalization = stated_normalization(config, count)
-    usual = stated_normalization(defaults, 3) if count == 3 else None
+    usual = stated_normalization(defaults, 3)
+    usual = usual if usual and len(usual.mean) in (1, count) else None
+    normalization = stated_normalization(settings.config, count)
     if normalization is None and device.is_quantized:
-        normalization = _from_range(picture, device, graph, usual, settings)
+        normalization = _from_range(picture, device, graph, usual, likeliest, settings)
+    if normalization is None and usual and takes_bytes in (None, usual.gives_bytes):
+        normalization = usual
+        settings.assumed["normalization"] = f"{usual}, as is usual for this kind of network"
     if normalization is None:
-        normalization = usual or UNIT
-        settings.assumed["normalization"] = f"{normalization}; set `mean` and `std`"
-    return _preprocessing(defaults, defaults.channels, normalization, settings)
+        reason = "Nothing says how the network's pixels are scaled"
+        if usual:
+            reason = f"Such networks usually take {usual}, but this one's weights rule that out"
+            likeliest = "imagenet"
+        if picture.channels_last and likeliest == "imagenet":  # as TensorFlow's seldom are
+            likeliest = "signed"
+        recipe = "bytes" if takes_bytes else likeliest
+        recipe = recipe if len(RECIPES[recipe].mean) in (1, count) else "unit"
+        settings.require(reason, {"preprocess": recipe})
+        normalization = RECIPES[recipe]
+    # A network of another scale than its family's was not trained by that family's code.
+    is_usual = usual is None or usual.gives_bytes == normalization.gives_bytes
+    channels = settings.config.channels or (defaults.channels if is_usual else None)
+    if settings.config.preprocess:  # a recipe's numbers follow their colours
+        ordered = msgspec.structs.replace(settings.config, channels=channels)
+        normalization = stated_normalization(ordered, count) or normalization
+    return _preprocessing(defaults, channels, normalization, settings)
 
 
 def folded_preprocessing(defaults: Config, settings: Settings) -> PreprocessConfig:
@@ -95,7 +136,7 @@ def check_folded(pixels: TensorSpec, unfolded: TensorSpec, settings: Settings) -
     codes = np.linspace(0, 255, 256)[:, None] / pixels.scale + pixels.zero_point
     folded = (codes - unfolded.zero_point) * unfolded.scale
     if not np.allclose(folded, stated.table(channels).T, atol=1e-3):
-        origin = settings.origins.get("mean") or settings.origins["std"]
+        origin = next(filter(None, map(settings.origins.get, ("mean", "std", "preprocess"))))
         raise ModelError(
             f"{origin} asks for {stated}, but split.json records another normalization as folded "
             "into the build. Split and compile again with that `mean` and `std`."
@@ -120,11 +161,12 @@ def _preprocessing(
         and origin in ("config=", settings.origins.get("fit", origin))
     ):
         raise ModelError(f'{origin} sets `fill`, which needs fit = "letterbox" or "corner".')
+    crop = 1.0 if config.preprocess == "clip" else defaults.crop or _USUAL_CROP
     preprocessing = PreprocessConfig(
         fit,
         config.channels or channels or "rgb",
         normalization,
-        (config.crop or defaults.crop or _USUAL_CROP) if fit == "crop" else 1.0,
+        (config.crop or crop) if fit == "crop" else 1.0,
         config.resample or defaults.resample or "linear",
         next(level for level in (config.fill, defaults.fill, LETTERBOX_GREY) if level is not None),
     )
@@ -143,10 +185,12 @@ def _preprocessing(
 
 
 def stated_normalization(config: Config, channels: int) -> Normalization | None:
-    if config.mean is None and config.std is None:
+    """`mean` and `std` are in the network's order of colours, and override those of the recipe."""
+    if config.preprocess is None and config.mean is None and config.std is None:
         return None
-    mean = np.atleast_1d(0.0 if config.mean is None else config.mean)
-    std = np.atleast_1d(1.0 if config.std is None else config.std)
+    recipe, step = RECIPES[config.preprocess or "unit"], -1 if config.channels == "bgr" else 1
+    mean = np.atleast_1d(recipe.mean[::step] if config.mean is None else config.mean)
+    std = np.atleast_1d(recipe.std[::step] if config.std is None else config.std)
     if not {len(mean), len(std)} <= {1, channels}:
         raise ModelError(
             f"`mean` and `std` need 1 or {channels} values, not {len(mean)} and {len(std)}."
@@ -164,6 +208,7 @@ def _from_range(
     device: TensorSpec,
     graph: Graph | None,
     usual: Normalization | None,
+    likeliest: Recipe,
     settings: Settings,
 ) -> Normalization:
     """Calibration saw nearly black to nearly white, so the range gives the normalization away."""
@@ -187,7 +232,7 @@ def _from_range(
     if usual and usual not in _KNOWN and errors[usual] <= max(_NEAR, errors[best]):
         best = usual
     # Calibration pictures that lack pure colours can make ImageNet's range look like CLIP's.
-    favourite = usual if usual in errors else IMAGENET
+    favourite = CLIP if likeliest == "clip" else IMAGENET
     if {best, favourite} == {IMAGENET, CLIP} and errors[favourite] <= _NEAR:
         best = favourite
     if errors[best] > 0.25:

@@ -72,7 +72,7 @@ def test_compare_takes_a_recording_in_place_of_a_board(tmp_path, pictures):
 
 
 def test_compare_sees_a_classifiers_regions_as_the_device_did(tmp_path, scene):
-    network = networks.save(networks.classifier(), tmp_path / "c.onnx")
+    network = networks.save_classifier(tmp_path / "c.onnx")
     pack(network, [draw_scene(seed).image for seed in range(4)], tmp_path / "build")
     with Model(tmp_path / "build", record=tmp_path / "r") as model:
         model.predict_regions(scene.image, scene.boxes, margin=1)

@@ -90,7 +90,7 @@ def test_yolov8_with_the_sigmoid_on_the_chip_needs_no_settings(tmp_path, classes
 )
 def test_equal_widths_of_logits_are_refused_until_roles_decide(tmp_path, branches, prototypes):
     raw = Raw(tmp_path / "m.hef", *branches, prototypes=prototypes)
-    with pytest.raises(ModelError, match="Set `roles`"):
+    with pytest.raises(ModelError, match="roles = "):
         raw.predict()
     result = raw.predict({"roles": raw.roles, "head": "yolov8"})
     check_boxes(result, plain.anchor_free_rows(raw.levels, STRIDES), branches[1][0])
@@ -101,13 +101,13 @@ def test_yolov8_cut_after_its_concat_is_not_taken_for_yolov5(tmp_path):
     levels = [(both[:, :64], plain.sigmoid(both[:, 64:])) for (both,) in raw.levels]
     check_boxes(raw.predict(), plain.anchor_free_rows(levels, STRIDES), 80)
     raw = Raw(tmp_path / "m.hef", (64 + 32, False))
-    with pytest.raises(ModelError, match="YOLOv5's with 27 classes, or YOLOv8's with 32"):
+    with pytest.raises(ModelError, match="YOLOv5's with 27 classes"):
         raw.predict()
     raw.predict(labels=[f"class {i}" for i in range(32)])
     assert raw.info.head == "yolov8"
 
 
-@pytest.mark.parametrize(("bins", "config"), [(1, None), (16, {"head": "yolov10"})])
+@pytest.mark.parametrize(("bins", "config"), [(1, {"head": "yolo26"}), (16, {"head": "yolov10"})])
 def test_nms_free_heads_keep_the_best_300_pairs(tmp_path, bins, config):
     raw = Raw(tmp_path / "m.hef", (4 * bins, False), (20, False), dtype="uint16")
     result, table = raw.predict(config), plain.anchor_free_rows(raw.levels, STRIDES)
@@ -137,9 +137,9 @@ def test_what_shapes_leave_open_names_its_setting(tmp_path):
         ([(64, False), (1, True), (12, False)], "keypoints"),
         ([(64, False), (1, False), (51, False)], "task"),
     ]:
-        with pytest.raises(ModelError, match=f"Set `{setting}`"):
+        with pytest.raises(ModelError, match=f"{setting} = "):
             Raw(tmp_path / "m.hef", *branches).predict()
-    with pytest.raises(ModelError, match="Set `angle`"):
+    with pytest.raises(ModelError, match="angle = "):
         Raw(tmp_path / "m.hef", (4, False), (7, False), (1, False)).predict({"task": "obb"})
 
 
@@ -201,7 +201,10 @@ def test_yolov5_masks(tmp_path):
     heads = [
         np.hstack([plain.sigmoid(h[:, :7]), h[:, 7:]]).reshape(1, -1, *h.shape[2:]) for h in heads
     ]
-    table, result = plain.yolov5_rows(heads, STRIDES, networks.ANCHORS)[0], raw.predict()
+    table, result = (
+        plain.yolov5_rows(heads, STRIDES, networks.ANCHORS)[0],
+        raw.predict({"anchors": networks.ANCHORS}),
+    )
     np.testing.assert_allclose(result.raw[0], table, atol=1e-3)
     table = np.hstack([table[:, :4], table[:, 4:5] * table[:, 5:7], table[:, 7:]])
     expected = whole_masks(check_boxes(result, table, 2), raw.prototypes, result.boxes, SIZE)

@@ -128,12 +128,20 @@ def test_a_lookalike_keeps_its_graph_and_still_gives_boxes(tmp_path, tweak):
     bench.check(result, bench.graph_output)
 
 
-@pytest.mark.parametrize("name", ["v5", "logits"])
-def test_raw_heads_take_default_anchors_and_say_so(tmp_path, name):
-    bench = Bench(tmp_path, name, graph=False)
-    with bench.metis.installed(), Model(tmp_path, config={"head": "yolov5"}) as model:
+def test_raw_heads_of_coco_with_the_sigmoid_on_the_chip_have_the_stock_anchors(tmp_path):
+    bench = Bench(tmp_path, "v5", graph=False)
+    with bench.metis.installed(), Model(tmp_path) as model:
         assert "anchors" in model.info.assumed
         bench.check(model.predict(bench.image), bench.rows())
+
+
+def test_raw_heads_of_other_classes_need_their_anchors(tmp_path):
+    bench, config = Bench(tmp_path, "logits", graph=False), {"head": "yolov5"}
+    with bench.metis.installed():
+        with Model(tmp_path, config=config) as model, pytest.raises(ModelError, match="anchors = "):
+            model.predict(bench.image)
+        with Model(tmp_path, config={**config, "anchors": ANCHORS}) as model:
+            bench.check(model.predict(bench.image), bench.rows())
 
 
 def test_raw_heads_take_given_anchors(tmp_path):
@@ -155,7 +163,7 @@ def test_logits_taken_for_scores_are_an_error(tmp_path):
     bench = Bench(tmp_path, "logits", graph=False)
     with (
         bench.metis.installed(),
-        Model(tmp_path, config={"sigmoid": True}) as model,
+        Model(tmp_path, config={"sigmoid": True, "anchors": ANCHORS}) as model,
         pytest.raises(ModelError, match="no probability"),
     ):
         model.predict(bench.image)

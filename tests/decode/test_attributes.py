@@ -55,8 +55,8 @@ def test_pairs(tmp_path):
 @pytest.mark.parametrize("labels", [None, [f"has {number}" for number in range(35)]])
 def test_logits_that_could_be_attributes_say_so(tmp_path, labels):
     plan = plan_of_hef(tmp_path, (224, 224), [((35,), *LOGITS)], labels=labels)
-    assert plan.decoder.task == "classify"
-    assert '"attributes"' in plan.warnings[0]
+    assert plan.decoder.task == ("classify" if labels else "tensors")
+    assert '"attributes"' in (plan.info().inferred | plan.info().assumed)["task"]
 
 
 def test_face_networks_are_no_classifiers(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from edgerun import Model
 from edgerun.decode.heat_maps import local_peaks
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
+from tests.support.weightless import choices, decode_on_metis, decode_planted, plan_of_hef
 
 BOXES = [[21, 10, 61, 34], [-4, -4, 4, 4]]
 
@@ -52,7 +52,8 @@ def test_float_logits(tmp_path):
 
 def test_ranges_that_do_not_tell_sizes_from_offsets(tmp_path):
     outputs = [((16, 24, 2), 0.25, 4)] * 2 + [((16, 24, 5), 0.004, 0)]
-    assert "`size_output`" in plan_of_hef(tmp_path, (64, 96), outputs).warnings[0]
+    offered = choices(plan_of_hef(tmp_path, (64, 96), outputs))
+    assert offered == [{"size_output": 0}, {"size_output": 1}]
     plan = plan_of_hef(tmp_path, (64, 96), outputs, config={"size_output": 1})
     check(decode_planted(plan, maps()[::-1]))
 

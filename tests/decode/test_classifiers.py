@@ -13,7 +13,7 @@ from edgerun.loading.files import read_spec
 from edgerun.preprocess import config as recipe
 from edgerun.preprocess.filters import antialiased
 from tests.support import builds, networks
-from tests.support.fixed_outputs import write_fixed
+from tests.support.fixed_outputs import state, write_fixed
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 RGB = np.random.default_rng(0).integers(0, 256, (90, 133, 3), np.uint8)
@@ -55,7 +55,9 @@ def test_window_equals_resize_then_crop(short, side):
 def test_tiny_and_thin_images(tmp_path, shape, resample):
     network = networks.classifier()
     path = networks.save(network, tmp_path / "m.onnx")
-    with Model(path, config={"resample": resample}) as model:
+    with Model(
+        path, config={"resample": resample, "task": "classify", "preprocess": "imagenet"}
+    ) as model:
         raw = model.predict(np.full(shape, 77, np.uint8)).raw[0]
     np.testing.assert_allclose(raw, run_normalized(network, np.full((32, 32, 3), 77)), atol=1e-4)
 
@@ -66,7 +68,10 @@ def test_scores(tmp_path, classes, has_softmax):
     network = networks.classifier(classes, (56, 56), softmax=has_softmax)
     logits = run_normalized(networks.classifier(classes, (56, 56)), resize_and_crop(RGB, 64, 56))
     expected = softmax(logits)
-    with Model(networks.save(network, tmp_path / "m.onnx")) as model:
+    path = state(
+        networks.save(network, tmp_path / "m.onnx"), task="classify", preprocess="imagenet"
+    )
+    with Model(path) as model:
         result = model.predict(RGB[..., ::-1])
         chosen = model.predict(RGB, color="rgb", classes=[1, 0, 1], top_k=3)
     assert result.task == "classify"
@@ -109,13 +114,14 @@ def test_normalization_from_the_range(tmp_path, classes, ends, expected):
 )
 def test_softmax_from_the_range(tmp_path, params, scores):
     builds.write_build(tmp_path, (32, 32), [(1, 7, 1, 1)], params)
-    assert ModelPlan(*read_source(tmp_path)).info().inferred["scores"].startswith(scores)
+    plan = ModelPlan(*read_source(tmp_path, config={"task": "classify"}))
+    assert plan.info().inferred["scores"].startswith(scores)
 
 
 def test_crop_needs_its_fit(tmp_path):
     path = networks.save(networks.classifier(), tmp_path / "m.onnx")
     with pytest.raises(ModelError, match='needs fit = "crop"'):
-        Model(path, config={"crop": 0.9, "fit": "stretch"}).predict(RGB)
+        Model(path, config={"crop": 0.9, "fit": "stretch", "preprocess": "unit"}).predict(RGB)
 
 
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -201,7 +207,7 @@ def test_a_file_that_describes_itself_ignores_sidecars(tmp_path, metadata, expec
     ("name", "classes"), [("hef/mobilenet_v2_11cls_h8.hef", 11), ("axelera/zoo-squeezenet", 1000)]
 )
 def test_real_builds(data, name, classes):
-    plan = ModelPlan(*read_source(data / name))
+    plan = ModelPlan(*read_source(data / name, labels=list(map(str, range(classes)))))
     assert (plan.decoder.task, len(plan.labels)) == ("classify", classes)
     assert plan.preprocessing == recipe.PreprocessConfig(
         "crop", "rgb", recipe.IMAGENET, 0.875, "bicubic"
@@ -212,7 +218,10 @@ def test_real_builds(data, name, classes):
 @pytest.mark.filterwarnings("error")
 def test_an_infinite_logit_fails_the_frame_and_nothing_else(tmp_path):
     path = write_fixed(tmp_path / "m.onnx", {"logits": [[1, np.inf, -2]]})
-    with Model(path) as model, pytest.raises(DecoderError, match="NaN or infinity"):
+    with (
+        Model(path, labels=list("abc")) as model,
+        pytest.raises(DecoderError, match="NaN or infinity"),
+    ):
         model.predict(RGB)
 
 

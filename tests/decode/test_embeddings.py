@@ -17,6 +17,7 @@ from edgerun.prompts import read_table
 from edgerun.tools.pack import pack
 from tests.decode.test_classifiers import RGB, resize_and_crop, run_normalized, softmax
 from tests.support import networks
+from tests.support.fixed_outputs import state
 
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 WORDS = ("?", "red", "blue", "a", "thing")
@@ -40,7 +41,8 @@ def write_table(path, **changes):
 
 @pytest.fixture
 def encoder(tmp_path):
-    return networks.save(networks.classifier(512, (224, 224)), tmp_path / "images.onnx")
+    path = networks.save(networks.classifier(512, (224, 224)), tmp_path / "images.onnx")
+    return state(path, preprocess="clip")
 
 
 def test_embedding_and_zero_shot_scores(tmp_path, encoder):

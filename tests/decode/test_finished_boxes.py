@@ -7,7 +7,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgerun import DecoderError, Model, ModelError
 from edgerun.core.labels import COCO
-from edgerun.decode.families.boxes.head import RecordsHead, rows_of_seven, rows_of_six
 from tests.decode.test_lookalike_heads import BOX, SIDE, assert_boxes, on_cpu, table
 
 WHITE = np.full((SIDE, SIDE, 3), 255, np.uint8)
@@ -37,50 +36,39 @@ def write_blind_to_noise(path, outputs):
 @pytest.mark.parametrize("box", [BOX, [0, 20, 150, SIDE]], ids=["inside", "at the edge"])
 @pytest.mark.parametrize(("score", "class_id"), [(0.9, 0), (0.9, 1), (0.9, 7), (1, 0)])
 @pytest.mark.parametrize("order", ["bsc", "bcs", "csb", "fbsc", "fbcs", "fcsb", "b s c", "b c s"])
-def test_each_frame_shows_the_order_of_its_fields(tmp_path, order, score, class_id, box, unit):
+def test_the_stated_order_of_the_fields(tmp_path, order, score, class_id, box, unit):
     fields = {"b": np.divide(box, unit), "s": score, "c": class_id, "f": 0}
     if " " in order:
         outputs = [[fields[name]] for name in order.split()]
     else:
         outputs = [[np.hstack([fields[name] for name in order])]]
-    with Model(write_blind_to_noise(tmp_path / "m.onnx", outputs), config=PLAIN) as model:
+    names = [{"b": "box", "s": "score", "c": "class"}[name] for name in order if name in "bsc"]
+    config = {**PLAIN, "fields": "_".join(names)}
+    with Model(write_blind_to_noise(tmp_path / "m.onnx", outputs), config=config) as model:
         result = model.predict(WHITE)
     assert_boxes(result, [box], [class_id])
     assert result.scores == pytest.approx([score])
 
 
-def test_a_row_that_fits_two_orders_is_caffes_with_a_warning(tmp_path, caplog):
+def test_an_order_that_nothing_shows_is_asked_for(tmp_path):
     path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.55, 0.2, 0.6, 0.7, 1]]])
-    with Model(path, config=PLAIN) as model:
+    with Model(path, config=PLAIN) as model, pytest.raises(ModelError, match="fields = "):
+        model.predict(WHITE)
+
+
+def test_an_outputs_name_may_show_the_order(tmp_path):
+    path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.55, 0.2, 0.6, 0.7, 1]]])
+    network = onnx.load(path)
+    network.graph.output[0].name = network.graph.node[-1].output[0] = "batch_class_score_x1y1x2y2"
+    onnx.save(network, path)
+    with Model(path, config={"preprocess": "unit"}) as model:
         assert_boxes(model.predict(WHITE), [[64, 192, 224, 320]], [0])
-    assert "more than one order" in caplog.text
 
 
-@pytest.mark.parametrize("order", ["bsc", "bcs", "csb", "fbsc", "fbcs", "fcsb"])
-def test_boxes_at_the_edges_are_read_as_an_earlier_frame_was(order, caplog):
-    read = rows_of_seven if "f" in order else rows_of_six
-    head, chance = RecordsHead(read, "boxes", 3, "xyxy", (SIDE, SIDE)), np.random.default_rng(0)
-    starts, ends = chance.uniform(-0.3, 0.45, (300, 2)), chance.uniform(0.55, 1.3, (300, 2))
-    for box in [np.divide(BOX, SIDE), *np.hstack([starts, ends]).clip(0, 1)]:
-        fields = {"b": box, "s": chance.uniform(0.3, 0.99), "c": chance.integers(3), "f": 0}
-        chosen = head._choose(read([np.hstack([fields[name] for name in order])]))
-        assert np.hstack([field[0] for field in chosen]).tolist() == [
-            *box,
-            fields["s"],
-            fields["c"],
-        ]
-    assert not caplog.text
-
-
-def test_class_2_is_no_corner_of_a_box_in_fractions(tmp_path):
-    path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.3, 0.5, 0.8, 0.9, 2]]])
-    with Model(path, config=PLAIN) as model:
-        assert_boxes(model.predict(WHITE), [[0, 96, 160, 256]], [2])
-
-
-def test_rows_in_no_known_order_fail_their_frame(tmp_path):
-    path = write_blind_to_noise(tmp_path / "m.onnx", [[[90.5, 2.5, 10.5, 20.5, 30.5, 40.5]]])
-    with Model(path, config=PLAIN) as model, pytest.raises(DecoderError, match="decoder="):
+def test_rows_in_another_order_fail_their_frame(tmp_path):
+    path = write_blind_to_noise(tmp_path / "m.onnx", [[[*BOX, 7, 0.9]]])
+    config = {**PLAIN, "fields": "box_score_class"}
+    with Model(path, config=config) as model, pytest.raises(DecoderError, match="`fields`"):
         model.predict(WHITE)
 
 
@@ -99,9 +87,9 @@ def test_the_best_class_of_each_cell_still_needs_nms(tmp_path, form, apart):
 
 def test_a_first_label_that_may_be_no_class_is_warned_of(tmp_path, caplog):
     rows = {"output": [[*BOX, 0.9, 2], [*BOX, 0.1, 1]]}
-    on_cpu(tmp_path, rows, labels=list("abcd"))
+    on_cpu(tmp_path, rows, config=PLAIN, labels=list("abcd"))
     assert "class 0 is" not in caplog.text
-    on_cpu(tmp_path, rows, labels=["background", *"abc"])
+    on_cpu(tmp_path, rows, config=PLAIN, labels=["background", *"abc"])
     assert "class 0 is 'background'" in caplog.text
 
 

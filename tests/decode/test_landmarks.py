@@ -6,9 +6,10 @@ from edgerun.loading import ModelPlan, read_source
 from edgerun.tools.split import split
 from tests.support.families import CLEAR, PIXELS, SCORE, load_answers
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
+from tests.support.weightless import choices, decode_on_metis, decode_planted, plan_of_hef
 
 NAMES = [f"part {number}" for number in range(17)]
+SETTINGS = {"simplepose_nano": {"preprocess": "imagenet"}}
 UNIT, PIXEL_RANGE = (1 / 250, 0), (1.0, 20)
 
 
@@ -33,8 +34,7 @@ def test_heat_maps_are_no_semantic_map(tmp_path, labels, peak):
 def test_a_map_that_could_be_either_names_its_rival(tmp_path):
     outputs = [((32, 32, 17), 0.1, 128)]
     plan = plan_of_hef(tmp_path, (128, 128), outputs, labels=NAMES)
-    assert plan.decoder.task == "semantic"
-    assert '"landmarks"' in plan.warnings[0]
+    assert choices(plan) == [{"head": "heatmaps"}, {"task": "semantic"}]
     assert plan_of_hef(tmp_path, (128, 128), outputs).decoder.task == "tensors"
     for task in ("landmarks", "semantic"):
         plan = plan_of_hef(tmp_path, (128, 128), outputs, labels=NAMES, config={"task": task})
@@ -43,7 +43,7 @@ def test_a_map_that_could_be_either_names_its_rival(tmp_path):
 
 def test_heat_maps_of_an_unpublished_set_are_named_as_the_rival(tmp_path):
     plan = plan_of_hef(tmp_path, (128, 128), [((32, 32, 13), *UNIT)], labels=NAMES[:13])
-    assert (plan.decoder.task, '"landmarks"' in plan.warnings[0]) == ("semantic", True)
+    assert choices(plan) == [{"head": "heatmaps"}, {"task": "semantic"}]
 
 
 def test_a_regions_caption_is_drawn_at_that_region(tmp_path):
@@ -76,10 +76,10 @@ def test_a_hand(tmp_path, first):
 @pytest.mark.parametrize("width", [1404, 1434])
 def test_a_classifier_as_wide_as_a_face_mesh(tmp_path, width):
     outputs = [((width,), 0.4, 100)]
-    assert plan_of_hef(tmp_path, (224, 224), outputs).decoder.task == "classify"
+    assert plan_of_hef(tmp_path, (224, 224), outputs).decoder.task == "tensors"
     plan = plan_of_hef(tmp_path, (192, 192), outputs)
     assert plan.decoder.task == "landmarks"
-    assert '"classify"' in plan.warnings[0]
+    assert '"classify"' in plan.info().assumed["task"]
     for task in ("landmarks", "classify"):
         plan = plan_of_hef(tmp_path, (192, 192), outputs, config={"task": task})
         assert (plan.decoder.task, plan.warnings) == (task, [])
@@ -92,7 +92,11 @@ def test_units_of_points(tmp_path, shape, gain, shift):
     path = write_fixed(
         tmp_path / "m.onnx", {"xy": (fractions * gain + shift).reshape(shape)}, (64, 96)
     )
-    with Model(path, config={"task": "landmarks"}) as model:
+    units = {1: "0..1", 2: "-1..1"}.get(gain)  # pixels show by their size
+    if units:
+        plan = ModelPlan(*read_source(path, config={"task": "landmarks"}))
+        assert choices(plan)[0] == {"units": units}
+    with Model(path, config={"task": "landmarks", "units": units}) as model:
         result = model.predict(np.zeros((50, 200, 3), np.uint8))
     np.testing.assert_allclose(result.keypoints[0, :, :2], fractions * (200, 50), atol=1e-3)
 
@@ -121,7 +125,7 @@ def test_landmarks_go_everywhere():
 @pytest.mark.parametrize("name", ["simplepose_nano", "face_landmark"])
 def test_real_models(data, name):
     answers = load_answers(data, name)
-    with Model(answers.network) as model:
+    with Model(answers.network, config=SETTINGS.get(name)) as model:
         for path, entry in answers.images.items():
             result = model.predict(path)
             if "keypoints" not in entry:  # no face is there
@@ -149,7 +153,14 @@ def test_int8(data, tmp_path, name, target, end):
     """A keypoint is kept if it stays within a twentieth of the crop, as PCK counts it."""
     answers, kept = load_answers(data, name), []
     crops = {path: entry for path, entry in answers.images.items() if "keypoints" in entry}
-    split(answers.network, target, tmp_path / "parts", end=end, calibration=list(answers.images))
+    split(
+        answers.network,
+        target,
+        tmp_path / "parts",
+        end=end,
+        calibration=list(answers.images),
+        config=SETTINGS.get(name),
+    )
     with Model(tmp_path / "parts", emulate=True) as model:
         for path, entry in crops.items():
             result, expected = model.predict(path), np.array(entry["keypoints"])

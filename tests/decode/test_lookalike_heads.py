@@ -9,6 +9,7 @@ from edgerun import DecoderError, Model, ModelError
 from tests.support import builds
 from tests.support.fixed_outputs import write_fixed
 from tests.support.hefs import Layer, write_hef
+from tests.support.networks import ANCHORS
 from tests.support.plain import sigmoid
 from tests.support.standins.axelera import Metis
 from tests.support.standins.hailo import Hailo
@@ -74,27 +75,25 @@ def darknet_heads(strides):
     return heads
 
 
-@pytest.mark.parametrize(("head", "reach"), [(None, 1.05), ("yolov3", 1), ("yolov4", 1.05)])
+@pytest.mark.parametrize(("head", "reach"), [("yolov3", 1), ("yolov4", 1.05)])
 @on_both_chips
 def test_tiny_yolov3_and_v4_are_no_yolov8(tmp_path, on_chip, head, reach):
-    heads = darknet_heads((32, 16))
-    result, info = on_chip(tmp_path, [(h, LOGITS) for h in heads], config={"head": head})
+    outputs = [(h, LOGITS) for h in darknet_heads((32, 16))]
+    with pytest.raises(ModelError, match="YOLOv4's with 80 classes, or YOLOv3's"):
+        on_chip(tmp_path, outputs)
+    result, _ = on_chip(tmp_path, outputs, config={"head": head})
     assert_boxes(result, darknet_box((37, 58), reach), [7])
-    assert head or 'head = "yolov3"' in info.assumed["head"]
 
 
 @pytest.mark.parametrize(
     ("head", "anchor", "reach"), [("yolov3", (62, 45), 1), ("yolov4", (76, 55), 1.1)]
 )
 @on_both_chips
-def test_three_heads_of_logits_name_darknet_as_the_rival(
-    tmp_path, on_chip, caplog, head, anchor, reach
-):
+def test_three_heads_of_logits_need_their_family(tmp_path, on_chip, head, anchor, reach):
     heads = darknet_heads(STRIDES)
     outputs = [(h, LOGITS) for h in heads]
-    with caplog.at_level(logging.WARNING):
-        assert on_chip(tmp_path, outputs)[1].head == "yolov5"
-    assert f'set head = "{head}"' in caplog.text
+    with pytest.raises(ModelError, match=r'YOLOv4.*YOLOv3.*\n    head = "yolov5"'):
+        on_chip(tmp_path, outputs)
     floats = [h.transpose(2, 0, 1)[None] for h in heads]
     stacks = [h.reshape(*h.shape[:2], 3, 85).transpose(2, 0, 1, 3)[None] for h in heads]
     for run, values in ((on_chip, outputs), (on_cpu, floats), (on_cpu, stacks)):
@@ -115,15 +114,17 @@ def test_yolov4_with_four_tensors_a_level(tmp_path, on_chip):
         blocks = head.reshape(*head.shape[:2], 3, 85)
         parts = np.split(blocks, [2, 4, 5], -1)
         outputs += [(part.reshape(*head.shape[:2], -1), LOGITS) for part in parts]
-    assert_boxes(on_chip(tmp_path, outputs)[0], darknet_box((76, 55), 1.1), [7])
+    result, _ = on_chip(tmp_path, outputs, config={"head": "yolov4"})
+    assert_boxes(result, darknet_box((76, 55), 1.1), [7])
 
 
 @on_both_chips
-def test_yolov5_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path, on_chip):
+def test_yolov5_face_is_refused_until_one_label_chooses_it(tmp_path, on_chip):
     heads, offsets = grids(48), np.arange(10) / 10
     heads[1][Y, X, 16:32] = 0, 0, 0, 0, 4, *offsets, 4
     outputs = [(h, LOGITS) for h in heads]
-    assert 'head = "yolov5_face"' in on_chip(tmp_path, outputs)[1].assumed["head"]
+    with pytest.raises(ModelError, match="can be read as"):
+        on_chip(tmp_path, outputs)
     for settings in ({"labels": ["face"]}, {"config": {"head": "yolov5_face"}}):
         result, _ = on_chip(tmp_path, outputs, **settings)
         assert_boxes(result, [[88 - 21.5, 56 - 27.5, 88 + 21.5, 56 + 27.5]], [0])
@@ -132,12 +133,13 @@ def test_yolov5_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path, on
 
 
 @on_both_chips
-def test_yolov8_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path, on_chip):
+def test_yolov8_face_is_refused_until_one_label_chooses_it(tmp_path, on_chip):
     heads = grids(80)
     heads[1][Y, X, [1, 18, 35, 52, 64]] = 11
     heads[1][Y, X, 65:] = [0.5, 1, 0] * 5
     outputs = [(h, LOGITS) for h in heads]
-    assert 'head = "yolov8_face"' in on_chip(tmp_path, outputs)[1].assumed["head"]
+    with pytest.raises(ModelError, match="YOLOv8-face"):
+        on_chip(tmp_path, outputs)
     result, info = on_chip(tmp_path, outputs, labels=["face"])
     assert_boxes(result, [[88 - 16, 56 - 32, 88 + 48, 56 + 64]], [0])
     np.testing.assert_allclose(result.keypoints[0], [[96, 80, 0.5]] * 5, atol=1e-3)
@@ -145,11 +147,12 @@ def test_yolov8_face_is_named_as_the_rival_and_one_label_chooses_it(tmp_path, on
 
 
 @on_both_chips
-def test_yolov6_is_named_as_the_rival_and_has_nms(tmp_path, on_chip):
+def test_plain_distances_get_nms_which_yolov6_needs(tmp_path, on_chip):
     boxes, scores = grids(4, fill=3), grids(80, fill=0)
     scores[1][Y, X : X + 2, 2] = 0.8, 0.6
     outputs = [(b, DISTANCES) for b in boxes] + [(s, PROBABILITIES) for s in scores]
-    assert 'head = "yolov6"' in on_chip(tmp_path, outputs)[1].assumed["head"]
+    assert_boxes(on_chip(tmp_path, outputs)[0], [[40, 8, 136, 104]], [2])
+    assert len(on_chip(tmp_path, outputs, config={"head": "yolo26"})[0]) == 2
     floats = [values.transpose(2, 0, 1)[None] for values, _ in outputs]
     for run, values in ((on_chip, outputs), (on_cpu, floats)):
         result, _ = run(tmp_path, values, config={"head": "yolov6"})
@@ -172,7 +175,8 @@ def test_rockchips_score_sum_is_no_angle(tmp_path, on_chip, classes):
     if classes == 80:
         results.append(on_chip(tmp_path, outputs, labels=labels)[0])
     else:
-        assert "Rockchip" in on_chip(tmp_path, outputs, labels=labels)[1].assumed["task"]
+        with pytest.raises(ModelError, match="Rockchip"):
+            on_chip(tmp_path, outputs, labels=labels)
     for result in results:
         assert result.task == "detect"
         assert_boxes(result, [[72, 24, 136, 120]], [classes - 1])
@@ -307,7 +311,8 @@ def test_detr_by_softmax_or_by_sigmoid(tmp_path, width):
     assert_boxes(result, [BOX], [2])
     assert (info.head, len(info.labels)) == ("detr", min(width, 91))
     assert result.scores[0] == pytest.approx(score, abs=1e-5)
-    result, _ = on_hailo(tmp_path, [(boxes, PROBABILITIES), (logits, LOGITS)])
+    config = {"no_object": False} if width == 5 else None
+    result, _ = on_hailo(tmp_path, [(boxes, PROBABILITIES), (logits, LOGITS)], config=config)
     np.testing.assert_allclose(result.boxes, [BOX], atol=1)
     assert result.scores[0] == pytest.approx(score, abs=1e-5)
 
@@ -341,11 +346,12 @@ NMS_EXPORTS = {
 
 @pytest.mark.parametrize("exporter", NMS_EXPORTS)
 def test_nms_in_the_graph(tmp_path, exporter):
-    result, info = on_cpu(tmp_path, NMS_EXPORTS[exporter])
+    config = None if exporter == "TensorFlow" else {"box_format": "xyxy"}
+    result, info = on_cpu(tmp_path, NMS_EXPORTS[exporter], config=config)
     assert_boxes(result, [BOX], [2])
     assert (info.head, result.scores[0]) == ("boxes", pytest.approx(0.9))
     with pytest.raises(ModelError, match="only 2 labels"):
-        on_cpu(tmp_path, NMS_EXPORTS[exporter], labels=["a", "b"])
+        on_cpu(tmp_path, NMS_EXPORTS[exporter], config=config, labels=["a", "b"])
 
 
 def test_seven_probabilities_are_no_box(tmp_path):
@@ -359,14 +365,16 @@ def test_float_yolov5_heads_are_no_nanodet(tmp_path, classes):
     heads = [(cell + level).transpose(2, 0, 1)[None] for level in grids(len(cell), fill=0)]
     for level in heads:
         level[0, -1, Y, X] = 2
-    _, info = on_cpu(tmp_path, heads)
-    assert (info.head, len(info.labels)) == ("yolov5", classes)
+    with pytest.raises(ModelError, match=f"read as YOLOv5's with {classes} classes") as refusal:
+        on_cpu(tmp_path, heads)
+    assert "NanoDet" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("classes", [90, 91])
 def test_a_yolo_with_as_many_classes_as_coco_has_ids_gets_numbers(tmp_path, classes):
     outputs = [(level, PROBABILITIES) for level in grids(3 * (5 + classes), fill=0)]
-    assert on_hailo(tmp_path, outputs)[1].labels == tuple(map(str, range(classes)))
+    _, info = on_hailo(tmp_path, outputs, config={"anchors": ANCHORS})
+    assert info.labels == tuple(map(str, range(classes)))
 
 
 def test_labels_that_do_not_fit_a_face_detector_are_refused(tmp_path):

@@ -8,8 +8,8 @@ from edgerun.core.geometry import place
 from edgerun.core.options import Options
 from edgerun.loading import ModelPlan, read_source
 from tests.support import builds, networks
-from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_planted, plan_of_hef
+from tests.support.fixed_outputs import state, write_fixed
+from tests.support.weightless import choices, decode_planted, plan_of_hef
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BGR = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
@@ -19,7 +19,7 @@ def network(folder, build, shape, kind=TensorProto.FLOAT, size=(24, 32)):
     net = networks.Builder((1, 3, *size))
     model = net.model((build(net, "images"), shape))
     model.graph.output[0].type.tensor_type.elem_type = kind
-    return networks.save(model, folder / "m.onnx")
+    return state(networks.save(model, folder / "m.onnx"), preprocess="unit")
 
 
 def doubled(net, x):
@@ -74,7 +74,7 @@ def test_depth(tmp_path):
     def build(net, x):
         return net.op("Mul", net.op("ReduceMax", x, axes=[1], keepdims=0), 10)
 
-    config = {"mean": 0, "fit": "letterbox"}
+    config = {"task": "depth", "fit": "letterbox"}
     with Model(network(tmp_path, build, (1, 24, 32)), config=config) as model:
         depths = model.predict(BGR[:, :20]).map
         assert (model.info.task, depths.dtype) == ("depth", np.float32)
@@ -134,7 +134,7 @@ def test_one_channel_of_scores_needs_a_task(tmp_path):
     ("outputs", "params", "task"),
     [
         ([(1, 3, 64, 64)], builds.UNIT, "image"),
-        ([(1, 1, 32, 32)], [0.04, -128], "depth"),
+        ([(1, 1, 32, 32)], [0.04, -128], "tensors"),
         ([(1, 19, 32, 32)], builds.LOGITS, "semantic"),
         ([(1, 1, 32, 32)], builds.UNIT, "tensors"),
         ([(1, 64, 4, 4)], builds.LOGITS, "tensors"),
@@ -165,10 +165,12 @@ def test_levels_from_the_range(tmp_path, params, mean, std):
 
 
 def test_three_channels_of_logits_are_no_picture(tmp_path):
-    plan = plan_of_hef(tmp_path, (24, 72), [((24, 72, 3), 0.137, 109)])
+    outputs = [((24, 72, 3), 0.137, 109)]
+    offered = choices(plan_of_hef(tmp_path, (24, 72), outputs))
+    assert offered == [{"task": "semantic"}, {"task": "image"}]
+    plan = plan_of_hef(tmp_path, (24, 72), outputs, config=offered[0])
     ids = bands(24, 72)[1]
     np.testing.assert_array_equal(decode_planted(plan, [np.eye(3)[ids] * 9 - 4]).map, ids)
-    assert '"image"' in plan.warnings[0]
 
 
 def test_logarithmic_depth(tmp_path):

@@ -13,7 +13,7 @@ from tests.support import builds, plain
 from tests.support.fixed_outputs import write_fixed
 from tests.support.hefs import Layer, write_hef
 from tests.support.plain_priors import RARER_TWINS, TWINS
-from tests.support.weightless import plan_of_hef
+from tests.support.weightless import choices, plan_of_hef
 
 STEP, ZERO = 0.0625, 128  # every form holds the same values, -8 to 7.94
 CONF = 0.4
@@ -228,17 +228,16 @@ def test_other_anchors_scale_the_boxes_and_too_few_are_refused(tmp_path):
 def test_nanodet_with_as_many_classes_as_bins_needs_its_roles(tmp_path):
     shapes = [(320 // stride, 320 // stride, 32) for stride in (8, 16, 32) for _ in "ab"]
     path = write_heads(tmp_path / "m.hef", (320, 320), shapes)
-    with pytest.raises(ModelError, match="`roles`"):
-        open_plan(path, config={"head": "nanodet"})
+    assert list(choices(open_plan(path, config={"head": "nanodet"}))[0]) == ["roles"]
     roles = {"roles": ["boxes", "scores"] * 3}
-    assert 'set head = "nanodet"' in " ".join(open_plan(path, config=roles).warnings)
+    assert {"head": "nanodet"} in choices(open_plan(path, config=roles))
     assert open_plan(path, config={"head": "nanodet", **roles}).decoder.family == "nanodet"
 
 
 def test_nanodets_joined_heads_are_not_taken_for_yolov8_in_silence(tmp_path):
     shapes = [(320 // stride, 320 // stride, 80 + 32) for stride in (8, 16, 32)]
     path = write_heads(tmp_path / "m.hef", (320, 320), shapes)
-    assert 'NanoDet\'s with 80 classes, set head = "nanodet"' in " ".join(open_plan(path).warnings)
+    assert choices(open_plan(path)) == [{"head": "nanodet"}, {"head": "yolov8"}]
     for arguments in {"config": {"head": "nanodet"}}, {"labels": list(map(str, range(80)))}:
         plan = open_plan(path, **arguments)
         assert (plan.decoder.family, plan.decoder.classes, plan.warnings) == ("nanodet", 80, [])
@@ -253,4 +252,7 @@ def test_in_floats_the_values_tell_nanodet_from_yolov8(tmp_path, scores, head):
     for each in heads:
         each[:, scores] -= 7
     plan, _ = as_onnx(twin, heads, tmp_path, None)
-    assert (plan.decoder.family, plan.warnings) == (head, [])
+    if head == "nanodet":  # with COCO's count
+        assert plan.decoder.family == head
+    else:
+        assert choices(plan) == [{"head": head}]

@@ -68,7 +68,7 @@ def test_a_users_decoder_gets_a_detrs_boxes_in_input_pixels(data):
 
     answers = families.load_answers(data, "deimv2_atto").some("bus.jpg")
     ((picture, entry),) = answers.images.items()
-    with Model(answers.network, decoder=first_box) as model:
+    with Model(answers.network, decoder=first_box, config={"preprocess": "unit"}) as model:
         box = model.predict(picture).boxes[0]
     np.testing.assert_allclose(box, np.clip(entry["detections"][0]["box"], 0, 1080), atol=2)
 
@@ -91,6 +91,6 @@ def test_scores_that_quantization_has_erased_are_warned_of(data, caplog):
 
 
 def test_fastestdet_gives_its_tensor(data):
-    with Model(data / "exports/fastestdet.onnx") as model:
+    with Model(data / "exports/fastestdet.onnx", config={"preprocess": "unit"}) as model:
         result = model.predict(data / "photos/bus.jpg")
     assert (result.task, result.raw.shape) == ("tensors", (1, 85, 22, 22))

@@ -20,7 +20,7 @@ def opened(answers, target, folder, config=None):
 @pytest.mark.parametrize("name", ["mobilefacenet", "osnet_x0_25"])
 def test_embeddings(data, tmp_path, name, target):
     answers = load_answers(data, name)
-    with opened(answers, target, tmp_path) as model:
+    with opened(answers, target, tmp_path, {"preprocess": "imagenet"}) as model:
         ours = np.array([model.predict(path).embedding for path in answers.images])
     cosines = ours @ np.array([entry["embedding"] for entry in answers.images.values()]).T
     assert cosines.argmax(1).tolist() == list(range(len(ours)))

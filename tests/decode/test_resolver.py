@@ -15,6 +15,7 @@ from edgerun.core.options import Options
 from edgerun.decode import Candidate, Detector, Evidence, Family, Head
 from edgerun.decode.head import corners_of
 from tests.support.fixed_outputs import write_fixed
+from tests.support.networks import ANCHORS
 
 IMAGE = np.zeros((128, 128, 3), np.uint8)
 
@@ -44,7 +45,7 @@ class Dots(Head):
         return {"row": rows}
 
 
-def family(name="dots", evidence=Evidence.SHAPES, is_default=False):
+def family(name="dots", evidence=Evidence.SHAPES):
     def build(settings):
         head = Dots(settings.config.get("radius") or 2)
         head.family = name
@@ -52,7 +53,7 @@ def family(name="dots", evidence=Evidence.SHAPES, is_default=False):
 
     def match(outputs, config):
         if [tensor.shape for tensor in outputs.source_tensors] == [(2, 3)]:
-            yield Candidate(build, evidence, name, {"task": "detect", "head": name}, is_default)
+            yield Candidate(build, evidence, name, {"task": "detect", "head": name})
 
     return Family(match, tasks=("detect",), heads=(name,), settings={"radius": float})
 
@@ -94,7 +95,7 @@ def test_its_settings_and_options_are_refused_for_other_models(register, shapes,
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_better_evidence_wins_in_either_order(register, network, order):
-    for each in [family("weak", is_default=True), family("strong", Evidence.METADATA)][::order]:
+    for each in [family("weak"), family("strong", Evidence.METADATA)][::order]:
         register(each)
     assert Model(network).info.head == "strong"
     assert Model(network, config={"head": "weak"}).info.head == "weak"
@@ -103,25 +104,18 @@ def test_better_evidence_wins_in_either_order(register, network, order):
 def test_a_tie_is_refused_with_the_setting_that_decides(register, network):
     register(family("dots"))
     register(family("spots"))
-    with pytest.raises(ModelError, match='Set `head` to "dots" or "spots"'):
-        Model(network)
-    assert Model(network, config={"task": "tensors"}).info.task == "tensors"
-
-
-def test_a_default_wins_a_tie_with_one_warning_that_names_its_rival(register, network, caplog):
-    register(family("spots"))
-    register(family("dots", is_default=True))
     with Model(network) as model:
-        model.predict(IMAGE)
-        assert model.info.head == "dots"
-        assert 'for spots, set head = "spots"' in model.info.assumed["head"]
-    assert caplog.text.count('set head = "spots"') == 1
+        assert model.run(np.zeros((1, 3, 64, 64), np.float32))[0].shape == (2, 3)
+        with pytest.raises(ModelError, match=r'as dots, or spots.*\n    head = "dots"'):
+            model.predict(IMAGE)
+    assert Model(network, config={"task": "tensors"}).info.task == "tensors"
 
 
 def test_a_layout_that_others_have_too_is_never_chosen_unasked(register, network):
     register(family(evidence=Evidence.POSSIBLE))
-    with pytest.raises(ModelError, match='set `head` to "dots"'):
-        Model(network)
+    with pytest.raises(ModelError, match='head = "dots"'):
+        Model(network).predict(IMAGE)
+    assert len(Model(network, config={"head": "dots"}).predict(IMAGE)) == 1
 
 
 def test_only_the_winner_is_built(register, network):
@@ -204,5 +198,6 @@ def test_nan_in_a_vector_or_map_fails_the_frame(tmp_path, task, shape):
 
 def test_an_output_of_nothing_but_nan_is_no_empty_scene(tmp_path):
     heads = {f"out{side}": np.full((1, 21, side, side), np.nan) for side in (8, 4, 2)}
-    with Model(write_fixed(tmp_path / "m.onnx", heads)) as model, pytest.raises(DecoderError):
+    path, config = write_fixed(tmp_path / "m.onnx", heads), {"head": "yolov5", "anchors": ANCHORS}
+    with Model(path, config=config) as model, pytest.raises(DecoderError):
         model.predict(IMAGE)

@@ -13,10 +13,11 @@ from edgerun.cli import main
 from edgerun.core.geometry import place
 from tests.support.families import PIXELS, SCORE, load_answers, open_int8, share_kept
 from tests.support.fixed_outputs import write_fixed
-from tests.support.weightless import decode_on_metis, decode_planted, plan_of_hef
+from tests.support.weightless import choices, decode_on_metis, decode_planted, plan_of_hef
 
 LINE = np.zeros((16, 64, 3), np.uint8)
 DETECTOR = {"task": "text_boxes"}
+RAPIDOCR = {**DETECTOR, "preprocess": "signed"}
 
 
 def spelt(ids, classes):
@@ -69,7 +70,9 @@ def test_codes_read_as_their_values_do(tmp_path, seed):
 def test_rows_are_averaged_and_eleven_classes_are_digits(tmp_path):
     logits = np.tile(spelt([10, 4, 4, 10, 4, 0, *[10] * 13], 11) * 5, (5, 1, 1))
     logits[0, 1:3, 7] = 9
-    plan = plan_of_hef(tmp_path, (75, 300), [((5, 19, 11), 0.1, 128)], config={"task": "text"})
+    plan = plan_of_hef(
+        tmp_path, (75, 300), [((5, 19, 11), 0.1, 128)], config={"task": "text", "blank": "last"}
+    )
     assert decode_planted(plan, [logits]).texts == ["440"]
 
 
@@ -84,9 +87,10 @@ def test_a_reader_with_no_characters(tmp_path, caplog):
         Model(path, config={"task": "text"}, labels=["a", "b"])
 
 
-def test_a_blank_that_cannot_be_known_is_a_warning(tmp_path):
+def test_a_blank_that_cannot_be_known_is_asked_for(tmp_path):
     outputs, labels = [((1, 8, 5), 0.1, 128)], list("abcd")
-    assert "`blank`" in " ".join(plan_of_hef(tmp_path, (16, 64), outputs, labels=labels).warnings)
+    offered = choices(plan_of_hef(tmp_path, (16, 64), outputs, labels=labels))
+    assert offered == [{"blank": "first"}, {"blank": "last"}]
     plan = plan_of_hef(tmp_path, (16, 64), outputs, labels=labels, config={"blank": "last"})
     assert decode_planted(plan, [spelt([4, 0, 4, 3, 4, 4, 4, 4], 5)]).texts == ["ad"]
     assert not plan.warnings
@@ -173,7 +177,7 @@ def test_the_command_prints_the_text(tmp_path):
 def test_real_detector(data):
     answers = load_answers(data, "ppocrv4_det")
     for path, entry in answers.images.items():
-        with Model(answers.network, config={**DETECTOR, "size": entry["network_size"]}) as model:
+        with Model(answers.network, config={**RAPIDOCR, "size": entry["network_size"]}) as model:
             result = model.predict(path)
         expected = [each for each in entry["detections"] if each["score"] > 0.5 + SCORE]
         assert (result.scores > 0.5 + 2 * SCORE).sum() <= len(expected) <= len(result)
@@ -207,7 +211,7 @@ def test_int8_detector(data, tmp_path):
     """`split` refuses all three real networks for the Metis; docs/supported.md says why."""
     answers = load_answers(data, "ppocrv4_det").some("text_page.png")
     answers.settings["conf"] = 0.5
-    config = {**DETECTOR, "size": (384, 480)}
+    config = {**RAPIDOCR, "size": (384, 480)}
     with open_int8(answers.network, "hailo8", answers.images, tmp_path, config=config) as model:
         assert share_kept(model, answers) >= 0.9
 

@@ -49,7 +49,8 @@ def test_the_frame_fails_and_names_the_output(tmp_path, task, shape, axis):
     if task == "detect":
         values[0, :4] *= 64
     path = write_shrinking(tmp_path / "m.onnx", values, axis)
-    with Model(path, config={"task": task, **UNIT}) as model:
+    units = {"units": "0..1"} if (task, len(shape)) == ("landmarks", 2) else {}
+    with Model(path, config={"task": task, **UNIT, **units}) as model:
         with pytest.raises(DecoderError, match=r"found is \(.*2.*for this frame"):
             model.predict(WHITE)
         assert model.predict(BLACK).task == task

@@ -69,10 +69,10 @@ def test_the_user_s_settings_win(plan):
     assert own.info().assumed.keys().isdisjoint({"anchors", "fit", "labels"})
 
 
-def test_other_classes_lose_the_labels_and_put_the_anchors_in_doubt(plan):
-    retrained = plan(TINY, 416, tiny_heads(2))
+def test_other_classes_lose_the_labels_and_the_anchors(plan):
+    (offered,) = plan(TINY, 416, tiny_heads(2)).missing.choices
+    retrained = plan(TINY, 416, tiny_heads(2), config=offered)
     assert (size_of_first_anchor(retrained), retrained.labels) == ([81, 82], ("0", "1"))
-    assert [text.split(":")[0] for text in retrained.warnings] == ["Assumed anchors"]
 
 
 def test_an_encoder_s_name_does_not_hide_a_classifier(plan):

@@ -86,7 +86,15 @@ def test_a_name_may_hold_dots(tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    [IMAGENET, "std = 0.5", 'channels = "bgr"', 'fit = "crop"', "crop = 0.9", 'resample = "area"'],
+    [
+        IMAGENET,
+        'preprocess = "imagenet"',
+        "std = 0.5",
+        'channels = "bgr"',
+        'fit = "crop"',
+        "crop = 0.9",
+        'resample = "area"',
+    ],
 )
 def test_a_shared_file_may_not_contradict_a_family(yolo, tmp_path, text):
     (tmp_path / "edgerun.toml").write_text(text)
@@ -136,7 +144,7 @@ def test_what_counts_as_one_model(tmp_path):
 
 def test_a_packed_folder_is_one_model(tmp_path):
     folder = shutil.copytree(SHAPES, tmp_path / "packed")
-    (folder / "edgerun.toml").write_text('fit = "stretch"')
+    (folder / "edgerun.toml").write_text('fit = "stretch"\npreprocess = "unit"')
     for source in (folder, folder / "manifest.json", folder / "device_graph.onnx"):
         assert plan(source).preprocessing.fit == "stretch"
 

@@ -77,7 +77,7 @@ def test_the_emulated_network_stands_in_for_the_graph(tmp_path, incomplete, capl
 def test_a_stated_head_comes_before_the_emulated_network(tmp_path, incomplete):
     network = saved(tmp_path, networks.yolov5(anchors=OWN_ANCHORS))
     with Model(incomplete, emulate=network, config={"head": "yolov5"}) as model:
-        assert "defaults" in model.info.assumed["anchors"]
+        assert "do not record their anchors" in model.info.inferred["pictures"]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ def test_area_resampling_is_opencvs_on_the_chosen_grey(mirror, fill, width, chan
     image = np.random.default_rng(fill).integers(0, 256, (width // 2, width, channels), np.uint8)
     config = {
         "task": "tensors",
+        "preprocess": "unit",
         "fit": "letterbox",
         "fill": fill,
         "resample": "area",
@@ -42,4 +43,4 @@ def test_area_resampling_is_opencvs_on_the_chosen_grey(mirror, fill, width, chan
 
 def test_fill_needs_padding(mirror):
     with pytest.raises(ModelError, match='needs fit = "letterbox"'):
-        Model(mirror, config={"task": "tensors", "fill": 0})
+        Model(mirror, config={"task": "tensors", "preprocess": "unit", "fill": 0})

@@ -15,11 +15,14 @@ from edgerun.cli import main
 from edgerun.prompts import read_table
 from edgerun.tools.evaluate import CONF, evaluate, read_dataset
 from edgerun.tools.scenes import draw_scene
+from tests.support.networks import ANCHORS
 
 HERE = Path(__file__).resolve().parent
 PICTURE = "set/images/0.png"
 ARRAYS = ("boxes", "scores", "class_ids", "masks", "keypoints", "rotated_boxes")
 ARRAYS += ("embedding", "image", "map", "raw")
+GUESSED = dict.fromkeys(("classify", "embed", "depth", "semantic"), "imagenet")
+GUESSED |= {"prompts": "clip", "image": "unit", "tensors": "unit"}
 _FREE_TOPICS = ("inferred", "assumed")  # a topic moves between them as recognition improves
 
 
@@ -122,8 +125,21 @@ def picture(color):
     return np.random.RandomState(0).randint(60, 200, shape).astype(np.uint8)
 
 
+def upgraded(source, arguments):
+    """With the upgrade step of 0.3: a bare file states what 0.2 guessed of it."""
+    config = arguments.get("config", {})
+    if source in ("classify.onnx", "open.onnx", "0.2/fixed/marked.onnx"):
+        config = {"task": "classify", **config}
+    if source == "v5.hef":
+        config = {"anchors": ANCHORS, **config}
+    task = "prompts" if "prompts" in config else config.get("task")
+    if task in GUESSED and not config.keys() & {"mean", "std"}:
+        config = {"preprocess": GUESSED[task], **config}
+    return {**arguments, "config": config}
+
+
 def answer(source, arguments, options):
-    with Model(source, **arguments) as model:
+    with Model(source, **upgraded(source, arguments)) as model:
         image = picture(options["color"]) if "color" in options else PICTURE
         result = model.predict(image, **options)
         shape = [size or 24 for size in model.info.source_inputs[0].shape]

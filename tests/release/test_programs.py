@@ -15,7 +15,7 @@ from edgerun.prompts import PromptTable, read_table, unit_length, write_table
 from edgerun.tools.evaluate import CONF, evaluate, read_dataset
 from edgerun.tools.scenes import LABELS, draw_scene
 
-from .observing import PICTURE, recorded
+from .observing import PICTURE, recorded, upgraded
 
 
 @pytest.fixture(scope="module")
@@ -89,13 +89,14 @@ def test_regions_and_tiles(model, scene):
     whole = model.predict(scene.image, region=(0, 0, width, height))
     tiled = model.predict_tiles(scene.image, tile=(height, width), overlap=0.1)
     assert sorted(whole.labels) == sorted(tiled.labels) == drawn(scene)
-    with Model("classify.onnx") as classifier:
+    with Model("classify.onnx", **upgraded("classify.onnx", {})) as classifier:
         answers = classifier.predict_regions(scene.image, whole.boxes, top_k=2)
     assert [len(answer) for answer in answers] == [2] * len(whole)
 
 
 def test_a_model_pickles_and_its_errors_are_caught():
-    with Model("classify.onnx", labels=list("abcdef"), top_k=2) as model:
+    config = {"preprocess": "imagenet"}  # the upgrade step of 0.3
+    with Model("classify.onnx", config=config, labels=list("abcdef"), top_k=2) as model:
         labels = model.predict(PICTURE).labels
         with pytest.raises(InputError):
             model.predict(PICTURE, no_such_option=1)
@@ -109,7 +110,7 @@ def test_a_model_pickles_and_its_errors_are_caught():
 
 def test_search_by_prompts():
     table = read_table(Path("prompts.json"))
-    with Model("embed.onnx", config={"prompts": "prompts.json"}) as model:
+    with Model("embed.onnx", config={"prompts": "prompts.json", "preprocess": "clip"}) as model:
         result = model.predict(PICTURE)
     scores = table.scores(unit_length(result.embedding * 3))
     np.testing.assert_allclose(scores[result.class_ids], result.scores, atol=1e-5)

@@ -76,6 +76,13 @@ def test_commands_keep_their_flags(command):
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_commands_keep_their_status_and_keys(line):
-    status, document = observing.run(f"{line} --overwrite" if line in REPLACING else line)
+    upgrade = " --overwrite" * (line in REPLACING)
+    for start, recipe in {
+        "predict embed.onnx": "clip",
+        "split refused.onnx": "unit",
+        "eval classify.onnx": "imagenet",
+    }.items():
+        upgrade += f" --config preprocess={recipe}" * line.startswith(start)
+    status, document = observing.run(line + upgrade)
     assert status in COMMANDS[line]["status"]
     assert set(COMMANDS[line]["keys"]) <= observing.keys(document)

@@ -15,7 +15,10 @@ def models(data):
 def test_faces_found_and_aligned_give_upstreams_embeddings(data, models):
     answers = load_answers(data, "mobilefacenet").some("face_a1.jpg", "face_b1.jpg")
     photo = data / "photos/zidane.jpg"
-    with Model(models / "scrfd_500m_kps.onnx") as detector, Model(answers.network) as embedder:
+    with (
+        Model(models / "scrfd_500m_kps.onnx") as detector,
+        Model(answers.network, config={"preprocess": "imagenet"}) as embedder,
+    ):
         faces = detector.predict(photo)
         aligned = embedder.predict_regions(photo, faces, align="face")
         cropped = embedder.predict_regions(photo, faces)
@@ -29,7 +32,7 @@ def test_faces_found_and_aligned_give_upstreams_embeddings(data, models):
 def test_a_page_is_read_end_to_end(data, models):
     answers = load_answers(data, "ppocrv4_det").some("text_page.png")
     [(page, entry)] = answers.images.items()
-    config = {"task": "text_boxes", "size": entry["network_size"]}
+    config = {"task": "text_boxes", "preprocess": "signed", "size": entry["network_size"]}
     expected = {line["text"]: line["text_score"] for line in entry["detections"]}
     with Model(answers.network, config=config) as detector:
         found = detector.predict(page)

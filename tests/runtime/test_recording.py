@@ -202,7 +202,7 @@ def test_a_name_means_the_build_that_was_recorded(tmp_path, board, monkeypatch):
 
 
 def test_two_models_share_a_folder_and_pickle(tmp_path):
-    path, image = networks.save(networks.classifier(), tmp_path / "c.onnx"), draw_scene(1).image
+    path, image = networks.save_classifier(tmp_path / "c.onnx"), draw_scene(1).image
     with (
         Model("shapes", record=tmp_path / "r") as finder,
         Model(path, record=tmp_path / "r") as original,

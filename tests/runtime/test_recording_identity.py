@@ -11,6 +11,7 @@ from edgerun import Model, ModelError, Recording
 from edgerun.tools.pack import pack
 from edgerun.tools.scenes import draw_scene
 from tests.support import networks
+from tests.support.fixed_outputs import state
 
 IMAGE = draw_scene(0).image
 
@@ -26,7 +27,7 @@ def replay(source, folder):
 
 
 def test_a_lone_file_has_its_own_sha256(tmp_path):
-    network = networks.save(networks.classifier(), tmp_path / "c.onnx")
+    network = networks.save_classifier(tmp_path / "c.onnx")
     record(network, tmp_path / "r")
     expected = hashlib.sha256(network.read_bytes()).hexdigest()
     assert Recording(tmp_path / "r")[0].session.sha256 == expected
@@ -42,7 +43,7 @@ def test_other_external_weights_are_another_model(tmp_path, as_constants):
         del network.graph.initializer[:]
     external = {"location": "weights", "size_threshold": 128, "convert_attribute": True}
     onnx.save(network, path, save_as_external_data=True, **external)
-    live = record(path, tmp_path / "r")
+    live = record(state(path, task="classify", preprocess="unit"), tmp_path / "r")
     np.testing.assert_array_equal(replay(path, tmp_path / "r"), live)
     (np.fromfile(tmp_path / "weights", np.float32) / 2).tofile(tmp_path / "weights")
     with pytest.raises(ModelError, match="another model"):
@@ -51,7 +52,7 @@ def test_other_external_weights_are_another_model(tmp_path, as_constants):
 
 @pytest.mark.parametrize("key", ["quantize_params", "dequantize_params"])
 def test_another_calibration_is_another_model(tmp_path, key):
-    network, build = networks.save(networks.classifier(), tmp_path / "c.onnx"), tmp_path / "build"
+    network, build = networks.save_classifier(tmp_path / "c.onnx"), tmp_path / "build"
     pack(network, [IMAGE], build)
     live = record(build, tmp_path / "r")
     manifest = json.loads((build / "manifest.json").read_text())

@@ -27,7 +27,7 @@ def rows(size=(200, 240), **columns):
 
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
-    return networks.save(networks.classifier(), tmp_path_factory.mktemp("regions") / "c.onnx")
+    return networks.save_classifier(tmp_path_factory.mktemp("regions") / "c.onnx")
 
 
 def sees_the_head(model):
@@ -50,7 +50,7 @@ def test_a_classifier_sees_all_of_a_region_unless_the_user_chose_fit(classifier,
     with Model(tmp_path / "packed") as model:
         assert sees_the_head(model)
     (tmp_path / "edgerun.toml").write_text('fit = "crop"')
-    with Model(networks.save(networks.classifier(), tmp_path / "c.onnx")) as model:
+    with Model(networks.save_classifier(tmp_path / "c.onnx")) as model:
         assert not sees_the_head(model)
 
 
@@ -159,8 +159,12 @@ def test_a_detector_finds_a_turned_scene_where_it_lies(shapes, scene, color):
     assert shapes.predict_regions(image, regions[:0], color=color) == []
 
 
-def test_tiles_refuse_a_decoder_that_gives_no_boxes(classifier):
-    with Model(classifier, decoder=lambda _: {"scores": [1], "class_ids": [0]}) as model:
+def test_tiles_refuse_a_decoder_that_gives_no_boxes(tmp_path):
+    with Model(
+        networks.save(networks.classifier(), tmp_path / "c.onnx"),
+        decoder=lambda _: {"scores": [1], "class_ids": [0]},
+        config={"preprocess": "unit"},
+    ) as model:
         with pytest.raises(InputError, match="decoder gave none"):
             model.predict_tiles(NOISE)
         with pytest.raises(InputError, match="decoder gave none"):

@@ -1,12 +1,21 @@
 """ONNX files that give the same tensors for every picture."""
 
+import json
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 
-def write_fixed(path, outputs, size=(64, 64)):
-    """`outputs` maps each name to its values."""
+def state(path, **settings):
+    """Writes the model's NAME.edgerun.toml, and returns the model's path."""
+    lines = [f"{name} = {json.dumps(value)}\n" for name, value in settings.items()]
+    path.with_suffix(".edgerun.toml").write_text("".join(lines))
+    return path
+
+
+def write_fixed(path, outputs, size=(64, 64), *, preprocess="unit"):
+    """`outputs` maps each name to its values. Any `preprocess` will do, so one is stated."""
     nodes = [
         helper.make_node("ReduceMean", ["image"], ["mean"], keepdims=0),
         helper.make_node("Mul", ["mean", "zero"], ["nothing"]),
@@ -26,4 +35,4 @@ def write_fixed(path, outputs, size=(64, 64)):
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path
     )
-    return path
+    return state(path, preprocess=preprocess) if preprocess else path

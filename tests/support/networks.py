@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.support.fixed_outputs import state
+
 ANCHORS = ((10, 13, 16, 30, 33, 23), (30, 61, 62, 45, 59, 119), (116, 90, 156, 198, 373, 326))
 STRIDES = (8, 16, 32)
 WIDTH = 8  # channels of the backbone
@@ -159,6 +161,11 @@ def windowed_classifier():
         x = net.op("Erf", net.op("LayerNormalization", x, np.ones(8)))
     x = net.op("ReduceMean", net.reshape(x, 1, 256, 8), axes=[1], keepdims=0)
     return net.model((net.op("Gemm", x, net.random.normal(0, 1, (8, 10))), (1, 10)))
+
+
+def save_classifier(path, network=None):
+    """With the settings that a bare classifier needs."""
+    return state(save(network or classifier(), path), task="classify", preprocess="imagenet")
 
 
 def focus_graph(size=(64, 64)):

@@ -18,6 +18,12 @@ def plan_of_hef(folder, size, outputs, **arguments):
     return ModelPlan(*read_source(folder / "net.hef", **arguments))
 
 
+def choices(plan):
+    """The settings that a refused model offers, the likeliest first."""
+    assert (plan.preprocessing, bool(plan.why_no_pictures)) == (None, True)
+    return list(plan.missing.choices)
+
+
 def decode_planted(plan, values, image_size=None, **options):
     """The result if the device gave these real values, for a picture that is stretched to fit."""
     tensors, size = plan.tail.tensors, plan.tail.input_size

@@ -250,7 +250,7 @@ def test_refusals(net, tmp_path):
     [("classify", "same_top1"), ("embed", "mean_cosine"), ("tensors", "mean_relative_error")],
 )
 def test_other_tasks(net, tmp_path, task, figure):
-    network, picture = networks.save(networks.classifier(), tmp_path / "net.onnx"), net.given[1]
+    network, picture = networks.save_classifier(tmp_path / "net.onnx"), net.given[1]
     folder = pack(network, [picture], tmp_path / "build", config={"task": task})
     report = report_of(folder, network, picture, "--save", tmp_path / "worst")
     assert finding(report) == "sound", report
@@ -277,7 +277,7 @@ def classified_on_metis(resnet, folder, params, before=same, after=same):
     manifest = builds.write_build(
         folder, (64, 64), [(1, 10, 1, 1)], params, input_params=[0.0187, -14]
     )
-    (folder / "edgerun.toml").write_text(RECIPE + 'fit = "stretch"\n')
+    (folder / "edgerun.toml").write_text(RECIPE + 'fit = "stretch"\ntask = "classify"\n')
 
     def compute(inputs):
         tensor = np.ascontiguousarray(before(builds.read_input(manifest, inputs)), np.float32)
@@ -369,7 +369,12 @@ def test_packed_real_models(data, tmp_path, name, figure, perfect):
     ("name", "photo", "settings", "wrong"),
     [
         ("ppocrv4_rec", "text_line_0.png", {}, "blank=last"),
-        ("ppocrv4_det", "text_page.png", {"task": "text_boxes"}, "sigmoid=false"),
+        (
+            "ppocrv4_det",
+            "text_page.png",
+            {"task": "text_boxes", "preprocess": "signed"},
+            "sigmoid=false",
+        ),
         ("face_landmark", "person_a1.jpg", {}, "units=0..1"),
     ],
 )

@@ -341,7 +341,7 @@ def test_the_command_with_a_classifier(tmp_path):
 
     def run(dataset):
         arguments = [tmp_path / "net.onnx", tmp_path / dataset, "--labels", tmp_path / "names.txt"]
-        flags = ["--config", "task=classify", "--json"]
+        flags = ["--config", "task=classify", "--config", "preprocess=imagenet", "--json"]
         return CliRunner().invoke(
             main, ["eval", *map(str, arguments), *flags], catch_exceptions=False
         )

@@ -96,7 +96,7 @@ def test_input_range_covers_pixels_that_calibration_lacks(packed):
 
 def test_an_earlier_pack_is_replaced_and_nothing_else(packed):
     packed(networks.yolov5())
-    folder = packed(networks.classifier())
+    folder = packed(networks.classifier(), config={"preprocess": "unit"})
     assert {p.name for p in folder.iterdir()} == {
         "manifest.json",
         "device_graph.onnx",

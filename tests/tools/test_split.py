@@ -475,7 +475,7 @@ def test_a_hef_with_the_usual_sigmoid(tmp_path, model, channels, emulate):
     cv2.imwrite(str(tmp_path / "a.png"), IMAGES[0])
     with Hailo(compute).installed():
         with Model(folder, emulate=emulate) as ours:
-            assert ours.info.tail == ("kernel" if channels == 3 else "onnx")
+            assert ours.info.tail == "kernel"
             assert_close(ours.run(TENSOR), whole(network, TENSOR), 1e-3)
             scores = ours.predict(IMAGES[0], conf=0.05).scores
         flags = "--float-config", f"mean={MEAN.tolist()}", "--float-config", f"std={STD.tolist()}"

@@ -20,13 +20,13 @@ from edgerun.decode.heat_maps import local_peaks
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceReader, as_grid, gives_logits, span
 from edgerun.errors import ModelError
-from edgerun.preprocess.config import IMAGENET
 
 
 class CenterNetHead(Head):
     family, suppression = "centernet", "not needed"
     rows = top_k = 100
-    preprocess_defaults = Config(fit="letterbox", fill=0, mean=IMAGENET.mean, std=IMAGENET.std)
+    preprocess_defaults = Config(fit="letterbox", fill=0)
+    likeliest_recipe = "imagenet"
     settings = ("sigmoid", "size_output")
 
     def __init__(
@@ -88,13 +88,16 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
 def _build(
     outputs: ModelOutputs, heat: GridOutput, pairs: list[GridOutput], settings: Settings
 ) -> Decoder:
-    if heat.grid[2] == 2:
+    if heat.grid[2] == 2:  # which only a stated `head` gets to
         settings.assume("heat maps", "output 0, as all three have two channels", warn=True)
     indices, stated = [each.index for each in pairs], settings.config.get("size_output")
     if stated is None:  # an offset stays within its cell, and a size spans many
         first, second = (span(outputs, index)[1] for index in indices)
         stated = indices[second > first]
         if max(first, second) < 2 * min(first, second):
+            if not settings.config.head:
+                choices = ({"size_output": each} for each in sorted(indices, key=stated.__ne__))
+                settings.require("The sizes and the offsets have like ranges", *choices)
             text = f"output {stated}, whose range is like the offsets'; set `size_output`"
             settings.assume("sizes", text, warn=True)
     elif stated not in indices:

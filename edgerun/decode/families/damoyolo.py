@@ -5,6 +5,7 @@ from functools import partial
 
 from edgerun.core.config import Config
 from edgerun.core.labels import COCO, labels_for
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Family, class_count_evidence
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -16,7 +17,6 @@ from edgerun.decode.priors import (
     square_anchors,
 )
 
-PREPROCESSING = Config(fit="corner", fill=0, mean=0.0, std=1 / 255)
 _BINS = 17
 _NANO_BINS = 8
 
@@ -32,7 +32,7 @@ def _network(scores: int, bins: int, config: Config) -> PriorNetwork:
         [{"scores": scores}, {"boxes": 4 * bins}],
         partial(grid_priors, centre=0),
         BoxCoding("sides", bins),
-        PREPROCESSING,
+        CONVENTIONS["damoyolo"],
         classes=scores - has_spare,
         decoded="pixels",
     )

@@ -13,6 +13,7 @@ from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import Config, Settings
 from edgerun.core.labels import COCO
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
 from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
 from edgerun.decode.feature_map import logistic
@@ -21,12 +22,9 @@ from edgerun.decode.head import Head, as_corners, class_mask, corners_of
 from edgerun.decode.outputs import ModelOutputs, pass_on
 from edgerun.decode.samples import are_class_ids, are_scores
 from edgerun.decode.source_outputs import is_hidden_state
-from edgerun.preprocess.config import IMAGENET
 
 _USUAL_QUERIES = (100, 200, 300, 500, 900)
 _COCO_IDS = 91  # the original numbers its classes by COCO's category ids, which have gaps
-_IMAGENET = Config(fit="stretch", mean=IMAGENET.mean, std=IMAGENET.std)
-_UNIT = Config(fit="stretch", mean=0.0, std=1.0)
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class QueryHead(Head):
         self._has_no_object = _has_no_object(sample, outputs, settings)
         self.classes = width - self._has_no_object
         is_original = self._has_no_object or width == _COCO_IDS
-        self.preprocess_defaults = _IMAGENET if is_original else _UNIT
+        self.preprocess_defaults = CONVENTIONS["detr" if is_original else "rtdetr"]
 
     def __str__(self) -> str:
         kind = 'a softmax with "no object"' if self._has_no_object else "independent scores"
@@ -152,8 +150,10 @@ def _has_no_object(sample: Floats, outputs: ModelOutputs, settings: Settings) ->
         return has_it
     has_it = width == _COCO_IDS + 1 or (width > 1 and len(config.labels or ()) == width - 1)
     text = "the last class" if has_it else "none, so each class has its own sigmoid"
-    is_usual = width in (len(COCO), _COCO_IDS, _COCO_IDS + 1)
-    settings.assume("no_object", f"{text}; set `no_object` if that is wrong", warn=not is_usual)
+    if width not in (len(COCO), _COCO_IDS, _COCO_IDS + 1) and not config.labels:
+        reason = 'The outputs do not show whether the last class is "no object"'
+        settings.require(reason, {"no_object": has_it}, {"no_object": not has_it})
+    settings.assume("no_object", f"{text}; set `no_object` if that is wrong")
     return has_it
 
 

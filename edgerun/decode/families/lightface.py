@@ -7,6 +7,7 @@ import numpy as np
 from edgerun.core.arrays import Floats
 from edgerun.core.config import Config
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -19,7 +20,6 @@ from edgerun.decode.priors import (
 )
 from edgerun.decode.priors.network import Anchors, Size
 
-PREPROCESSING = Config(fit="stretch", mean=127 / 255, std=128 / 255, labels=("face",))
 _ANCHORS = square_anchors((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))
 
 
@@ -39,7 +39,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         [{"scores": 2}, {"boxes": 4}],
         _priors,
         BoxCoding("offsets", variances=(0.1, 0.2)),
-        PREPROCESSING,
+        CONVENTIONS["lightface"],
         scoring="softmax",
         first_class=1,
         decoded="fractions",

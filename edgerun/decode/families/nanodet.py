@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from edgerun.core.arrays import Floats
 from edgerun.core.config import Config, Role
 from edgerun.core.labels import COCO
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -19,14 +20,6 @@ from edgerun.decode.priors import (
 )
 from edgerun.decode.priors.network import Anchors, Size
 
-PREPROCESSING = Config(
-    fit="letterbox",
-    fill=0,
-    resample="area",
-    channels="bgr",
-    mean=(0.406, 0.456, 0.485),
-    std=(0.225, 0.224, 0.229),
-)
 _STRIDES, _PLUS_STRIDES = (8, 16, 32), (8, 16, 32, 64)
 _BINS = 8
 _REPVGG_BINS = 11
@@ -53,7 +46,7 @@ def _network(strides: tuple[int, ...], classes: int, bins: int, is_joined: bool)
         [scores | boxes] if is_joined else [scores, boxes],
         _priors,
         BoxCoding("sides", bins),
-        PREPROCESSING,
+        CONVENTIONS["nanodet"],
         classes=classes,
     )
 
@@ -74,16 +67,19 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
 
 
 def _joined(network: PriorNetwork, outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    """Most YOLOs have one tensor a level as well, so it takes more than the shapes."""
+    """Any width is 32 plus some classes, and most YOLOs have one tensor a level too."""
     if not (readings := find_readings(network, outputs, config)):
         return
-    evidence = class_count_evidence(network.classes, config)
-    is_coco = network.classes == len(COCO) and not config.labels
-    # YOLOs with a fourth level are made for large inputs.
-    is_plus = network.strides == _PLUS_STRIDES and max(outputs.input_size) <= _LARGEST_PLUS
-    if readings[0].has_values or (is_coco and is_plus):
-        evidence = Evidence.CLASS_COUNT
-    if config.head or is_coco or evidence > Evidence.SHAPES:
+    reading = readings[0]
+    evidence = class_count_evidence(network.classes, config, otherwise=Evidence.POSSIBLE)
+    if network.classes == len(COCO) and not config.labels:
+        # YOLOs with a fourth level are made for large inputs.
+        is_plus = network.strides == _PLUS_STRIDES and max(outputs.input_size) <= _LARGEST_PLUS
+        evidence = Evidence.USUAL_COUNT if is_plus or reading.has_values else Evidence.LIKELY
+    scores = reading.indices("scores")
+    if reading.has_values and all(reading.holds_probabilities(i, "scores") for i in scores):
+        evidence = Evidence.VALUES  # just the first columns have passed through a sigmoid
+    if config.head or reading.has_values or evidence > Evidence.POSSIBLE:
         yield from match_network(network, outputs, config, evidence)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from edgerun.core.config import Config
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -23,15 +24,7 @@ _NETWORK = PriorNetwork(
     [{"scores": 1}, {"boxes": 4, "keypoints": 14}],
     grid_priors,
     BoxCoding("offsets", log_sizes=False),
-    Config(
-        fit="letterbox",
-        fill=0,
-        resample="warp",
-        mean=0.0,
-        std=1.0,
-        nms="weighted",
-        labels=("palm",),
-    ),
+    CONVENTIONS["palm"],
     options=Options(conf=0.5, iou=0.3),
 )
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from edgerun.core.config import Config
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -16,14 +17,6 @@ from edgerun.decode.priors import (
     stated_anchors,
 )
 
-PREPROCESSING = Config(
-    fit="corner",
-    fill=0,
-    channels="bgr",
-    mean=(104 / 255, 117 / 255, 123 / 255),
-    std=1 / 255,
-    labels=("face",),
-)
 _ANCHORS = {
     (8, 16, 32): square_anchors((16, 32), (64, 128), (256, 512)),
     # Its author's "slim" and "RFB" networks.
@@ -41,7 +34,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             [{"scores": 2}, {"boxes": 4}, {"keypoints": 10}],
             grid_priors,
             BoxCoding("offsets", variances=(0.1, 0.2)),
-            PREPROCESSING,
+            CONVENTIONS["retinaface"],
             scoring="softmax",
             first_class=1,
             takes_anchors=True,

@@ -5,6 +5,7 @@ from functools import partial
 
 from edgerun.core.config import Config, Role
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -14,8 +15,6 @@ from edgerun.decode.priors import (
     match_network,
     square_anchors,
 )
-
-PREPROCESSING = Config(fit="corner", fill=0, mean=0.5, std=128 / 255, labels=("face",))
 
 
 def _network(strides: tuple[int, ...], anchors: int, has_keypoints: bool) -> PriorNetwork:
@@ -28,7 +27,7 @@ def _network(strides: tuple[int, ...], anchors: int, has_keypoints: bool) -> Pri
         tensors if has_keypoints else tensors[:2],
         partial(grid_priors, centre=0),
         BoxCoding("sides"),
-        PREPROCESSING,
+        CONVENTIONS["scrfd"],
         options=Options(conf=0.5, iou=0.4),
     )
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from edgerun.core.config import Config
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Candidate, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.priors import (
@@ -19,7 +20,6 @@ from edgerun.decode.priors import (
 )
 from edgerun.decode.priors.network import Anchors, Size
 
-PREPROCESSING = Config(fit="stretch", mean=0.5, std=0.5)
 _STRIDES = (16, 32, 64, 128, 256, 512)
 _COCO_SLOTS = 90
 
@@ -54,7 +54,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             [{"scores": scores}, {"boxes": 4}],
             partial(grid_priors, spread=True),
             BoxCoding("offsets", variances=(0.1, 0.2), y_first=True),
-            PREPROCESSING,
+            CONVENTIONS["tensorflow"],
             classes=scores - 1,
             first_class=1,
             takes_anchors=True,

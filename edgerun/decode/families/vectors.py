@@ -6,17 +6,25 @@ from functools import partial
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import Config, Settings
+from edgerun.core.config import Config, Recipe, Settings
 from edgerun.core.geometry import Geometry
 from edgerun.core.limits import user_path
 from edgerun.core.options import Options
-from edgerun.decode.decoder import RANKING_OPTIONS, Columns, Decoder, best_rows, finite
+from edgerun.decode.conventions import CONVENTIONS
+from edgerun.decode.decoder import (
+    RANKING_OPTIONS,
+    Columns,
+    Decoder,
+    PlainTensors,
+    best_rows,
+    finite,
+)
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.feature_map import logistic
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import is_hidden_state, vector_widths, within_unit
 from edgerun.errors import ModelError
-from edgerun.preprocess.config import CLIP, IMAGENET
+from edgerun.onnx_graph.constants import has_attention
 from edgerun.prompts import PromptTable, read_table, softmax, unit_length
 
 _CLIP_WIDTHS = (512, 640, 768, 1024)
@@ -24,16 +32,16 @@ _EMBEDDING_WIDTHS = (128, 192, 256, 384, *_CLIP_WIDTHS, 1152, 1280, 1536, 2048, 
 _IMAGENET_CLASSES = (1000, 1001)
 # Networks known by their input's size and their vector's width.
 _CELEBA_ATTRIBUTES, _FACE_MODEL_3DDFA = ((218, 178), 80), ((120, 120), 62)
-_OTHER_TASKS = '"attributes" for independent scores, or "landmarks", "embed" or "tensors"'
-_MEAN, _STD = IMAGENET.mean, IMAGENET.std
-_IMAGENET = Config(fit="crop", crop=0.875, resample="bicubic", mean=_MEAN, std=_STD)
-_CUTOUTS = Config(fit="stretch", resample="bicubic", mean=_MEAN, std=_STD)  # faces, people
-_CLIP = Config(fit="crop", crop=1.0, resample="bicubic", mean=CLIP.mean, std=CLIP.std)
+_CLASSIFIED = Config(fit="crop", crop=0.875, resample="bicubic")
+_CUTOUTS = Config(fit="stretch", resample="bicubic")  # faces, people
+_CLIP = Config(fit="crop", crop=1.0, resample="bicubic")
+_ALIGNED_FACE = (112, 112)
 
 
 class Classifier(Decoder):
     task = "classify"
-    preprocess_defaults = _IMAGENET
+    preprocess_defaults = _CLASSIFIED
+    likeliest_recipe = "imagenet"
     settings = ("sigmoid",)
     options = RANKING_OPTIONS
 
@@ -57,6 +65,7 @@ class Attributes(Decoder):
 
     task = "attributes"
     preprocess_defaults = _CUTOUTS
+    likeliest_recipe = "imagenet"
     settings = ("sigmoid", "pairs")
     options = ("conf", "classes")
     default_options = Options(conf=0.5)  # a row says that the attribute is there
@@ -82,8 +91,11 @@ class Encoder(Decoder):
     settings = ("prompts",)
     frame_columns = ("embedding",)
 
-    def __init__(self, index: int, preprocess_defaults: Config, table: PromptTable | None) -> None:
-        self._index, self.preprocess_defaults, self._table = index, preprocess_defaults, table
+    def __init__(
+        self, index: int, framing: Config, recipe: Recipe, table: PromptTable | None = None
+    ) -> None:
+        self._index, self._table = index, table
+        self.preprocess_defaults, self.likeliest_recipe = framing, recipe
         self.labels = table.prompts if table else ()
         self.classes = len(self.labels)
         self.options = RANKING_OPTIONS if table else ()
@@ -110,21 +122,20 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     is_one_vector = len(answers) == 1 and widths.get(answers[0], 1) > 1
     if not (widths if config.task else is_one_vector):
         return
-    task, reason, is_guess = config.task, "", False
+    task, reason = config.task, ""
     if task is None:
-        task, reason, is_guess = _infer_task(outputs, answers[0], widths[answers[0]], config)
-    if task == "tensors":
-        return
+        task, reason = _infer_task(outputs, answers[0], widths[answers[0]], config)
 
     def build(settings: Settings) -> Decoder:
-        if is_guess:
-            settings.assume("task", reason, warn=True)
-        elif reason:
-            settings.inferred["task"] = reason
-        return _decoder(outputs, task, widths, settings)
+        if task == "tensors" and settings.is_stored and reason:  # 0.2 took it for a classifier
+            settings.require(reason, {"task": "classify"})
+            return _decoder(outputs, "classify", widths, settings)
+        if reason:
+            (settings.inferred if task == "tensors" else settings.assumed)["task"] = reason
+        return PlainTensors() if task == "tensors" else _decoder(outputs, task, widths, settings)
 
-    description = "an image encoder's" if task == "embed" else "a classifier's"
-    yield Candidate(build, Evidence.SHAPES, description, {"task": task}, is_default=True)
+    description = {"embed": "an image encoder's", "tensors": "numbers"}.get(task, "a classifier's")
+    yield Candidate(build, Evidence.SHAPES, description, {"task": task})
 
 
 def _decoder(
@@ -133,12 +144,28 @@ def _decoder(
     index = _only(widths)
     if task == "classify":
         gives_logits = _gives_logits(outputs, index, settings)
-        return Classifier(index, widths[index], gives_logits=gives_logits)
+        classifier = Classifier(index, widths[index], gives_logits=gives_logits)
+        if widths[index] == 1000 and _is_channels_first_cnn(outputs):
+            classifier.preprocess_defaults = CONVENTIONS["imagenet"]
+        return classifier
     if task == "attributes":
         return _attributes(outputs, index, widths[index], settings)
     height, width = outputs.input_size
-    whole_scene = _CLIP if widths[index] in _CLIP_WIDTHS else _IMAGENET
-    return Encoder(index, whole_scene if height == width >= 224 else _CUTOUTS, None)
+    if not height == width >= 224:
+        return Encoder(
+            index, _CUTOUTS, "signed" if (height, width) == _ALIGNED_FACE else "imagenet"
+        )
+    if widths[index] in _CLIP_WIDTHS:
+        return Encoder(index, _CLIP, "clip")
+    return Encoder(index, _CLASSIFIED, "imagenet")
+
+
+def _is_channels_first_cnn(outputs: ModelOutputs) -> bool:
+    """Transformers, and networks from TensorFlow, are often trained on -1..1."""
+    spec = outputs.spec
+    if spec.format != "onnx" or spec.inputs[0].channels_last:
+        return False
+    return not has_attention(spec.program)
 
 
 def _attributes(outputs: ModelOutputs, index: int, width: int, settings: Settings) -> Attributes:
@@ -176,36 +203,29 @@ def _zero_shot(path: str, widths: dict[int, int], settings: Settings) -> Encoder
             "text encoder that was trained with this image encoder; both need their projection."
         )
     settings.inferred["scores"] = f"softmax over {count} prompts at scale {table.logit_scale:.4g}"
-    return Encoder(_only(fitting), _CLIP, table)
+    return Encoder(_only(fitting), _CLIP, "clip", table)
 
 
-def _infer_task(
-    outputs: ModelOutputs, index: int, width: int, config: Config
-) -> tuple[str, str, bool]:
-    """The task, the reason for it, and whether that is only a guess."""
+def _infer_task(outputs: ModelOutputs, index: int, width: int, config: Config) -> tuple[str, str]:
+    """The task, and the reason for it."""
     labels, network = config.labels, (outputs.input_size, width)
     if labels is not None and abs(len(labels) - width) <= 1:  # with or without a background
-        reason = f"classify, from {width} values and {len(labels)} labels"
-        if width in _IMAGENET_CLASSES or config.sigmoid or within_unit(outputs, index):
-            return "classify", reason, False
-        rival = 'set `task` to "classify" to confirm it, or to "attributes" for independent scores'
-        return "classify", f"{reason}, with a softmax added; {rival}", True
+        other = 'for independent scores, set `task` to "attributes"'
+        return "classify", f"classify, from {width} values and {len(labels)} labels; {other}"
     if network == _CELEBA_ATTRIBUTES and not _sums_to_one(outputs, index):
-        return (
-            "attributes",
-            'attributes, as CelebA has 40 at this size; or set `task` "classify"',
-            True,
-        )
+        return "attributes", 'attributes, as CelebA has 40 at this size; or set `task` "classify"'
     if network == _FACE_MODEL_3DDFA and labels is None and not within_unit(outputs, index):
-        return "tensors", "", False  # the parameters of a 3D face, which need that model's basis
+        return "tensors", ""  # the parameters of a 3D face, which need that model's basis
     if width in _IMAGENET_CLASSES:
-        return "classify", f"classify, from the {width} values that ImageNet has", False
+        return "classify", f"classify, from the {width} values that ImageNet has"
     if width in _EMBEDDING_WIDTHS and not _sums_to_one(outputs, index):
-        return "embed", f'embed, as {width} is a usual width; or set `task` "classify"', True
-    if _sums_to_one(outputs, index) or within_unit(outputs, index):
-        return "classify", f"classify, from one vector of {width} probabilities", False
-    reason = f"classify, as the output is one vector of {width}; or set `task` to {_OTHER_TASKS}"
-    return "classify", reason, True
+        return "embed", f'embed, as {width} is a usual width; or set `task` "classify"'
+    if within_unit(outputs, index) and (outputs.is_bare or _sums_to_one(outputs, index)):
+        return "classify", f"classify, from one vector of {width} probabilities"
+    if labels is not None:  # whose count is then refused
+        return "classify", "classify, as there are labels"
+    tasks = '"classify", "attributes", "landmarks" or "embed"'
+    return "tensors", f"{width} numbers may be a regression's, so for more set `task` to {tasks}"
 
 
 def _gives_logits(outputs: ModelOutputs, index: int, settings: Settings) -> bool:

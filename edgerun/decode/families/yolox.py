@@ -22,6 +22,7 @@ from edgerun.decode.branches import (
     ranges_fit,
 )
 from edgerun.decode.checking import check_against_graph
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
 from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
 from edgerun.decode.feature_map import FeatureMap
@@ -31,7 +32,7 @@ from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.samples import are_fractions, are_scores, spans_input
 from edgerun.decode.tables import FROM_VALUES, dense_rows, find_table, stated_extras
 
-PREPROCESSING = Config(fit="corner", channels="bgr", mean=0.0, std=1 / 255)
+PREPROCESSING = CONVENTIONS["yolox"]
 _FIRST_SCORE = 5  # in a tensor that holds the box, objectness and the scores
 _CHOICE = {"task": "detect", "head": "yolox"}
 
@@ -75,10 +76,16 @@ class YoloxRows(YoloxHead):
 
     reads_codes = False
 
-    def __init__(self, tensor: TensorSpec, strides: Sequence[int], size: tuple[int, int]) -> None:
-        shapes = [(1, *grid_at(stride, size), tensor.shape[2]) for stride in strides]
-        maps = [FeatureMap(i, TensorSpec("", s, tensor.dtype, s)) for i, s in enumerate(shapes)]
-        super().__init__([Level(s, m, m, _FIRST_SCORE) for s, m in zip(strides, maps, strict=True)])
+    def __init__(
+        self, tensor: TensorSpec, strides: Sequence[int], size: tuple[int, int], is_logits: bool
+    ) -> None:
+        levels = []
+        for index, stride in enumerate(strides):
+            shape = (1, *grid_at(stride, size), tensor.shape[2])
+            level = TensorSpec("", shape, tensor.dtype, shape)
+            scores = FeatureMap(index, level, sigmoid=is_logits)
+            levels.append(Level(stride, FeatureMap(index, level), scores, _FIRST_SCORE))
+        super().__init__(levels)
 
     def __str__(self) -> str:
         return f"{self.classes} classes in {self.rows} rows"
@@ -141,11 +148,12 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         roles = layout.roles("boxes", "scores", "objectness")
         if config.roles:
             return config.roles == roles
-        # One tensor a level is the shape of too many networks to be taken for this one unasked.
-        is_apart = len(layout.channels) > 1
         if is_score_sum(layout, outputs) and not config.head:
             return False
-        return (is_apart or bool(config.head)) and ranges_fit(roles, tensors, ("objectness",))
+        is_offered = (
+            len(layout.channels) > 1 or config.head or _is_counted(_classes(layout), config)
+        )
+        return bool(is_offered) and ranges_fit(roles, tensors, ("objectness",))
 
     def build(layout: HeadLayout, settings: Settings) -> Detector:
         head = _head(layout, tensors, partial(needs_sigmoid, outputs, settings))
@@ -153,17 +161,20 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
 
     for layout in islice(filter(fits, _layouts(outputs)), 2):
         classes, roles = _classes(layout), layout.roles("boxes", "scores", "objectness")
+        # One tensor a level is the shape of too many networks to be taken for this one unasked.
+        is_apart = len(layout.channels) > 1
         yield Candidate(
             partial(build, layout),
-            class_count_evidence(classes, config),
+            class_count_evidence(classes, config) if is_apart else Evidence.LIKELY,
             f"YOLOX's with {classes} classes",
             {**_CHOICE, "roles": roles},
-            is_default=True,
         )
-        if (
-            classes == 1
-        ):  # its score and objectness are only multiplied, so their order is no matter
+        if classes == 1:  # a score and objectness are only multiplied, in either order
             return
+
+
+def _is_counted(classes: int, config: Config) -> bool:
+    return class_count_evidence(classes, config, usual=len(COCO)) > Evidence.SHAPES
 
 
 def _table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
@@ -175,16 +186,21 @@ def _table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     classes = fields - _FIRST_SCORE - stated_extras(table, config)
     description = f"YOLOX's with {classes} classes"
     if not (spans_input(sample, size) or are_fractions(sample, size)):
-        if table.index == 0 and are_scores(sample[:, 4:]).all() and not are_scores(sample).all():
-            build = partial(build_detector, YoloxRows(table.tensor, runs[rows], size), FROM_VALUES)
-            yield Candidate(build, Evidence.SHAPES, description, _CHOICE, is_default=True)
+        is_logits = not are_scores(sample[:, 4:]).all()
+        is_offered = config.head or _is_counted(classes, config) or not is_logits
+        if table.index == 0 and is_offered and not are_scores(sample).all():
+            rows_head = YoloxRows(table.tensor, runs[rows], size, is_logits)
+            build = partial(build_detector, rows_head, FROM_VALUES)
+            evidence = Evidence.LIKELY if is_logits else Evidence.VALUES
+            yield Candidate(build, evidence, description, _CHOICE)
         return
     # Exported with its grid applied, where field 4 could also be a class. A constant is neither.
     head = dense_rows(table, outputs, config, "yolox", has_objectness=True)
     if head and (config.head or not (sample[:, 4] == 1).all()):
         head.preprocess_defaults = PREPROCESSING
-        unsure = Evidence.SHAPES if config.head else Evidence.POSSIBLE
-        evidence = class_count_evidence(classes, config, usual=len(COCO), otherwise=unsure)
+        evidence = class_count_evidence(
+            classes, config, usual=len(COCO), otherwise=Evidence.POSSIBLE
+        )
         yield head.candidate(evidence, description)
 
 

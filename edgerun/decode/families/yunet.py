@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from edgerun.core.config import Config
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.family import Family
 from edgerun.decode.priors import (
     BoxCoding,
@@ -21,7 +21,7 @@ _NETWORK = PriorNetwork(
     [{"scores": 1}, {"objectness": 1}, {"boxes": 4}, {"keypoints": 10}],
     partial(grid_priors, centre=0),
     BoxCoding("offsets"),
-    Config(fit="corner", fill=0, channels="bgr", mean=0.0, std=1 / 255, labels=("face",)),
+    CONVENTIONS["yunet"],
     scoring="root",
     options=Options(conf=0.6, iou=0.3),
 )

@@ -34,6 +34,8 @@ class PriorHead(Head):
         source_outputs: Turns the buffers that it reads into the source model's outputs.
     """
 
+    likeliest_recipe = "imagenet"
+
     def __init__(
         self,
         network: PriorNetwork,

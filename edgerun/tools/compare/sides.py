@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from edgerun.core.arrays import Array
-from edgerun.core.config import Settings
+from edgerun.core.config import Config, Settings
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
 from edgerun.errors import InputError, ModelError
@@ -92,12 +92,16 @@ class FloatNetwork:
     def __init__(self, path: Path, build: Build, config: Mapping[str, Any]) -> None:
         known = build.plan.settings.config
         shared = {n: getattr(known, n) for n in _ABOUT_THE_NETWORK if getattr(known, n) is not None}
+        if build.plan.decoder.task == "classify":  # which a softmax on the device alone may show
+            shared["task"] = "classify"
         if build.plan.decoder.task == "text" and known.labels:
             shared["labels"] = known.labels  # its characters
         spec, settings = read_source(path, config={**shared, "size": build.size, **config})
         if spec.format != "onnx":
             spec.release()
             raise ModelError(f"{path} is a compiled model. Give its float ONNX file second.")
+        if build.plan.settings.is_stored:  # `pack` and `split` wrote down this network's own
+            settings.recorded = Config(mean=known.mean, std=known.std, channels=known.channels)
         self.plan = plan = ModelPlan(
             spec, without(settings, *_ABOUT_RAW_HEADS), decoder=build.plan.decode_function
         )
@@ -133,4 +137,4 @@ class FloatNetwork:
 def without(settings: Settings, *names: str) -> Settings:
     config = msgspec.structs.replace(settings.config, **dict.fromkeys(names))
     origins = {name: origin for name, origin in settings.origins.items() if name not in names}
-    return Settings(config, origins)
+    return replace(settings, config=config, origins=origins)

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import ModelProto
 
 from edgerun.core.arrays import Array, Floats
-from edgerun.core.config import BOX_TASKS, Config
+from edgerun.core.config import Config
 from edgerun.errors import ModelError
 from edgerun.images import ImageSource
 from edgerun.loading import ModelPlan, prepare_floats, read_source
@@ -74,8 +74,6 @@ def load_source_network(
         noise = random.integers(0, 256, (64, 64, 3), np.uint8)
         noise[:8], noise[-8:] = 0, 255
         probes = [[prepare(image)] for image in (draw_scene(0).image, noise)]
-        if plan.decoder.task not in BOX_TASKS:  # stored: quantized outputs could be misread
-            resolved = msgspec.structs.replace(resolved, task=plan.decoder.task)
     else:
         probes = [[random.random(t.shape, np.float32).astype(t.dtype) for t in spec.inputs]]
     assumed = {k: v for k, v in settings.assumed.items() if k in ("normalization", "size")}

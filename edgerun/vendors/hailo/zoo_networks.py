@@ -45,13 +45,15 @@ def recognise(spec: ModelSpec, input_size: tuple[int, int]) -> KnownNetwork | No
     is_detector = decoding["task"] in ("detect", "segment")
     if not (is_same or (is_detector and _grids(outputs) == _grids(network.outputs))):
         return None
+    if not is_same:  # training for other classes may have changed them
+        decoding.pop("anchors", None)
     labels = decoding.pop("labels", ())
     if isinstance(labels, str):
         # EfficientDet's NMS drops the last of COCO's slots.
         labels = known_labels(labels)[: spec.nms.classes if spec.nms else None]
     resize = {name: decoding.pop(name) for name in _RESIZE if name in decoding}
     defaults = Config(**resize, labels=tuple(labels) if labels and is_same else None)
-    return KnownNetwork(f"the Hailo Model Zoo's {network.name}", decoding, defaults, not is_same)
+    return KnownNetwork(f"the Hailo Model Zoo's {network.name}", decoding, defaults)
 
 
 def _outputs(spec: ModelSpec) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -18,17 +19,9 @@ UNDECODED = {
     "yolact_regnetx_1.6gf",
     "yolact_regnetx_800mf",
 }
+OWN_SETTINGS = {"tiny_yolov4_license_plates", "tiny_yolov4_license_plates_yuy2"}  # their anchors
 TOLERANCES = {"boxes": 0.05, "keypoints": 0.05, "scores": 0.005, "image": 1, "map": 1e-3}
 LOOSER = {"heat-map pose": {"keypoints": 1.01}}
-# What a file with no name cannot show, and its warning has to offer.
-RIVALS = {
-    "person_attr_resnet_v1_18": {"task": "attributes"},
-    "yolov6n_0.2.1": {"head": "yolov6"},
-    **{
-        name: {"head": "yolov3"}
-        for name in ("tiny_yolov3", "yolov3", "yolov3_416", "yolov3_gluon", "yolov3_gluon_416")
-    },
-}
 
 
 @pytest.fixture(scope="module")
@@ -98,27 +91,27 @@ def test_all_but_four_give_back_a_planted_answer(zoo):
     assert {name: text for name, text in faults.items() if text} == {}
 
 
-def test_with_no_name_none_is_misread_in_silence_or_lost(zoo):
-    misread, undecoded = set(), set()
+def test_with_no_name_none_is_misread_and_a_refusal_offers_what_is_right(zoo):
+    outcomes = {}
     for name, (facts, path) in zoo.items():
-        plan = plan_of(facts, path, erased=True)
-        if plan.decoder.task == "tensors":
-            assert facts["released_version_gives"] != "right", name
-            undecoded.add(name)
-        elif name in UNDECODED or fault(plan, facts):
-            assert facts["released_version_gives"] != "right", name
-            misread.add(name)
-    assert misread == RIVALS.keys()
-    # Three maps of one channel, which could as well be masks.
-    assert undecoded - UNDECODED == {"dncnn3", "paddle_ocr_v5_mobile_detection", "scdepthv3"}
+        plan, outcomes[name] = plan_of(facts, path, erased=True), "right"
+        if plan.missing:
+            outcomes[name] = "refused"
+            assert is_offered(facts, path, {}) or name in OWN_SETTINGS, name
+        elif plan.decoder.task == "tensors":
+            outcomes[name] = "tensors"
+        else:
+            assert name not in UNDECODED
+            assert fault(plan, facts) is None, name
+    assert Counter(outcomes.values()) == {"right": 0, "refused": 0, "tensors": 0}
 
 
-@pytest.mark.parametrize("name", RIVALS)
-def test_with_no_name_the_warning_offers_the_right_setting(zoo, name):
-    (facts, path), ((setting, value),) = zoo[name], RIVALS[name].items()
-    warnings = plan_of(facts, path, erased=True).warnings
-    assert any(setting in text and f'"{value}"' in text for text in warnings)
-    assert fault(plan_of(facts, path, erased=True, config=RIVALS[name]), facts) is None
+def is_offered(facts, path, config):
+    """Whether some choice of each refusal in turn leads to the planted answer."""
+    plan = plan_of(facts, path, erased=True, config=config)
+    if not plan.missing:
+        return fault(plan, facts) is None
+    return any(is_offered(facts, path, config | choice) for choice in plan.missing.choices)
 
 
 def test_the_resize_is_the_zoo_s(zoo):

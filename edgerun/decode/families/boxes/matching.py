@@ -4,21 +4,23 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
 from edgerun.core.config import BoxFormat, Config, Settings
 from edgerun.core.labels import COCO
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.detector import Detector, build_detector
 from edgerun.decode.families.boxes.head import (
+    Fields,
     Reader,
     Records,
     RecordsHead,
     SeparateOutputs,
-    likeliest,
-    rows_of_seven,
-    rows_of_six,
+    read_rows,
 )
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
@@ -30,50 +32,61 @@ from edgerun.decode.samples import (
     follow_cells,
 )
 from edgerun.decode.tables import FROM_VALUES, hidden_class_count
+from edgerun.errors import ModelError
 from edgerun.preprocess.preprocessors import takes_size
 
 _COCO_SLOTS = 90  # TensorFlow numbers COCO's classes by their category ids, less one
 _TENSORFLOW = re.compile("TFLite_Detection|detection_boxes|StatefulPartitionedCall")
+_FIELD_NAMES = {
+    "box": "x1y1|y1x1|box",
+    "score": "score|conf|Process:2",
+    "class": "class|label|Process:1",
+}
+Readers = dict[Fields, Reader]  # for each order that the fields may have, the likeliest first
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    if outputs.is_bare or not (read := _one_output(outputs) or _separate_outputs(outputs)):
+    if outputs.is_bare or not (readers := _one_output(outputs) or _separate_outputs(outputs)):
         return
     family = config.head or ("detr" if takes_size(outputs.spec.inputs) else "boxes")
     yield Candidate(
-        partial(_build, read, family, outputs),
-        Evidence.METADATA,  # one row of seven has the shape of a classifier's output, too
+        partial(_build, readers, family, outputs),
+        Evidence.VALUES,
         "boxes that the graph has chosen",
         {"task": "detect", "head": family},
     )
 
 
-def _one_output(outputs: ModelOutputs) -> Reader | None:
+def _one_output(outputs: ModelOutputs) -> Readers:
     shapes = [tensor.shape for tensor in outputs.source_tensors]
     if len(shapes) != 1 or len(shapes[0]) < 2 or shapes[0][-1] not in (6, 7):
-        return None
+        return {}
     (shape,), (sample,) = shapes, outputs.sample
-    read = rows_of_six if shape[-1] == 6 else rows_of_seven
+    orders = get_args(Fields)[:: -1 if len(shape) == 4 else 1]  # four axes are Caffe's
+    readers: Readers = {fields: partial(read_rows, fields) for fields in orders}
     if not sample.size:
-        return read
-    if math.prod(shape[:-2]) > 1 or (read is rows_of_six and sample.shape == shape != shape[-2:]):
-        return None  # a fixed (1, N, 6) is an NMS-free YOLO's
-    if read is rows_of_seven and not np.isin(sample[..., 0], (0, -1)).all():
-        return None
+        return readers
+    if math.prod(shape[:-2]) > 1 or (shape[-1] == 6 and sample.shape == shape != shape[-2:]):
+        return {}  # a fixed (1, N, 6) is an NMS-free YOLO's
+    if shape[-1] == 7 and not np.isin(sample[..., 0], (0, -1)).all():
+        return {}
     is_vector = sample.shape == (1, shape[-1]) and are_scores(sample).all()
     if is_vector or (sample.size == shape[-1] and abs(sample.sum() - 1) < 0.01):
-        return None  # a classifier's probabilities
-    if (records := likeliest(read([sample]))) is None:
-        return None
-    is_padding = not records.scores.any() and math.prod(shape[:-1]) > 1 and len(shape) == 4
-    return read if _are_detections(records) and (is_padding or are_corners(records.boxes)) else None
+        return {}  # a classifier's probabilities
+    may_be_padding = math.prod(shape[:-1]) > 1 and len(shape) == 4
+    return {
+        fields: read
+        for fields, read in readers.items()
+        if _are_detections(records := read([sample]))
+        if are_corners(records.boxes) or (may_be_padding and not sample[..., 1:].any())
+    }
 
 
-def _separate_outputs(outputs: ModelOutputs) -> Reader | None:
+def _separate_outputs(outputs: ModelOutputs) -> Readers:
     tensors = outputs.source_tensors
     widths = [tensor.shape[-1] if len(tensor.shape) > 1 else 0 for tensor in tensors]
     if not 2 <= len(tensors) <= 4 or not {4, 5} & set(widths):
-        return None
+        return {}
     for boxes in (index for index, width in enumerate(widths) if width in (4, 5)):
         rows = math.prod(tensors[boxes].shape[:-1])
         lists = [i for i, t in enumerate(tensors) if i != boxes and math.prod(t.shape) == rows]
@@ -81,16 +94,42 @@ def _separate_outputs(outputs: ModelOutputs) -> Reader | None:
         if len(lists) != 6 - widths[boxes] or any(math.prod(tensors[i].shape) > 1 for i in counts):
             continue
         sample = outputs.sample
-        if len(counts) > 1 or {sample[i].size * widths[boxes] for i in lists} != {
-            sample[boxes].size
-        }:
+        sizes = {sample[i].size * widths[boxes] for i in lists}
+        if len(counts) > 1 or sizes != {sample[boxes].size}:
             continue
-        for class_ids, *scores in itertools.permutations(lists):
+        readers: Readers = {}
+        for fields, order in zip(get_args(Fields), itertools.permutations(lists), strict=False):
+            *scores, class_ids = order
             read = SeparateOutputs(boxes, next(iter(scores), None), class_ids)
-            are_floats = all(tensors[i].dtype.kind == "f" for i in scores)
-            if are_floats and _are_detections(read(sample)[0]):
-                return SeparateOutputs(boxes, read.scores, class_ids, next(iter(counts), None))
-    return None
+            if all(tensors[i].dtype.kind == "f" for i in scores) and _are_detections(read(sample)):
+                readers[fields] = replace(read, count=next(iter(counts), None))
+        if readers:
+            return readers
+    return {}
+
+
+def _settle_fields(readers: Readers, outputs: ModelOutputs, settings: Settings) -> Reader:
+    """By the setting, else by the rows for noise, else by the outputs' names."""
+    if stated := settings.config.get("fields"):
+        if stated not in readers:
+            raise ModelError(
+                f"{settings.origins['fields']} sets `fields` to {stated!r}, but the outputs fit "
+                f"only {' or '.join(readers)}."
+            )
+        return readers[stated]
+    if len(readers) == 1:
+        return next(iter(readers.values()))
+    names = " ".join(tensor.name for tensor in outputs.source_tensors)
+    found = {field: re.search(words, names, re.I) for field, words in _FIELD_NAMES.items()}
+    places = {field: each.start() for field, each in found.items() if each}
+    if len(outputs.source_tensors) > 1:  # only the order of the two lists counts
+        places["box"] = -1
+    for fields, read in readers.items():
+        if fields == "_".join(sorted(places, key=places.__getitem__)):
+            return read
+    reason = "Noise gives no rows that show the order of box, score and class"
+    settings.require(reason, *({"fields": fields} for fields in readers))
+    return next(iter(readers.values()))
 
 
 def _are_detections(records: Records) -> bool:
@@ -99,11 +138,11 @@ def _are_detections(records: Records) -> bool:
     return bool(are_scores(scores) and are_class_ids(ids) and np.isfinite(records.boxes).all())
 
 
-def _build(read: Reader, family: str, outputs: ModelOutputs, settings: Settings) -> Detector:
+def _build(readers: Readers, family: str, outputs: ModelOutputs, settings: Settings) -> Detector:
     names = " ".join(tensor.name for tensor in outputs.source_tensors)
     is_tensorflow = bool(_TENSORFLOW.search(names))
-    records, size = likeliest(read(outputs.sample)), outputs.input_size
-    assert records is not None
+    read, size = _settle_fields(readers, outputs, settings), outputs.input_size
+    records = read(outputs.sample)
     # Some exports only pick each cell's best class, and leave NMS to the host.
     is_each_cell = follow_cells(records.boxes[:, :2], size).all() if len(records.boxes) else False
     box_format = settings.config.box_format or (
@@ -116,12 +155,13 @@ def _build(read: Reader, family: str, outputs: ModelOutputs, settings: Settings)
     if is_each_cell:
         head.suppression = "needed"
     if "batchno_classid" in names and "bgr" in outputs.spec.inputs[0].name.lower():
-        # PINTO's model zoo, whose graphs scale the pixels themselves.
-        head.preprocess_defaults = Config(fit="stretch", channels="bgr", mean=0.0, std=1 / 255)
-    elif is_tensorflow or box_format == "yxyx":
-        head.preprocess_defaults = Config(fit="stretch", mean=0.5, std=0.5)
+        head.preprocess_defaults = CONVENTIONS["pinto"]
+    elif is_tensorflow:
+        head.preprocess_defaults = CONVENTIONS["tensorflow"]
     elif family == "detr":
-        head.preprocess_defaults = Config(fit="stretch", mean=0.0, std=1.0)
+        head.preprocess_defaults = CONVENTIONS["rtdetr"]
+    elif box_format == "yxyx":
+        head.preprocess_defaults, head.likeliest_recipe = Config(fit="stretch"), "signed"
     return build_detector(head, FROM_VALUES, settings)
 
 
@@ -134,14 +174,15 @@ def _box_format(
     if "y1x1" in names or _TENSORFLOW.search(names):
         return "yxyx"
     boxes = records.boxes[records.scores > 0]
-    box_format: BoxFormat = "xyxy"
     if len(boxes) and not are_corners(boxes):
-        box_format = "xywh"
-    elif isinstance(read, SeparateOutputs) and outputs.spec.inputs[0].source_shape[-1] == 3:
-        box_format = "yxyx"  # only TensorFlow's models take their channels last
-    text = f"{box_format}, as the outputs do not show their order; set `box_format` to confirm it"
-    settings.assume("box_format", text, warn=True)
-    return box_format
+        return "xywh"
+    is_last = outputs.spec.inputs[0].source_shape[-1] == 3  # as only TensorFlow's models are
+    both: list[BoxFormat] = ["xyxy", "yxyx"]
+    if is_last and isinstance(read, SeparateOutputs):
+        both.reverse()
+    reason = "The outputs do not show whether x or y comes first"
+    settings.require(reason, *({"box_format": each} for each in both))
+    return both[0]
 
 
 def _class_count(
@@ -162,4 +203,4 @@ def _class_count(
     return hidden_class_count(likely, settings)
 
 
-FAMILY = Family(match, tasks=("detect",), heads=("boxes", "detr"))
+FAMILY = Family(match, tasks=("detect",), heads=("boxes", "detr"), settings={"fields": Fields})

@@ -15,16 +15,14 @@ from edgerun.decode.feature_map import logistic
 from edgerun.decode.heat_maps import highest_cells
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceDecoder
-from edgerun.preprocess.config import IMAGENET
 
 Units = Literal["pixels", "0..1", "-1..1"]
 
 
 class HeatMaps(SourceDecoder):
     task, family, classes = "landmarks", "heatmaps", 1
-    preprocess_defaults = Config(
-        fit="stretch", resample="area", mean=IMAGENET.mean, std=IMAGENET.std
-    )
+    preprocess_defaults = Config(fit="stretch", resample="area")
+    likeliest_recipe = "imagenet"
     settings = ("sigmoid",)
 
     def __init__(self, outputs: ModelOutputs, output: GridOutput, peak: float | None) -> None:
@@ -44,7 +42,7 @@ class HeatMaps(SourceDecoder):
 
 class Points(SourceDecoder):
     task, family, classes = "landmarks", "points", 1
-    preprocess_defaults = Config(fit="stretch", mean=0.0, std=1.0)
+    preprocess_defaults = Config(fit="stretch")
     settings = ("keypoints", "units", "score_output", "sigmoid")
 
     def __init__(

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 
 from edgerun.core.config import Config, Settings
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.decoder import Decoder
 from edgerun.decode.families.landmarks.decoders import HeatMaps, Points, Units
 from edgerun.decode.family import Candidate, Evidence, Family
@@ -81,9 +82,11 @@ def _heat_map_evidence(
     is_person = _SUBJECTS.get(count) == "person"
     names_joints = any(joint in label.lower() for label in labels for joint in ("wrist", "ankle"))
     is_person_crop = is_heat and is_person and height * 3 == width * 4
-    if is_person_crop or (names_joints and count in _SUBJECTS):
+    if names_joints and count in _SUBJECTS:
         return Evidence.CLASS_COUNT
-    # This ties with a semantic map of as many labels, which then wins with a warning.
+    if is_person_crop:
+        return Evidence.VALUES
+    # This ties with a semantic map of as many labels.
     return Evidence.SHAPES if is_named and (is_heat or is_person) else None
 
 
@@ -111,7 +114,7 @@ def _match_points(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if is_asked or span(outputs, index)[1] > 2 * _PAST_UNIT:
         build = partial(_points, outputs, index, widest, scalars)
         choice = {"task": "landmarks", "head": "points"}
-        yield Candidate(build, Evidence.CLASS_COUNT, "the coordinates of keypoints", choice)
+        yield Candidate(build, Evidence.VALUES, "the coordinates of keypoints", choice)
 
 
 def _points(
@@ -120,18 +123,22 @@ def _points(
     config, source = settings.config, outputs.source_tensors[index].shape
     if len(outputs.source_tensors) == 1 and not (config.task or config.head):
         text = f'landmarks, as MediaPipe\'s face has {width} values; or set `task` "classify"'
-        settings.assume("task", text, warn=True)
+        settings.assume("task", text)
     shape: tuple[int, int] | None = config.keypoints
     if shape is None:
         is_table = len(source) == 3 and source[2] in (2, 3)
         values = source[2] if is_table else 3 if width in _MEDIAPIPE_WIDTHS or width % 2 else 2
         shape = width // values, values
         if width % 6 == 0 and not is_table and shape[0] not in _SUBJECTS:
-            settings.assume("keypoints", f"{shape[0]} of x and y; set `keypoints`", warn=True)
+            choices = {"keypoints": shape}, {"keypoints": (width // 3, 3)}
+            settings.require(f"{width} values may be points of two values, or of three", *choices)
     units, score = _units(outputs, index, settings), _score_output(scalars, settings)
     settings.inferred["head"] = f"{shape[0]} points of {shape[1]} values, in output {index}"
     scored = None if score is None else (score, gives_logits(outputs, score, config.sigmoid))
-    return _named(Points(outputs, index, shape, units, scored), shape[0], settings)
+    decoder = Points(outputs, index, shape, units, scored)
+    if width in _MEDIAPIPE_WIDTHS:
+        decoder.preprocess_defaults = CONVENTIONS["mediapipe"]
+    return _named(decoder, shape[0], settings)
 
 
 def _units(outputs: ModelOutputs, index: int, settings: Settings) -> Units:
@@ -142,11 +149,10 @@ def _units(outputs: ModelOutputs, index: int, settings: Settings) -> Units:
     if high > _PAST_UNIT:
         settings.inferred["units"] = f"pixels, from the range {low:.3g}..{high:.3g}"
         return "pixels"
-    units = "-1..1" if low < -high / 2 else "0..1"
-    settings.assume(
-        "units", f"{units}, from the range {low:.3g}..{high:.3g}; set `units`", warn=True
-    )
-    return units
+    both: list[Units] = ["-1..1", "0..1"] if low < -high / 2 else ["0..1", "-1..1"]
+    reason = f"Keypoints from {low:.3g} to {high:.3g} may be in either of two units"
+    settings.require(reason, *({"units": each} for each in both))
+    return both[0]
 
 
 def _score_output(scalars: list[int], settings: Settings) -> int | None:

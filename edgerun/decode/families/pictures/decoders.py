@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.config import Config
+from edgerun.core.config import Config, Recipe
 from edgerun.core.geometry import Geometry, place
 from edgerun.core.options import Options
 from edgerun.decode import kernels
@@ -15,16 +15,16 @@ from edgerun.decode.feature_map import logistic
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceDecoder
 from edgerun.images import check_image_size
-from edgerun.preprocess.config import IMAGENET
 
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
 _LOG_DEPTH_LIMITS = (-4, 5)  # as Ultralytics' head clamps it
-_SCENES = Config(fit="stretch", mean=IMAGENET.mean, std=IMAGENET.std)
+_SCENES = Config(fit="stretch")
 
 
 class _Dense(Decoder):
     frame_columns = ("image", "map")
     preprocess_defaults = _SCENES
+    likeliest_recipe: Recipe = "imagenet"
 
     def __init__(self, output: GridOutput) -> None:
         self._output = output
@@ -32,7 +32,7 @@ class _Dense(Decoder):
 
 class Picture(_Dense):
     task = "image"
-    preprocess_defaults = Config(fit="stretch")
+    likeliest_recipe = "unit"
 
     def __init__(self, output: GridOutput, levels: Levels, channels: str) -> None:
         super().__init__(output)
@@ -84,6 +84,7 @@ class SemanticMap(SourceDecoder):
     task = "semantic"
     frame_columns = _Dense.frame_columns
     preprocess_defaults = _SCENES
+    likeliest_recipe: Recipe = "imagenet"
 
     def __init__(
         self, outputs: ModelOutputs, output: GridOutput, threshold: float | None = None

@@ -1,6 +1,7 @@
 """Finds an output that covers the picture, and works out what its values mean."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -18,7 +19,7 @@ from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, as_grid, span, within_unit
 from edgerun.errors import ModelError
-from edgerun.preprocess.config import IMAGENET
+from edgerun.preprocess.config import IMAGENET, stated_normalization
 
 _LEVELS: dict[str, Levels] = {
     "0..1": (0.0, 1.0),
@@ -30,6 +31,12 @@ _MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
 # A picture's levels lie within the first, or pass the second.
 _PAST_NORMALIZED, _PAST_LOGITS = 4, 64
 _ONE_CHANNEL_TASKS = '"depth", "semantic", "image" or "text_boxes"'
+_DESCRIPTIONS = {
+    "image": "a picture",
+    "depth": "depths",
+    "semantic": "a map of classes",
+    "tensors": "numbers",
+}
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 _Exponent = Annotated[float, msgspec.Meta(ge=-10, le=10)]
 
@@ -43,27 +50,23 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     fitting = [each for each in seen if each and (not channels or each.grid[2] in channels)]
     if not fitting:
         return
-    inferred = (config.task, "", False) if config.task else _infer_task(outputs, fitting[0], config)
-    if inferred is None:
-        return
-    task, reason, is_guess = inferred
 
-    def build(settings: Settings) -> Decoder:
+    def build(task: str, reason: str, settings: Settings) -> Decoder:
         if len(fitting) > 1:
             settings.assumed["output"] = f"the first of {len(fitting)} that fit; see result.outputs"
         if task == "tensors":
             settings.inferred["map"] = reason
             return PlainTensors()
-        if is_guess:
-            settings.assume("task", reason, warn=True)
-        elif reason:
+        if reason:
             settings.inferred["task"] = reason
         return _decoder(outputs, task, fitting[0], settings)
 
-    description = "a picture" if task == "image" else "a map"
-    yield Candidate(
-        build, Evidence.SHAPES, description, {"task": task}, is_default=task != "tensors"
+    tasks, reason = (
+        ((config.task,), "") if config.task else _infer_tasks(outputs, fitting[0], config)
     )
+    for task in tasks:
+        evidence = Evidence.SHAPES if len(tasks) == 1 else Evidence.POSSIBLE
+        yield Candidate(partial(build, task, reason), evidence, _DESCRIPTIONS[task], {"task": task})
 
 
 def _decoder(outputs: ModelOutputs, task: str, output: GridOutput, settings: Settings) -> Decoder:
@@ -92,31 +95,28 @@ def _decoder(outputs: ModelOutputs, task: str, output: GridOutput, settings: Set
     return decoder
 
 
-def _infer_task(
+def _infer_tasks(
     outputs: ModelOutputs, output: GridOutput, config: Config
-) -> tuple[str, str, bool] | None:
-    """The task, the reason for it, and whether that is only a guess."""
+) -> tuple[tuple[str, ...], str]:
+    """The tasks that have such an output, the likeliest first, and the reason."""
     channels, scale, labels = output.grid[2], output.scale, config.labels
     if scale > 1 and channels in (1, 3):
-        return "image", f"image, from an output {scale:g} times the input's size", False
+        return ("image",), f"image, from an output {scale:g} times the input's size"
     if channels == 1 and scale >= 1 / 8 and _holds_ids(outputs, output.index):
-        return "semantic", "semantic, from a map of whole numbers", False
+        return ("semantic",), "semantic, from a map of whole numbers"
     if channels > 1 and scale >= 1 / 8 and labels is not None and len(labels) == channels:
-        return "semantic", f"semantic, from a map for each of {channels} labels", False
+        return ("semantic",), f"semantic, from a map for each of {channels} labels"
     if scale != 1 or channels > _MOST_CLASSES:
-        return None
-    task, rivals = "semantic", '"landmarks" or "tensors"'
+        return (), ""
+    if channels not in (1, 3):
+        return ("semantic",), f"semantic, from {channels} channels at the input's size"
+    low, high = span(outputs, output.index)
     if channels == 3:
-        low, high = span(outputs, output.index)
         are_logits = low < min(-_PAST_NORMALIZED, -high / 4) and high < _PAST_LOGITS
-        task, rivals = ("semantic", '"image"') if are_logits else ("image", '"semantic"')
-    if channels == 1:
-        low, high = span(outputs, output.index)
-        if low < -0.05 * high or high < 1.1:  # as well a mask, a matte or a grey picture
-            return "tensors", f"to get it, set `task` to {_ONE_CHANNEL_TASKS}", False
-        task, rivals = "depth", '"semantic" or "image"'
-    reason = f"{task}, from {channels} channels at the input's size; or set `task` to {rivals}"
-    return task, reason, True
+        return (("semantic", "image") if are_logits else ("image", "semantic")), ""
+    if low < -0.05 * high or high < 1.1:  # as well a mask, a matte or a grey picture
+        return ("tensors",), f"to get it, set `task` to {_ONE_CHANNEL_TASKS}"
+    return ("depth", "semantic", "image"), ""
 
 
 def _holds_ids(outputs: ModelOutputs, index: int) -> bool:
@@ -130,9 +130,9 @@ def _levels(outputs: ModelOutputs, output: GridOutput, settings: Settings) -> Le
     low, high = span(outputs, output.index)
     choices = dict(_LEVELS)
     name = "0..1"
-    if config.mean is not None or config.std is not None:
+    if stated := stated_normalization(config, 3):
         name = "the input's `mean` and `std`"
-        choices = {name: (config.mean or 0.0, config.std or 1.0), **choices}
+        choices = {name: (stated.mean, stated.std), **choices}
     choices = {k: v for k, v in choices.items() if {*map(np.size, v)} <= {1, channels}}
 
     def mismatch(choice: str) -> float:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.config import Config, Settings
 from edgerun.core.geometry import Geometry
 from edgerun.core.options import Options
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.decoder import Columns, finite
 from edgerun.decode.family import Candidate, Evidence
 from edgerun.decode.outputs import ModelOutputs
@@ -19,8 +21,7 @@ from edgerun.errors import ModelError
 _BLANK_NAMES = ("", "-", "_", "blank", "<blank>", "[blank]", "[ctcblank]")
 _DIGITS = tuple("0123456789")
 _LARGE_ALPHABET = 3000  # as Chinese has, and wider than any network's features
-_PADDLE = Config(fit="height", fill=127, channels="bgr", mean=0.5, std=0.5)
-_LPRNET = Config(fit="stretch", channels="bgr", mean=0.5, std=128 / 255)
+_PADDLE_HEIGHT, _LPRNET_SIZE = 48, (24, 94)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class StepLayout:
 class TextReader(SourceDecoder):
     task, family = "text", "ctc"
     classes, labels = 1, ("text",)
+    likeliest_recipe = "signed"
     settings = ("blank", "sigmoid")
 
     def __init__(self, outputs: ModelOutputs, layout: StepLayout, settings: Settings) -> None:
@@ -52,7 +54,10 @@ class TextReader(SourceDecoder):
         is_first = _blank_is_first(outputs, layout, settings)
         self._blank = 0 if is_first else layout.classes - 1
         self._characters = _characters(layout.classes, self._blank, settings)
-        self.preprocess_defaults = _PADDLE if is_first else _LPRNET
+        self.preprocess_defaults = usual = CONVENTIONS["paddleocr" if is_first else "lprnet"]
+        size = outputs.input_size
+        if not (size[0] == _PADDLE_HEIGHT if is_first else size == _LPRNET_SIZE):  # another reader
+            self.preprocess_defaults = msgspec.structs.replace(usual, mean=None, std=None)
         settings.inferred["head"] = f"CTC over {layout.steps} steps of {layout.classes} classes"
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
@@ -151,8 +156,8 @@ def _blank_is_first(outputs: ModelOutputs, layout: StepLayout, settings: Setting
         settings.inferred["blank"] = f"{'first' if is_first else 'last'}, {reason}"
         return is_first
     is_first = not layout.classes_first and layout.rows == 1
-    usual = "the first class, as in PaddleOCR" if is_first else "the last class, as in LPRNet"
-    settings.assume("blank", f'{usual}; set `blank` to "first" or "last"', warn=True)
+    ends = ("first", "last") if is_first else ("last", "first")
+    settings.require("Nothing says which class is the blank", *({"blank": end} for end in ends))
     return is_first
 
 

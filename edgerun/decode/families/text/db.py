@@ -25,7 +25,8 @@ _MOST_CORES = 3000  # a page has some hundreds, and noise has no end of them
 class TextDetector(SourceDecoder):
     task, family = "text_boxes", "db"
     classes, labels = 1, ("text",)
-    preprocess_defaults = Config(fit="stretch", channels="bgr", mean=0.5, std=0.5)
+    preprocess_defaults = Config(fit="stretch", channels="bgr")
+    likeliest_recipe = "signed"
     settings = ("map_threshold", "unclip", "sigmoid")
     options = ("conf", "max_det", "classes")
     default_options = Options(conf=0.5)  # every core scores about `map_threshold` or more

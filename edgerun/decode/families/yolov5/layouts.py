@@ -26,8 +26,6 @@ from edgerun.decode.grids import (
 )
 from edgerun.decode.outputs import ModelOutputs, pass_on
 
-_YOLOV8_BINS = 64
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -108,7 +106,6 @@ def match_blocks(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
                 evidence,
                 f"{rule.name}'s with {layout.classes(rule)} classes",
                 {"task": "detect", "head": rule.head},
-                is_default=rule is YOLOV5,
             )
 
 
@@ -129,16 +126,13 @@ def _rules(layout: Layout, outputs: ModelOutputs, config: Config) -> list[tuple[
         evidence = class_count_evidence(layout.classes(rule), config, usual=len(COCO))
         return rule, Evidence.SETTINGS if config.anchors and not rule.points else evidence
 
-    if layout.is_apart:
-        return [rated(YOLOV4)]
-    if len(layout.levels) == 2 and not config.anchors:
-        rule, evidence = rated(YOLOV4)
-        has_rival = is_plain and layout.per_cell * layout.fields > _YOLOV8_BINS
-        return [(rule, evidence)] if evidence > Evidence.SHAPES or has_rival else []
+    if layout.is_apart or (len(layout.levels) == 2 and not config.anchors):  # only Darknet's
+        is_counted = layout.is_apart or rated(YOLOV4)[1] > Evidence.SHAPES
+        return [rated(r) if is_counted else (r, Evidence.POSSIBLE) for r in (YOLOV4, YOLOV3)]
     rules = [rated(rule) for rule in (*[YOLOV5] * layout.is_stacked, YOLOV4, YOLOV3)]
     if layout.classes(YOLOV5_FACE) == 1:
         if _has_one_sure_class(layout, outputs):
-            return [(YOLOV5_FACE, Evidence.SETTINGS)]
+            return [(YOLOV5_FACE, Evidence.SETTINGS if config.anchors else Evidence.VALUES)]
         counted = rated(YOLOV5_FACE)[1]
         is_level = config.anchors and (counted > Evidence.SHAPES or not config.labels)
         rules.append((YOLOV5_FACE, Evidence.SETTINGS if is_level else counted))
@@ -146,7 +140,7 @@ def _rules(layout: Layout, outputs: ModelOutputs, config: Config) -> list[tuple[
 
 
 def _has_one_sure_class(layout: Layout, outputs: ModelOutputs) -> bool:
-    """An only class is likely in every cell, which the last of eleven never is."""
+    """A one-class model has high class logits everywhere."""
     if not outputs.spec.runs_in_float:
         return False
     last = slice(layout.fields - 1, None, layout.fields)
@@ -199,10 +193,7 @@ def _build(
 ) -> Detector:
     config, classes = settings.config, layout.classes(rule)
     if config.anchors is None:
-        rule.assume_anchors(settings)
-    if rule is YOLOV4 and not config.head:
-        rivals = 'for YOLOv3, set head = "yolov3"; for Ultralytics\', head = "yolov5" and `anchors`'
-        settings.assume("head", f"YOLOv4's with {classes} classes; {rivals}", warn=True)
+        rule.assume_anchors(anchors, classes, False, settings)
     if layout.is_apart:
         settings.assumed["order"] = "a level's centres come before its sizes, as in Hailo's zoo"
     if rule.points:

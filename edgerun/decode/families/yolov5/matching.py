@@ -53,23 +53,25 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     evidence = class_count_evidence(classes, config, usual=len(COCO))
     if config.anchors or config.sigmoid:  # here even the boxes pass through the sigmoid
         evidence = Evidence.SETTINGS
-    build = partial(_build, maps, anchors, prototypes)
-    yield Candidate(build, evidence, description, choice, is_default=True)
+    yield Candidate(
+        partial(_build, maps, anchors, prototypes, classes), evidence, description, choice
+    )
 
 
 def _build(
     maps: Mapping[int, FeatureMap],
     anchors: Sequence[Sequence[float]],
     prototypes: FeatureMap | None,
+    classes: int,
     settings: Settings,
 ) -> Detector:
-    if settings.config.anchors is None:
-        YOLOV5.assume_anchors(settings)
     levels = []
     for (stride, raw), sizes in zip(maps.items(), anchors, strict=True):
         needs_sigmoid = not sigmoid_is_applied(raw.tensor, settings)
         squashed = FeatureMap(raw.index, raw.tensor, sigmoid=needs_sigmoid)
         levels.append(Level(squashed, float(stride), np.array(sizes, np.float32).reshape(-1, 2)))
+    if settings.config.anchors is None:
+        YOLOV5.assume_anchors(anchors, classes, not needs_sigmoid, settings)
     fields = levels[0].features.channels // len(levels[0].anchors)
     return build_detector(AnchorHead(levels, fields, prototypes), FROM_SHAPES, settings)
 
@@ -127,7 +129,8 @@ def _learn_from_graph(outputs: ModelOutputs) -> AnchorHead | None:
         end = row + features.size * features.channels // fields
         if end > rows:
             return None
-        features = FeatureMap(features.index, features.tensor, sigmoid=sigmoid)
+        is_logits = sigmoid and features.index not in outputs.spec.added_sigmoids
+        features = FeatureMap(features.index, features.tensor, sigmoid=is_logits)
         anchors = halves[row : end : features.size, 2:4].copy()
         levels.append(Level(features, 2 * float(halves[row, 0]), anchors))
         row = end

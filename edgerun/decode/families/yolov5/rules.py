@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from edgerun.core.config import Config, Settings
+from edgerun.core.labels import COCO
+from edgerun.decode.conventions import CONVENTIONS
 
 FACE_POINTS = (5, 2)
-_LETTERBOX = Config(fit="letterbox", mean=0.0, std=1.0)
 _YOLOV3_ANCHORS = (
     (10, 13, 16, 30, 33, 23),
     (30, 61, 62, 45, 59, 119),
@@ -20,10 +21,9 @@ class Rule:
     head: str
     name: str
     anchors: Mapping[tuple[int, ...], Sequence[Sequence[float]]]  # for each run of strides
-    others: str  # which networks with such heads have other anchors
     is_squared: bool = True  # a size is (2 * sigmoid)^2 anchors, and not exp
     points: int = 0  # the values that lie between objectness and the classes
-    preprocessing: Config = _LETTERBOX
+    preprocessing: Config = CONVENTIONS["yolo"]
 
     def reach(self, strides: Sequence[int], stride: int) -> float:
         """Over how many cells a centre can range: Darknet's `scale_x_y`."""
@@ -31,13 +31,20 @@ class Rule:
             return 2.0 if self.is_squared else 1.0
         return {8: 1.2, 16: 1.1}.get(stride, 1.05) if len(strides) > 2 else 1.05
 
-    def assume_anchors(self, settings: Settings) -> None:
-        settings.assume(
-            "anchors",
-            f"{self.name}'s defaults, since raw heads do not record theirs; set `anchors` "
-            f"{self.others}if training changed them",
-            warn=True,
-        )
+    def assume_anchors(
+        self,
+        anchors: Sequence[Sequence[float]],
+        classes: int,
+        is_squashed: bool,
+        settings: Settings,
+    ) -> None:
+        """Raw heads do not record theirs, and training on other classes usually changes them."""
+        is_this_family = is_squashed or settings.config.head == self.head
+        if not (self.points or (classes == len(COCO) and is_this_family)):
+            reason = "Raw heads do not record their anchors, which training may have changed"
+            settings.require(reason, {"anchors": anchors})
+        text = f"{self.name}'s defaults; set `anchors` for YOLOv7, or if training changed them"
+        settings.assume("anchors", text, warn=not self.points)
 
 
 YOLOV5 = Rule(
@@ -52,13 +59,11 @@ YOLOV5 = Rule(
             (436, 615, 739, 380, 925, 792),
         ),
     },
-    "for YOLOv7, or ",
 )
 YOLOV3 = Rule(
     "yolov3",
     "YOLOv3",
     {(8, 16, 32): _YOLOV3_ANCHORS, (16, 32): _TINY_ANCHORS},
-    "",
     is_squared=False,
 )
 YOLOV4 = Rule(
@@ -72,9 +77,8 @@ YOLOV4 = Rule(
         ),
         (16, 32): _TINY_ANCHORS,
     },
-    "",
     is_squared=False,
-    preprocessing=Config(fit="stretch", mean=0.0, std=1.0),
+    preprocessing=CONVENTIONS["yolov4"],
 )
 YOLOV5_FACE = Rule(
     "yolov5_face",
@@ -86,8 +90,7 @@ YOLOV5_FACE = Rule(
             (146, 217, 231, 300, 335, 433),
         )
     },
-    "",
     points=FACE_POINTS[0] * FACE_POINTS[1],
-    preprocessing=Config(fit="letterbox", mean=0.0, std=1.0, labels=("face",)),
+    preprocessing=CONVENTIONS["yolov5_face"],
 )
 RULES = {rule.head: rule for rule in (YOLOV5, YOLOV4, YOLOV3, YOLOV5_FACE)}

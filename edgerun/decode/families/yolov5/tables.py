@@ -59,13 +59,13 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         faces = FaceRows(table, YOLOV5_FACE.head, 1, BOX_FIELDS)
         faces.box_format = config.box_format or "xywh"
         if not config.keypoints or config.head:
-            yield faces.candidate(Evidence.SHAPES, "YOLOv5-face's")
+            yield faces.candidate(Evidence.VALUES, "YOLOv5-face's")
             return
     if rule.points:
         return
     if head := dense_rows(table, outputs, config, rule.head, has_objectness=True):
         head.preprocess_defaults = rule.preprocessing
-        yield head.candidate(Evidence.SHAPES, f"{rule.name}'s with {head.classes} classes")
+        yield head.candidate(Evidence.VALUES, f"{rule.name}'s with {head.classes} classes")
     elif rule is YOLOV5 and are_scores(sample).all() and not are_fractions(sample, size):
         yield from _without_grid(table, outputs, config)
 
@@ -101,7 +101,7 @@ def _build_without_grid(
     settings: Settings,
 ) -> Detector:
     if settings.config.anchors is None:
-        YOLOV5.assume_anchors(settings)
+        YOLOV5.assume_anchors(anchors, table.tensor.shape[2] - BOX_FIELDS, True, settings)
     blocks, start, fields = [], 0, table.tensor.shape[2]
     for stride, sizes in zip(strides, anchors, strict=True):
         grid = grid_at(stride, outputs.input_size)

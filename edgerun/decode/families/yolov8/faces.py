@@ -6,6 +6,7 @@ from functools import partial
 from edgerun.core.config import Config, Settings
 from edgerun.decode.branches import head_layouts
 from edgerun.decode.checking import on_the_codes
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.detector import FROM_SHAPES, Detector, build_detector
 from edgerun.decode.families.yolov8.head import SideDistanceHead
 from edgerun.decode.families.yolov8.layouts import BIN_CHANNELS, Interpretation, interpretations
@@ -15,9 +16,6 @@ from edgerun.decode.outputs import ModelOutputs, pass_on
 
 FACE_HEAD = "yolov8_face"
 _FACE_POINTS = (5, 3)
-_PREPROCESSING = Config(
-    fit="letterbox", mean=0.0, std=1.0, fill=0, resample="area", labels=("face",)
-)
 
 
 def task_for(head: str | None, task: str, config: Config) -> str:
@@ -38,23 +36,22 @@ def match_joined_keypoints(outputs: ModelOutputs, config: Config) -> Iterator[Ca
             continue
         # Behind a graph these outputs would otherwise be tensors, so something has to confirm them.
         is_confirmed = config.keypoints or config.head == FACE_HEAD
-        evidence = class_count_evidence(each.classes, config)
+        evidence = class_count_evidence(each.classes, config, otherwise=Evidence.POSSIBLE)
         if not (
             is_confirmed or (is_face and (evidence > Evidence.SHAPES or not outputs.has_graph))
         ):
             continue
         readings = [("detect", FACE_HEAD), ("pose", FACE_HEAD)] * is_face
         readings += [("pose", "yolov8")] * bool(config.keypoints)
-        for rank, (task, head) in enumerate(r for r in readings if config.head in (None, r[1])):
-            if rank and config.task != task:
-                continue
-            # The file's own task is "pose", so only one that the user states may choose that.
+        readings = [pair for pair in readings if config.head in (None, pair[1])]
+        # The file's own task is "pose", so only one that the user states may choose that.
+        asked = [pair for pair in readings if pair[0] == config.task][:1]
+        for rank, (task, head) in enumerate(dict.fromkeys(readings[:1] + asked)):
             yield Candidate(
                 partial(_build, each, outputs, task, head),
-                (Evidence.METADATA if is_confirmed else evidence) if rank == 0 else Evidence.SHAPES,
+                Evidence.SHAPES if rank else Evidence.SETTINGS if is_confirmed else evidence,
                 f"YOLOv8{'-face' * is_face}'s with {keypoints[0]} keypoints",
                 {"task": task, "head": head},
-                is_default=rank == 1,
             )
 
 
@@ -65,7 +62,7 @@ def _build(
         head.task, head.family, head.reads_codes = task, family, reads_codes
         head.source_outputs = outputs.run if reads_codes else list
         if family == FACE_HEAD:
-            head.preprocess_defaults = _PREPROCESSING
+            head.preprocess_defaults = CONVENTIONS[FACE_HEAD]
         return head
 
     tensors = outputs.source_tensors if outputs.has_graph else outputs.raw_heads

@@ -19,7 +19,6 @@ from edgerun.decode.families.yolov8.layouts import (
 from edgerun.decode.families.yolov8.tables import NMS_FREE, match_coarse_table, match_table
 from edgerun.decode.family import Candidate, Evidence, Family, class_count_evidence
 from edgerun.decode.outputs import ModelOutputs, pass_on
-from edgerun.errors import ModelError
 
 _TOP_K = 300
 _YOLOV6_BIN_CHANNELS = 68  # of its larger models
@@ -41,30 +40,29 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     for each in interpretations(outputs.raw_heads, outputs.input_size):
         if not _fits(each, outputs, config):
             continue
-        # Plain distances are YOLO26's, which needs no NMS, or an older network's, which does.
-        heads: tuple[str, ...] = ("yolov8",)
-        if each.box_channels == 4:
-            older = "yolov6" if each.task == "detect" else "yolov8"
-            heads = (older,) if each.has_score_sum else ("yolo26", older)
-        for rank, head in enumerate((config.head,) if config.head else heads):
-            task = task_for(head, each.task, config)
-            yield Candidate(
-                partial(_build, each, outputs, task, head),
-                _evidence(each, outputs, config),
-                _describe(each, head),
-                {"task": task, "head": head, "keypoints": each.keypoints, "roles": each.roles},
-                is_default=rank == 0 and not each.has_score_sum,
-            )
-            if each.has_score_sum and each.classes == 1:  # the sum of one score is that score
-                return
+        head = config.head or "yolov8"
+        if each.box_channels == 4 and not config.head:
+            head = "yolov6" if each.has_score_sum else "yolo26"
+        task = task_for(head, each.task, config)
+        yield Candidate(
+            partial(_build, each, outputs, task, head),
+            _evidence(each, outputs, config),
+            _describe(each, head),
+            {"task": task, "head": head, "keypoints": each.keypoints, "roles": each.roles},
+        )
+        if each.has_score_sum and each.classes == 1:  # the sum of one score is that score
+            return
 
 
 def _evidence(each: Interpretation, outputs: ModelOutputs, config: Config) -> Evidence:
     if each.has_score_sum and is_score_sum(each.layout, outputs):
-        return Evidence.GRAPH
-    if each.has_score_sum and each.box_channels > 4 and each.classes == len(COCO):
-        return Evidence.ZOO  # COCO has no oriented boxes
-    return class_count_evidence(each.classes, config, usual=len(COCO) if each.is_joined else None)
+        return Evidence.VALUES
+    if each.is_joined:  # any width is 64 plus some classes
+        unsure = Evidence.POSSIBLE
+        return class_count_evidence(each.classes, config, usual=len(COCO), otherwise=unsure)
+    if each.task == "obb" and each.classes == len(COCO):  # COCO has no oriented boxes
+        return Evidence.POSSIBLE
+    return class_count_evidence(each.classes, config)
 
 
 def _fits(each: Interpretation, outputs: ModelOutputs, config: Config) -> bool:
@@ -106,23 +104,23 @@ def _build(
 ) -> Detector:
     angle = settings.config.angle
     if each.box_channels == 4 and each.task == "obb" and angle is None:
-        raise ModelError(
-            'These raw heads do not show what their angle is. Set `angle` to "radians" for '
-            'Ultralytics\' OBB26 head, or to "sigmoid" for its older OBB head.'
-        )
+        reason = "These raw heads do not show whether their angle is OBB26's or the older OBB's"
+        settings.require(reason, {"angle": "radians"}, {"angle": "sigmoid"})
+        angle = "radians"
     if each.has_score_sum and outputs.spec.runs_in_float:
         pass_on(settings, task=task, head=family)
     elif each.has_score_sum and not settings.config.task:
         text = 'boxes, scores and their sum, as cut for Rockchip; for an angle, set task = "obb"'
-        settings.assume("task", text, warn=True)
-    head = each.head(
-        outputs.raw_heads,
-        partial(needs_sigmoid, outputs, settings),
-        _TOP_K if family in NMS_FREE else None,
-        angle == "radians",
-    )
+        settings.assume("task", text)
+    read = partial(each.head, outputs.raw_heads, partial(needs_sigmoid, outputs, settings))
+    head = read(_TOP_K if family in NMS_FREE else None, angle == "radians")
     if family not in NMS_FREE:
         head.task, head.family = task, family
+    elif not settings.config.head:
+        # Plain distances are also YOLOv6's, which needs NMS. That does YOLO26 no harm.
+        exported, head = head, read(None, angle == "radians")
+        head.family, head.source_outputs = family, exported.outputs
+        settings.assume("nms", 'applied, as YOLOv6 has such heads too; or set head = "yolo26"')
     return build_detector(head, FROM_SHAPES, settings)
 
 
@@ -132,8 +130,6 @@ def _describe(each: Interpretation, head: str) -> str:
         return text + " and {} keypoints of {} values".format(*each.keypoints)
     if each.has_score_sum:
         return text + " and their sum, as cut for Rockchip"
-    if each.box_channels == 4:
-        text += " and no NMS" if head in NMS_FREE else " and NMS"
     return text + {"masks": " and masks", "angle": " and an angle"}.get(each.branch or "", "")
 
 

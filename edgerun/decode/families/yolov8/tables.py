@@ -31,6 +31,7 @@ from edgerun.decode.tables import (
     Table,
     TableHead,
     dense_rows,
+    find_cut_table,
     find_table,
     hidden_class_count,
     stated_extras,
@@ -64,16 +65,16 @@ class BestRows(TableHead):
 
 
 def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    if not (table := find_table(outputs)):
+    if not (table := find_table(outputs) or find_cut_table(outputs)):
         return
     (_, first, second), runs = table.tensor.shape, stride_runs(outputs.input_size)
     family = "yolov8" if config.head in (None, "yolov6") else str(config.head)
     dense = partial(dense_rows, table, outputs, config, family, has_objectness=False)
     if second in runs and first > 4 and (head := dense(transposed=True)):
-        yield from _dense(head, Evidence.SHAPES, config)
+        yield from _dense(head, Evidence.VALUES, config)
     elif second == 5 and first in runs and (head := dense()):
         if config.head or class_count_evidence(1, config) > Evidence.SHAPES:
-            yield from _dense(head, Evidence.SHAPES, config)
+            yield from _dense(head, Evidence.VALUES, config)
     elif second < 6:
         return
     elif first <= _MAX_TOP_K and _is_ranked(table.sample, outputs.input_size):
@@ -83,11 +84,11 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     elif first in runs and (table.sample[:, 4] == 1).all():
         # A constant is no score: YOLOv6 exports YOLOv5's layout, with ones for objectness.
         if head := dense_rows(table, outputs, config, "yolov6", has_objectness=True):
-            yield head.candidate(Evidence.SHAPES, f"YOLOv6's with {head.classes} classes")
+            yield head.candidate(Evidence.VALUES, f"YOLOv6's with {head.classes} classes")
     elif first in runs and (head := dense()):
         # With a row for each cell, field 4 is as likely to be objectness.
         classes = second - 4 - stated_extras(table, config)
-        unsure = Evidence.SHAPES if config.head else Evidence.POSSIBLE
+        unsure = Evidence.POSSIBLE
         evidence = class_count_evidence(classes, config, usual=len(COCO), otherwise=unsure)
         yield from _dense(head, evidence, config)
 
@@ -162,7 +163,7 @@ def _candidate(
     head: BestRows, description: str, outputs: ModelOutputs, config: Config
 ) -> Candidate:
     head.box_format = config.box_format or head.box_format
-    candidate = head.candidate(Evidence.SHAPES, description)
+    candidate = head.candidate(Evidence.VALUES, description)
     return replace(candidate, build=partial(_count_classes, head, outputs))
 
 
