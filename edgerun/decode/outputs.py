@@ -12,7 +12,7 @@ from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.decode.host_graph import HostGraph
 from edgerun.onnx_graph.constants import ranked_classes
 from edgerun.onnx_graph.session import Graph
-from edgerun.preprocess.preprocessors import takes_size
+from edgerun.preprocess.preprocessors import mask_index, takes_size
 
 
 class ModelOutputs(HostGraph):
@@ -59,8 +59,8 @@ class ModelOutputs(HostGraph):
         noise = [random_codes(tensor, random) for tensor in self.spec.inputs]
         if takes_size(self.spec.inputs):
             noise[1][:] = self.input_size[::-1]
-        elif [tensor.name for tensor in self.spec.inputs[1:]] == ["pixel_mask"]:
-            noise[1][:] = 1  # no pixel is padding
+        elif (mask := mask_index(self.spec.inputs)) is not None:
+            noise[mask][:] = 1  # no pixel is padding
         return self.run(Graph(self.spec.program, threads=0).run(noise))
 
     def holds_probabilities(self, index: int) -> bool:

@@ -50,10 +50,10 @@ class TensorPreprocessor:
     @property
     def picture(self) -> TensorSpec | None:
         """The tensor that an image is written to, if the network takes just one image."""
-        fills_second = takes_size(self.tensors) or takes_mask(self.tensors)
-        if len(self.ports) != 1 and (self.graph or not fills_second):
+        fills_other = takes_size(self.tensors) or mask_index(self.tensors) is not None
+        if len(self.ports) != 1 and (self.graph or not fills_other):
             return None
-        tensor = self.tensors[0]
+        tensor = self.tensors[1 if mask_index(self.tensors) == 0 else 0]
         if self.graph is not None:
             name, shape = self.ports[0].name, self.ports[0].fixed_shape
             tensor = TensorSpec(name, shape, _FLOAT32, shape, channels_last=shape[-1] <= 3)
@@ -97,7 +97,7 @@ class ImagePreprocessor:
         assert picture.grid is not None
         self._feed, self._preprocessing, self.size = feed, preprocessing, picture.grid[:2]
         self._painter = Painter(picture, preprocessing)
-        self._yuv, self._takes_mask = feed.tensors[0].yuv, takes_mask(feed.tensors)
+        self._yuv, self._mask = feed.tensors[0].yuv, mask_index(feed.tensors)
         is_direct = not (feed.graph or self._yuv)
         self._pool = feed.pool if is_direct else BufferPool([(picture.shape, picture.dtype)])
 
@@ -111,7 +111,7 @@ class ImagePreprocessor:
         )
         if self._preprocessing.resample == "warp":
             painted = geometry = unrounded(geometry, self._preprocessing.fit)
-        if self._takes_mask:  # the network leaves out the padding, so its answers span the window
+        if self._mask is not None:  # the network skips the padding, so its answers span the window
             geometry = replace(geometry, target=Rect(0, 0, *self.size[::-1]), exact_target=None)
         corner = 0, 0
         if rect:
@@ -122,9 +122,9 @@ class ImagePreprocessor:
             else:  # colour planes cannot be cut at an odd pixel
                 corner = rect.left, rect.top
         buffers = self._pool.borrow()
-        self._painter.paint(frame, painted, buffers[0], corner)
-        if self._takes_mask:
-            _mark_picture(buffers[1][0], painted)
+        self._painter.paint(frame, painted, buffers[1 if self._mask == 0 else 0], corner)
+        if self._mask is not None:
+            _mark_picture(buffers[self._mask][0], painted)
         elif len(buffers) > 1:  # given the input's own size, the model gives boxes in its pixels
             buffers[1][:] = self.size[::-1]
         if self._yuv:
@@ -139,9 +139,10 @@ def takes_size(inputs: Sequence[TensorSpec]) -> bool:
     return [(t.name, t.shape) for t in inputs[1:]] == [("orig_target_sizes", (1, 2))]
 
 
-def takes_mask(inputs: Sequence[TensorSpec]) -> bool:
-    """Whether the second input tells the picture from its padding, as in transformers' DETR."""
-    return [(t.name, len(t.shape)) for t in inputs[1:]] == [("pixel_mask", 3)]
+def mask_index(inputs: Sequence[TensorSpec]) -> int | None:
+    """Which of two inputs, if any, tells the picture from its padding, as in transformers' DETR."""
+    masks = (i for i, t in enumerate(inputs) if (t.name, len(t.shape)) == ("pixel_mask", 3))
+    return next(masks, None) if len(inputs) == 2 else None
 
 
 def _mark_picture(mask: Array, geometry: Geometry) -> None:

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from edgerun.core.arrays import Shape
-from edgerun.core.config import Config, Settings
+from edgerun.core.config import Config
 from edgerun.core.spec import ModelSpec, Port, TensorSpec
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.constants import inner_shape
 from edgerun.onnx_graph.session import Graph
-from edgerun.vendors.cpu.hub import read_hub_files
+from edgerun.vendors.cpu.hub import HubFiles, read_hub_files
 from edgerun.vendors.metadata import parse_export
 
 DEFAULT_SIZE = (640, 640)
@@ -26,13 +26,20 @@ def read_onnx(path: Path, size: tuple[int, int] | None) -> ModelSpec:
     origin = f"the metadata of {path.name}"
     metadata = _read_metadata(graph, origin)
     # Where a file describes itself, the folder's files may be another model's.
-    if metadata == Config() and (sidecars := read_hub_files(path.parent)):
-        metadata, origin = Settings.merge(sidecars).config, " and ".join(dict(sidecars))
+    is_masked = any(map(_is_mask, graph.inputs))
+    hub = read_hub_files(path.parent, takes_mask=is_masked) if metadata == Config() else HubFiles()
+    if hub.origin:
+        metadata, origin = hub.config, hub.origin
     chosen = size or metadata.size or _inner_size(path, graph.inputs[0])
     inputs = tuple(_input(port, chosen or DEFAULT_SIZE) for port in graph.inputs)
     assumed = {}
     if not chosen and any(map(_has_open_size, graph.inputs)):
         assumed["size"] = "640 x 640, since the file leaves it open; set `size` to change it"
+    grid = next((tensor.grid for tensor in inputs if len(tensor.shape) == 4), None)
+    if hub.config.size and grid and hub.config.size != grid[:2]:
+        hub.differences.append(f"the input is {grid[:2]}, not {hub.config.size}")
+    if hub.differences:
+        assumed["sidecar"] = f"as read from {origin}, {'; '.join(hub.differences)}"
     outputs = tuple(
         TensorSpec(port.name, shape, _output_dtype(port), shape, channels_last=False)
         for port, shape in zip(graph.outputs, _output_shapes(graph, inputs), strict=True)
@@ -81,6 +88,10 @@ def _is_nchw(port: Port) -> bool:
     return len(port.shape) == 4 and port.shape[1] in (*_IMAGE_CHANNELS, None) and not _is_nhwc(port)
 
 
+def _is_mask(port: Port) -> bool:
+    return port.name == "pixel_mask" and len(port.shape) == 3
+
+
 def _has_open_size(port: Port) -> bool:
     return None in (port.shape[1:3] if _is_nhwc(port) else port.shape[2:] if _is_nchw(port) else ())
 
@@ -91,6 +102,8 @@ def _input(port: Port, size: tuple[int, int]) -> TensorSpec:
         defaults = (1, *size, 3)
     elif _is_nchw(port):
         defaults = (1, 3, *size)
+    elif _is_mask(port):
+        defaults = (1, *size)
     shape = tuple(own or default for own, default in zip(port.shape, defaults, strict=True))
     return TensorSpec(port.name, shape, port.dtype, shape, channels_last=_is_nhwc(port))
 
