@@ -272,7 +272,7 @@ def hailo(folder):
 
     chip = Hailo()
     chip.compute = hailo_yolo.with_nms(DATA, folder / "nms.hef", chip)
-    with chip.installed(), Model(folder / "nms.hef") as model:
+    with chip.installed(), Model(folder / "nms.hef", device_options={"api": "binding"}) as model:
         rig = rigs.Rig(model, chip).learn(photos())
     head, options = rig.decoder.head, Options()
     contenders = {

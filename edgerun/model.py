@@ -72,7 +72,7 @@ class Model:
         record_mb: The megabytes that this folder may take.
         replay: A recording to answer from, in place of the device or the emulator.
         min_conf: The lowest `conf` that a call may ask for, where the runtime's own NMS is set
-            when the model opens. Tracking wants 0.1. Other models take any `conf` at any time.
+            when the model opens. 0.1 by default. Other models take any `conf` at any time.
         **options: Defaults for `predict`, such as conf, iou and classes.
     """
 

@@ -23,7 +23,7 @@ from edgerun.cli import main
 from edgerun.decode import families, registry
 from edgerun.tools.scenes import LABELS, draw_doorway
 from tests.serve.rigs import Client, until
-from tests.support import pages, plain
+from tests.support import pages
 from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.pages import ROOT
 from tests.support.standins.hailo import Hailo
@@ -128,9 +128,14 @@ def pi(tmp_path, monkeypatch):
         is_coloured = np.ptp(inputs[0], axis=2) > 80
         patches = cv2.connectedComponentsWithStats(is_coloured.astype(np.uint8))[2][1:, :4]
         boxes = np.hstack([patches[:, :2], patches[:, :2] + patches[:, 2:]]).astype(float)
-        scores = np.tile(0.9 * np.eye(80)[0], (len(boxes), 1))
+        codes = [np.zeros(shape, np.uint8) for shape in branches]
+        for box in boxes / 32:  # a person in the coarsest grid, each side shared between two bins
+            x, y = cell = ((box[:2] + box[2:]) / 2).astype(int)
+            sides = np.concatenate([cell + 0.5 - box[:2], box[2:] - cell - 0.5]).clip(0)
+            shares = (1 - abs(np.arange(16) - sides[:, None])).clip(1e-9)
+            codes[4][y, x], codes[5][y, x, 0] = (255 + 10 * np.log(shares)).ravel(), 230
         taken.release()
-        return [plain.by_class_buffer(boxes, scores, (640, 640), conf=0.1, iou_limit=0.7)]
+        return codes
 
     class Picamera2:
         def __enter__(self):
@@ -157,13 +162,13 @@ def pi(tmp_path, monkeypatch):
             return cv2.resize(frames.pop(0) if len(frames) > 1 else frames[0], self.size)
 
     branches = [(grid, grid, channels) for grid in (80, 40, 20) for channels in (64, 80)]
-    heads = [Layer(f"net/conv{i}", shape, scale=1 / 255) for i, shape in enumerate(branches)]
+    heads = [Layer(f"net/c{i}", s, scale=(0.1, 1 / 255)[i % 2]) for i, s in enumerate(branches)]
     picture, nms = Layer("net/input", (640, 640, 3)), Nms("yolov8", 80)
     write_hef(tmp_path / "yolov8s_h8l.hef", [picture], heads, nms=nms, chip="hailo8l")
     monkeypatch.setenv("EDGERUN_MODEL_PATH", str(tmp_path))
     monkeypatch.setitem(sys.modules, "picamera2", SimpleNamespace(Picamera2=Picamera2))
     handler, earlier_threads = signal.getsignal(signal.SIGINT), threading.enumerate()
-    with Hailo(compute, chip="hailo8l").installed() as hailo:
+    with Hailo(compute, chip="hailo8l", library=True).installed() as hailo:
         yield SimpleNamespace(hailo=hailo, frames=frames, folder=tmp_path)
     taken.release()  # a closed stream's reader may still be waiting for a frame
     for thread in threading.enumerate():
@@ -177,7 +182,7 @@ def test_the_tutorials_pi_program_counts_on_the_stand_ins(pi):
     output = run("python pi_door.py")
     assert pages.shows(COMMANDS["python pi_door.py"], output), output
     assert output.splitlines()[2:] == ["person went in, 1 inside", "person went in, 2 inside"]
-    assert pi.hailo.score_threshold == pytest.approx(0.1)
+    assert pi.hailo.functions.maps  # it took the direct path
 
 
 def test_coming_from_picamera2(pi, monkeypatch, capsys):

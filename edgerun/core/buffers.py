@@ -57,6 +57,18 @@ class BufferPool:
         return np.zeros(shape, dtype)
 
 
+def with_channel_padding(buffer: Array) -> Array:
+    """The whole array, if `buffer` is the first channels of one. Or else `buffer` itself."""
+    whole = buffer.base
+    if (
+        isinstance(whole, np.ndarray)
+        and (whole.shape[:-1], whole.strides) == (buffer.shape[:-1], buffer.strides)
+        and (whole.dtype, whole.ctypes.data) == (buffer.dtype, buffer.ctypes.data)
+    ):
+        return whole
+    return buffer
+
+
 def return_free_memory() -> None:
     """Checking a graph leaves some 15 MB in glibc's heap, which a small board can use."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

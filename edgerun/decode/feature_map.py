@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgerun.core.arrays import Array, Floats
+from edgerun.core.buffers import with_channel_padding
 from edgerun.core.spec import TensorSpec
 
 
@@ -47,6 +48,10 @@ class FeatureMap:
     def cells(self, buffers: Sequence[Array]) -> Array:
         """(cells, channels and their padding). The reshape is the kernels' bounds check."""
         buffer = buffers[self.index]
+        if self._in_place and not buffer.flags.c_contiguous and buffer.shape == self.tensor.shape:
+            # A runtime's own padding, which the spec does not show, is skipped in the same way.
+            buffer = with_channel_padding(buffer)
+            return np.ascontiguousarray(buffer).reshape(self.size, buffer.shape[-1])
         if not self._in_place:
             buffer = buffer.reshape(self.tensor.shape)[self.tensor.interior]
             buffer = buffer if self.tensor.channels_last else np.moveaxis(buffer, 1, -1)

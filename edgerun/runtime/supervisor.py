@@ -9,7 +9,7 @@ from edgerun.core.arrays import Array
 from edgerun.errors import CLOSED, DeviceError, EdgerunError, ModelError
 from edgerun.runtime.flag import Flag
 from edgerun.vendors.backend import Backend
-from edgerun.vendors.vendor import FrameError
+from edgerun.vendors.vendor import DeviceReset, FrameError
 
 # Seconds before each attempt. A frame that succeeds starts the list anew, so a fault a day never
 # uses it up.
@@ -20,14 +20,16 @@ class Supervisor:
     """A model's one recovery policy, for every way of sending frames.
 
     The frame that meets a fault fails at once, and the next one reopens the device. Only a chip
-    is reopened: on the CPU, an error would only come again.
+    is reopened: on the CPU, an error would only come again. A backend whose models share a chip
+    closes them all at the fault, and itself reopens those that had no part in it.
     """
 
     def __init__(self, open_backend: Callable[[], Backend], *, is_chip: bool) -> None:
         self._open, self.is_chip = open_backend, is_chip
         self.backend = open_backend()
         self.reopens = self._attempts = self._hung_before = 0
-        self.fault: EdgerunError | None = None  # of the present backend
+        self.fault: EdgerunError | None = None  # stays until a frame succeeds: the health check
+        self._is_broken = False  # the present backend has to be replaced
         self._uses_all_devices = self._has_given_up = False
         self._reopening = threading.Lock()
         self._closed = Flag()
@@ -68,12 +70,12 @@ class Supervisor:
         """Take the machine's other free cards too."""
         if not self._uses_all_devices:
             with self._reopening:
-                if self.fault is None:
+                if not self._is_broken:
                     self.backend.acquire_free_devices()
                 self._uses_all_devices = True
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
-        if self.fault is not None:
+        if self._is_broken:
             self._reopen()
         backend = self.backend
         try:
@@ -81,15 +83,18 @@ class Supervisor:
         except DeviceError as error:
             if self._closed.is_set:
                 raise ModelError(CLOSED) from error
-            if backend is not self.backend or (self._reopening.locked() and self.fault):
+            if backend is not self.backend or (self._reopening.locked() and self._is_broken):
                 raise DeviceError(
                     "The frame was on the device when that had to be reopened."
                 ) from error
-            if self.is_chip and not isinstance(error, FrameError):
-                # Without its traceback, which would keep the frame's buffers.
-                self.fault = self.fault or type(error)(str(error))
+            if self.is_chip and not isinstance(error, FrameError) and not self._is_broken:
+                self.fault = type(error)(str(error))  # a traceback would keep the frame's buffers
+                if not isinstance(error, DeviceReset):
+                    self._is_broken = True
             raise
         self._attempts = 0
+        if self.fault is not None and backend is self.backend and not self._is_broken:
+            self.fault = None
         return outputs
 
     def close(self) -> None:
@@ -98,7 +103,7 @@ class Supervisor:
 
     def _reopen(self) -> None:
         with self._reopening:
-            while self.fault is not None:
+            while self._is_broken:
                 self.backend.close()
                 self._has_given_up = self._attempts >= len(PAUSES)
                 self.check()
@@ -121,4 +126,4 @@ class Supervisor:
             return
         if self._uses_all_devices:
             fresh.acquire_free_devices()
-        self._hung_before, self.backend, self.fault = self.hung, fresh, None
+        self._hung_before, self.backend, self._is_broken = self.hung, fresh, False

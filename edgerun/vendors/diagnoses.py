@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from edgerun.core.spec import ModelSpec
+
 KEEP_SYSTEM = "Then install edgerun with scripts/install_keeping_system.py (docs/install.md)."
 
 Status = Literal["ok", "absent", "warning", "problem"]
@@ -90,6 +92,9 @@ class Diagnoses(ABC):
 
     def probe_file(self, probe: Probe, path: Path) -> object:  # noqa: B027 - optional
         """Examine a file that the vendor claims, before it is read, loaded and run."""
+
+    def probe_model(self, probe: Probe, spec: ModelSpec) -> object:  # noqa: B027 - optional
+        """Examine a model that has run a frame, and is closed again."""
 
     def check_model(self, model: Facts, device: Facts) -> Iterable[Finding]:
         """Findings about a model on this machine's device, whether or not it ran."""

@@ -24,6 +24,10 @@ class FrameError(DeviceError):
     """A frame failed for what is in it. The device is sound, so it is not reopened."""
 
 
+class DeviceReset(DeviceError):
+    """A frame was lost when another's fault reset the chip. The backend reopens by itself."""
+
+
 @dataclass(frozen=True)
 class OpenRequest:
     """How the user asked for a model to be opened, on its device or in the emulator."""
@@ -73,7 +77,7 @@ class Vendor(ABC):
         """The model as it runs under this value of `tail=`, or else `ModelError`.
 
         For "kernel", a vendor whose runtime decodes the heads itself gives those heads as the
-        outputs, and what it knows of them as metadata.
+        outputs, and what it knows of them as metadata. For "auto" it may.
         """
         return spec
 

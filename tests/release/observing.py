@@ -48,7 +48,7 @@ def public_objects():
         report = evaluate(model, dataset)
     with Model("packed") as packed:
         info = packed.info
-    with Model("nms.hef", emulate="detect.onnx") as compiled:
+    with Model("nms.hef", emulate="detect.onnx", device_options={"api": "binding"}) as compiled:
         hef, nms = compiled.info.hef, compiled.info.nms
     return {
         "model": model,
@@ -91,6 +91,8 @@ def command_line(name):
 
 def run(line):
     """A command's exit status, and its JSON if it was asked for any."""
+    if line.startswith("inspect nms.hef"):  # the upgrade step of 0.3, to keep HailoRT's NMS
+        line += " --device-option api=binding"
     outcome = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
     if "--json" not in line:
         return outcome.exit_code, None

@@ -176,20 +176,27 @@ def test_thresholds_that_the_runtime_froze_stay_frozen(tmp_path, scene):
     heads = [Layer(f"net/conv{g}", (g, g, 30), scale=1 / 255) for g in (80, 40, 20)]
     levels = tuple(Level(8 << i, i, anchors=sizes) for i, sizes in enumerate(anchors))
     write_hef(path, [Layer("net/input", (640, 640, 3))], heads, nms=Nms("yolov5", 5, levels=levels))
-    with Model(path, emulate=network, record=tmp_path / "op", conf=0.5, iou=0.6) as model:
+    with Model(
+        path,
+        emulate=network,
+        record=tmp_path / "op",
+        device_options={"api": "binding"},
+        conf=0.5,
+        iou=0.6,
+    ) as model:
         live = model.predict(scene.image)
-    with Model(path, emulate=network, record=tmp_path / "kernel", tail="kernel") as model:
+    with Model(path, emulate=network, record=tmp_path / "kernel") as model:
         low = model.predict(scene.image, conf=0.01, iou=0.9)
     network.unlink()
     with Model(path, replay=tmp_path / "op") as model:
         assert_same(columns(model.predict(scene.image)), columns(live))
         assert len(model.predict(scene.image, conf=float(live.scores[0]))) < len(live)
-    for options in {"conf": 0.3}, {"iou": 0.45}:
-        with pytest.raises(InputError, match=r"already applied conf=0\.5, iou=0\.6"):
+    for options in {"conf": 0.05}, {"iou": 0.45}:
+        with pytest.raises(InputError, match=r"already applied conf=0\.1, iou=0\.6"):
             Model(path, replay=tmp_path / "op", **options)
-    with pytest.raises(ModelError, match="tail='kernel'"):
-        Model(path, replay=tmp_path / "kernel")
-    with Model(path, replay=tmp_path / "kernel", tail="kernel") as model:
+    with pytest.raises(ModelError, match="as it was recorded"):
+        Model(path, replay=tmp_path / "kernel", device_options={"api": "binding"})
+    with Model(path, replay=tmp_path / "kernel") as model:
         assert_same(columns(model.predict(scene.image, conf=0.01, iou=0.9)), columns(low))
 
 

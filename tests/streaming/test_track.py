@@ -36,18 +36,23 @@ def test_a_row_below_conf_shows_only_where_it_continues_a_track():
     assert results[-1].scores == pytest.approx([0.15])
 
 
-@pytest.mark.parametrize(("opened", "weakest"), [(0.05, 0.1), (0.2, 0.2), (0.5, 0.5)])
-def test_a_runtimes_nms_gives_boxes_as_weak_as_it_was_opened_for(opened, weakest):
-    with Model(FILES / "nms.hef", emulate=FILES / "detect.onnx", conf=opened) as model:
+@pytest.mark.parametrize("opened", [0.05, 0.2, 0.5])
+def test_a_runtimes_nms_gives_weak_boxes_whatever_conf_it_was_opened_for(opened):
+    with Model(
+        FILES / "nms.hef",
+        emulate=FILES / "detect.onnx",
+        conf=opened,
+        device_options={"api": "binding"},
+    ) as model:
         pipeline = model._pipeline
-        assert with_weak_boxes(pipeline, pipeline.choose({"conf": 0.5})).conf == weakest
+        assert with_weak_boxes(pipeline, pipeline.choose({"conf": 0.5})).conf == 0.1
         (result,) = model.stream([next(walkers.frames())], track=True, conf=0.5)
         assert (result.scores >= 0.5).all()
 
 
-def test_min_conf_lets_a_runtimes_nms_give_weak_boxes_and_changes_no_default(tmp_path):
+def test_a_runtimes_weak_boxes_change_no_default(tmp_path):
     frame, hef = next(walkers.frames()), FILES / "nms.hef"
-    open_hef = partial(Model, hef, emulate=FILES / "detect.onnx")
+    open_hef = partial(Model, hef, emulate=FILES / "detect.onnx", device_options={"api": "binding"})
     with open_hef(conf=0.1) as model:
         every = model.predict(frame).scores
     conf = float(every.min() + every.max()) / 2
@@ -61,7 +66,7 @@ def test_min_conf_lets_a_runtimes_nms_give_weak_boxes_and_changes_no_default(tmp
         with pytest.raises(InputError, match=refusal):
             model.predict(frame, conf=0.05)
 
-    with open_hef(conf=conf, min_conf=0.1, record=tmp_path) as model:
+    with open_hef(conf=conf, record=tmp_path) as model:
         check(model, "cannot take effect")
     for min_conf in 0.01, None:
         with Model(hef, replay=tmp_path, min_conf=min_conf) as model:
@@ -70,8 +75,14 @@ def test_min_conf_lets_a_runtimes_nms_give_weak_boxes_and_changes_no_default(tmp
 
 def test_frames_of_runs_with_other_thresholds_replay_together(tmp_path):
     frame, hef, live = next(walkers.frames()), FILES / "nms.hef", []
-    for conf in 0.1, 0.6:
-        with Model(hef, emulate=FILES / "detect.onnx", conf=conf, record=tmp_path) as model:
+    for conf in 0.05, 0.6:
+        with Model(
+            hef,
+            emulate=FILES / "detect.onnx",
+            conf=conf,
+            record=tmp_path,
+            device_options={"api": "binding"},
+        ) as model:
             live.append(model.predict(frame).scores.tolist())
     with Model(hef, replay=tmp_path) as model:
         assert [model.predict_recorded(f)[0].scores.tolist() for f in Recording(tmp_path)] == live

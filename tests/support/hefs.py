@@ -233,6 +233,8 @@ def _layer(layer, per_channel=False, part=None):
     if layer.transposed:
         height, width = width, height
     base = {1: height, 2: height, 3: width, 4: width + -width % 8, 5: channels, 6: channels}
+    if layer.order in ("FCR", "F8CR", "NC"):  # these pad the channels instead
+        base |= {4: width, 6: channels + -channels % 8}
     base |= {7: FORMATS[layer.order], 12: np.dtype(layer.dtype).itemsize}
     if layer.order == "NMS":
         whole = None if part is None else layer.name

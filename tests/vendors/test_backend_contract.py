@@ -55,18 +55,20 @@ def hailo(version, chip, compiler, header, folder):
         assert not machine.vdevices
 
 
-def hailo_detector(nms, tail, folder):
+def hailo_detector(nms, api, folder):
     """What a board's owner will name: a HEF whose `raw` is not its own tensors."""
     heads = [Layer(f"net/conv{g}", (g, g, 21), scale=1 / 255) for g in (8, 4, 2)]
     write_hef(folder / "net.hef", [Layer("net/in", (64, 64, 3))], heads, nms=nms)
 
     def compute(inputs):
-        if nms and tail == "auto":  # one box of the first class, and none of the second
+        if nms and api == "binding":  # one box of the first class, and none of the second
             return [np.float32([1, 0, 0, *digest(3)(inputs)[0] / 256 + 0.5, 0])]
         return [digest(head.shape)(inputs)[0] for head in heads]
 
-    with Hailo(compute, service_time=0.001).installed():
-        yield partial(Model, folder / "net.hef", tail=tail, config={"head": "yolov5"})
+    with Hailo(compute, library=True, service_time=0.001).installed():
+        yield partial(
+            Model, folder / "net.hef", device_options={"api": api}, config={"head": "yolov5"}
+        )
 
 
 def hardware(_):
@@ -90,9 +92,9 @@ def hardware(_):
         pytest.param(partial(hailo, "4.18.0", "hailo8l", "3.28.0", 1), id="hailo-4.18"),
         pytest.param(partial(hailo, "4.23.0", "hailo8", "3.33.0", 2), id="hailo-4.23"),
         pytest.param(partial(hailo, "5.2.0", "hailo10h", "5.2.0", 3), id="hailo-5.2"),
-        pytest.param(partial(hailo_detector, None, "auto"), id="hailo-heads"),
-        pytest.param(partial(hailo_detector, Nms("yolov5", 2), "auto"), id="hailo-nms"),
-        pytest.param(partial(hailo_detector, Nms("yolov5", 2), "kernel"), id="hailo-nms-removed"),
+        pytest.param(partial(hailo_detector, None, "binding"), id="hailo-heads"),
+        pytest.param(partial(hailo_detector, Nms("yolov5", 2), "binding"), id="hailo-nms"),
+        pytest.param(partial(hailo_detector, Nms("yolov5", 2), "direct"), id="hailo-direct"),
         pytest.param(hardware, marks=pytest.mark.hardware),
     ]
 )

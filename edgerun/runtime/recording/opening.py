@@ -19,6 +19,7 @@ from edgerun.runtime.recording.recorder import Recorder
 from edgerun.runtime.recording.replay import RecordedAnswers, Replay
 from edgerun.runtime.recording.writer import FrameFolder, FrameWriter
 from edgerun.runtime.supervisor import Supervisor
+from edgerun.tracking.tracker import WEAK_CONF
 
 RECORD_MB = 500
 
@@ -42,7 +43,7 @@ class Mode:
     def open(
         self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
     ) -> Inference:
-        loosest = _loosest(options, min_conf)
+        loosest = _loosest(options, _lowest_conf(plan, min_conf))
         return Inference(plan, open_device(loosest), loosest)
 
 
@@ -61,7 +62,7 @@ class _Recording(Mode):
         self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
     ) -> Inference:
         folder = FrameFolder(self._path, self._limit)
-        loosest, noted = _loosest(options, min_conf), self._noted
+        loosest, noted = _loosest(options, _lowest_conf(plan, min_conf)), self._noted
         if loosest != options:
             noted = {**noted, "conf": options.conf, "min_conf": loosest.conf}
         device = open_device(loosest)
@@ -108,6 +109,14 @@ def choose_mode(
     if replay is not None:
         return _Replaying(Recording(replay))
     return Mode() if record is None else _Recording(record, record_mb, timeout, noted)
+
+
+def _lowest_conf(plan: ModelPlan, min_conf: float | None) -> float | None:
+    """A tracker's weak boxes cost a runtime's own NMS nothing, unless it makes a mask for each."""
+    nms = plan.spec.nms
+    if nms is None or nms.score_threshold is None or nms.layout == "byte_mask":
+        return min_conf
+    return WEAK_CONF if min_conf is None else min(min_conf, WEAK_CONF)
 
 
 def _loosest(options: Options, min_conf: float | None) -> Options:

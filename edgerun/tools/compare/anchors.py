@@ -11,6 +11,7 @@ from edgerun.onnx_graph.network import Network
 from edgerun.onnx_graph.simplifying import fix_shapes
 from edgerun.tools.compare.sides import Answer, FloatNetwork
 from edgerun.tools.compare.trial import GAIN, Cause, Trial, summary
+from edgerun.vendors.hailo.heads import as_compiled
 
 _SAME_SIZE = 0.05  # anchors are often rounded to whole pixels
 
@@ -40,7 +41,7 @@ def wrong_anchors(trial: Trial) -> Cause | None:
         f"network gives its results ({summary(after)}; with its own, {summary(before)})."
     )
     right = _by_level(anchors, counts, 2)
-    if bench.plan.spec.nms:
+    if as_compiled(bench.plan.spec).nms:
         fix = f"Put the anchors {right} into the JSON file of nms_postprocess, and compile again."
     elif bench.plan.tail.has_graph:
         fix = f"The postprocess graph needs the anchors {right}. Compile this ONNX file again."
@@ -63,7 +64,7 @@ def _float_anchors(side: FloatNetwork) -> tuple[Array, Array]:
 
 def _build_anchors(trial: Trial, anchors: Array, counts: Array) -> Array | None:
     """The build's anchors: those in its NMS op, or else estimated from the sizes of its boxes."""
-    if nms := trial.bench.plan.spec.nms:
+    if nms := as_compiled(trial.bench.plan.spec).nms:
         levels = sorted(nms.levels, key=lambda level: level.stride)
         stated = np.reshape([size for level in levels for size in level.anchors], (-1, 2))
         return stated if stated.shape == anchors.shape else None

@@ -14,8 +14,8 @@ _PACKAGES = ("edgerun", "numpy", "numba", "onnxruntime", "picamera2")
 _MODEL_FIXES = {
     "find": "Pass its path, or run it once if it has yet to be downloaded.",
     "read": "Copy or compile the model again.",
-    "load": "Mend what the {vendor} checks found, or compile it for this card with this SDK.",
-    "run": "Mend what the {vendor} checks found. Otherwise reboot, and read `sudo dmesg`.",
+    "load": "Compile it for this card with this SDK.",
+    "run": "Reboot, and read `sudo dmesg`.",
     "tail": "Copy the whole build again, or give `Model` its float network as `tail`.",
 }
 
@@ -32,17 +32,23 @@ def examine(model: str | None = None, *, timeout: float = 30.0) -> Report:
         "opencv": packages.opencv_version(),
     }
     findings: list[Finding] = []
-    for diagnoses, facts in probed.values():
-        findings += diagnoses.check_device(facts)
+    faulty = set()  # the vendors whose device is not in order
+    for name, (diagnoses, facts) in probed.items():
+        found = list(diagnoses.check_device(facts))
+        findings += found
+        if facts.outcome != "done" or any(item.status == "problem" for item in found):
+            faulty.add(name)
         versions.update(diagnoses.versions(facts))
     findings += packages.check_numpy(sys.path, probed.values())
     findings += [packages.check_opencv(sys.path), packages.check_kernel_cache()]
     if model is not None:
-        findings += _check_model(run_probe(MODEL_PROBE, model, timeout=timeout), probed)
+        findings += _check_model(run_probe(MODEL_PROBE, model, timeout=timeout), probed, faulty)
     return Report(machine.describe_system(), versions, findings)
 
 
-def _check_model(facts: Facts, probed: Mapping[str, tuple[Diagnoses, Facts]]) -> Iterator[Finding]:
+def _check_model(
+    facts: Facts, probed: Mapping[str, tuple[Diagnoses, Facts]], faulty: set[str]
+) -> Iterator[Finding]:
     findings: list[Finding] = []
     if facts.vendor in probed and facts.step not in ("start", "find"):
         diagnoses, device = probed[facts.vendor]
@@ -50,7 +56,9 @@ def _check_model(facts: Facts, probed: Mapping[str, tuple[Diagnoses, Facts]]) ->
     # A file for another chip fails to load too, and that is one problem, not two.
     is_explained = facts.step == "load" and any(item.status == "problem" for item in findings)
     if facts.outcome != "done" and not (is_explained and facts.outcome == "error"):
-        fix = _MODEL_FIXES.get(facts.step, "Try again.").format(vendor=facts.vendor)
+        fix = _MODEL_FIXES.get(facts.step, "Try again.")
+        if facts.step in ("load", "run") and facts.vendor in faulty:
+            fix = f"Mend what the {facts.vendor} checks found."
         yield Finding("model", "problem", facts.error, fix)
     elif facts.device:
         yield Finding("model", "ok", f"{facts.path} loads on {facts.device}, and runs a frame.")

@@ -62,6 +62,8 @@ def _probe_model(probe: Probe, user_folder: str, source: str) -> None:
         facts.format, facts.vendor = spec.format, vendor_of(spec).name
         if spec.format != "split":  # which has nothing compiled yet
             _run_frame(probe, spec, settings)
+            if facts.vendor in diagnoses:
+                diagnoses[facts.vendor].probe_model(probe, spec)
     finally:
         spec.release()
 

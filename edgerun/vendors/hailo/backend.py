@@ -1,4 +1,4 @@
-"""The Hailo-8, 8L and 10H, through `hailo_platform`'s InferModel."""
+"""The Hailo-8, 8L and 10H, through HailoRT's C API or its Python binding."""
 
 import logging
 import os
@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from edgerun.core.arrays import Array
-from edgerun.core.buffers import BufferPool
 from edgerun.errors import DeviceBusy, DeviceError, EdgerunError, InputError, ModelError
 from edgerun.vendors.backend import parse_device_options
 from edgerun.vendors.hailo import byte_masks
-from edgerun.vendors.hailo.chip import Chip, HailoOptions
+from edgerun.vendors.hailo.network import CLOSED, Network
+from edgerun.vendors.hailo.route import HailoOptions, choose_route, with_binding_reason
 from edgerun.vendors.hailo.runtime import attached_chip, dotted, refusal, runtime_version, scan
 from edgerun.vendors.hailo.setup_faults import IDLE_CRASH, UPGRADE_4_18
 from edgerun.vendors.hailo.spec import HefModelSpec
@@ -37,57 +37,48 @@ class HailoBackend:
         self._options = parse_device_options(options, HailoOptions)
         self._spec = spec
         self._frames = [(t.frame.shape, t.dtype) for t in spec.inputs]
-        self._planar_rows = [i for i, tensor in enumerate(spec.inputs) if tensor.planar_rows]
-        self._outputs = BufferPool((t.frame.shape, t.dtype) for t in spec.outputs)
         self._pid = os.getpid()
         self._closing = threading.Lock()  # taken once, for good
         self._lock = threading.RLock()  # the garbage collector may call `close` on any thread
         self._may_acquire = device_id is None
-        self._open = partial(
-            Chip, spec, options=self._options, timeout=timeout, thresholds=thresholds
-        )
+        self._reopening = threading.Lock()
         _check_runnable(spec, _chip_if_known(device_id))
-        release = runtime_version()
-        self._masks_with_offsets = None  # the index of that output
-        if spec.nms and spec.nms.layout == "byte_mask" and release >= byte_masks.FIRST_WITH_OFFSETS:
-            self._masks_with_offsets = spec.nms.output
-        if release[:2] == (4, 18):
+        route = choose_route(with_binding_reason(spec, self._options))
+        if self._options.api not in (None, route.api):
+            raise DeviceError(f'api="direct" cannot apply to {spec.path}: {route.why}.')
+        if runtime_version()[:2] == (4, 18):
             logging.getLogger("edgerun").warning("%s %s", IDLE_CRASH, UPGRADE_4_18)
-        self._chips = [self._open(device_id)]
+        self._open = partial(Network, spec, route, self._options, timeout, thresholds)
+        self._networks = [self._open(device_id)]  # one on each chip
 
     @property
     def device(self) -> str:
-        return f"hailo:{','.join(chip.id for chip in self._chips)}"
+        return f"hailo:{','.join(network.chip.id for network in self._networks)}"
 
     @property
     def capacity(self) -> int:
-        return sum(chip.capacity for chip in self._chips)
+        return sum(network.capacity for network in self._networks)
 
     @property
     def parallel(self) -> int:
-        return sum(chip.batch_size for chip in self._chips)
+        return sum(network.batch_size for network in self._networks)
 
     @property
     def hung(self) -> int:
-        return sum(chip.hung for chip in self._chips)
+        return sum(network.hung for network in self._networks)
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
         # HailoRT takes a wrong shape silently, and a wrong size ends the model.
         given = [(buffer.shape, buffer.dtype) for buffer in inputs]
-        sent = _AsStored(inputs, self._planar_rows) if given == self._frames else None
-        if sent is None or not all(buffer.flags.carray for buffer in sent):
-            raise InputError(
-                f"The Hailo takes writable C-contiguous buffers {self._frames}, not {given}."
-            )
+        if given != self._frames or not all(buffer.flags.writeable for buffer in inputs):
+            raise InputError(f"The Hailo takes writable buffers {self._frames}, not {given}.")
         if os.getpid() != self._pid:
             raise DeviceError("A model does not survive a fork. Open it in the process using it.")
-        outputs = self._outputs.borrow()
-        chips = self._chips
-        chip = chips[0] if len(chips) == 1 else min(chips, key=lambda chip: chip.queue.load)
-        chip.queue.run(sent, outputs)
-        if self._masks_with_offsets is not None:
-            byte_masks.drop_offsets(outputs[self._masks_with_offsets][0])
-        return outputs
+        networks = self._networks
+        network = networks[0] if len(networks) == 1 else min(networks, key=lambda n: n.queue.load)
+        if network.has_ended:
+            network = self._reopen(networks.index(network))
+        return network.run(inputs)
 
     def acquire_free_devices(self) -> None:
         if not self._may_acquire or os.getpid() != self._pid:
@@ -96,51 +87,41 @@ class HailoBackend:
             is_first, self._may_acquire = self._may_acquire, False
         try:
             for name in scan() if is_first else ():
-                if name != self._chips[0].id and not self._closing.locked():
+                if name != self._networks[0].chip.id and not self._closing.locked():
                     self._take(name)
         except EdgerunError as error:
             logging.getLogger("edgerun").info("Staying on %s. %s", self.device, error)
 
     def close(self) -> None:
-        if os.getpid() != self._pid or not self._closing.acquire(blocking=False):
-            return
-        # The garbage collector can call this on HailoRT's callback thread, which closing joins.
-        # Python names the threads that it did not start "Dummy-N".
-        if threading.current_thread().name.startswith("Dummy-"):
-            threading.Thread(target=self._release, name="edgerun-close", daemon=False).start()
-        else:
-            self._release()
+        if os.getpid() == self._pid and self._closing.acquire(blocking=False):
+            with self._lock:
+                networks = self._networks
+            for network in networks:
+                network.close()
 
     def _take(self, name: str) -> None:
         try:
             _check_runnable(self._spec, _chip_if_known(name))
-            chip = self._open(name)
+            self._adopt(self._open(name), len(self._networks))
         except EdgerunError as error:
             logging.getLogger("edgerun").info("Leaving out Hailo %s. %s", name, error)
-            return
+
+    def _reopen(self, index: int) -> Network:
+        """After its chip was reset, perhaps for another model's fault."""
+        with self._reopening:
+            if self._closing.locked():
+                raise DeviceError(CLOSED)
+            if (network := self._networks[index]).has_ended:
+                self._adopt(self._open(network.chip.id), index)
+            return self._networks[index]
+
+    def _adopt(self, network: Network, index: int) -> None:
         with self._lock:
             if not self._closing.locked():
-                self._chips = [*self._chips, chip]
+                self._networks = [*self._networks[:index], network, *self._networks[index + 1 :]]
                 return
-        chip.close()
-
-    def _release(self) -> None:
-        with self._lock:
-            chips = self._chips
-        for chip in chips:
-            chip.close()
-
-
-class _AsStored(list[Array]):
-    """The buffers with their axes in memory's order. It holds their loan, as `Backend.run` asks."""
-
-    def __init__(self, buffers: Sequence[Array], planar_rows: Sequence[int]) -> None:
-        super().__init__(buffers)
-        self._loan = buffers
-        for index in planar_rows:
-            lines = self[index].swapaxes(-1, -2)
-            # Preprocessing's own buffers lie so already. A plain array has to be reordered.
-            self[index] = lines.copy() if self[index].flags.carray else lines
+        network.close()
+        raise DeviceError(CLOSED)
 
 
 def _chip_if_known(device_id: str | None) -> str | None:

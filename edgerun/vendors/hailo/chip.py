@@ -1,178 +1,130 @@
-"""One network group of a HEF, configured on one chip."""
+"""A chip, and the networks that this process has on it. A fault of one is a fault of all.
 
-import logging
-import math
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Annotated, Any
+HailoRT's scheduler leaves a network only once its frames are done, and resets one only when its
+last instance closes. So after a lost frame nothing runs, and closing one instance of a file waits
+for the others. Closing everything at once ends both.
+"""
 
-import msgspec
+import os
+import threading
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any, Protocol
 
-from edgerun.core.spec import TensorSpec
-from edgerun.errors import DeviceError, ModelError
-from edgerun.vendors.backend import DeviceOptions
-from edgerun.vendors.hailo.byte_masks import make_room
-from edgerun.vendors.hailo.device import SharedDevice, acquire_device
-from edgerun.vendors.hailo.heads import edited_file
-from edgerun.vendors.hailo.queue import FrameQueue
+from edgerun.errors import DeviceBusy, DeviceError
 from edgerun.vendors.hailo.runtime import (
-    INVALID_OPERATION,
-    import_runtime,
-    status_of,
+    Api,
+    Device,
+    control_api,
+    find_device,
+    runtime_lock,
     vendor_errors,
 )
-from edgerun.vendors.hailo.spec import HefModelSpec
+from edgerun.vendors.vendor import DeviceReset
 
-_SEVERAL_CONTEXTS = 4  # an extension of the HEF
-_BATCH_OF_SEVERAL_CONTEXTS = 8  # such a file is reloaded for every batch
-_PIPELINE_FRAMES = 4  # on their way in, through the chip's layers, and on their way out
-_MOST_PROGRAMS = 32
+_COMMON_GROUP = "SHARED"  # hailo-apps' name too, so that its models can share the chip with ours
 
 
-class HailoOptions(DeviceOptions):
-    batch_size: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None
-    priority: Annotated[int, msgspec.Meta(ge=0, le=31)] | None = None
-    multi_process_service: bool = False
-    network_group: str | None = None  # these three take effect through the spec
-    nms_by_score: bool = False
-    mask_areas: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None
+class Member(Protocol):
+    def end(self, error: DeviceError, grace: float = 0.0) -> None:
+        """Start closing, and fail its frames with `error`. Never waits."""
 
 
 class Chip:
-    def __init__(
-        self,
-        spec: HefModelSpec,
-        device_id: str | None,
-        options: HailoOptions,
-        timeout: float,
-        thresholds: tuple[float, float],
-    ) -> None:
-        self._spec = spec
-        self._options = options
-        self._model: Any = None
-        # Kept for as long as the model is, since HailoRT 4.20 does not copy bytes.
-        self._file = edited_file(spec) if spec.removed_nms else str(spec.program)
-        self.hung, self.batch_size = False, 1
-        with ExitStack() as cleanup:
-            shared = acquire_device(device_id, through_service=self._options.multi_process_service)
-            cleanup.callback(shared.release)
-            self.id = shared.id
-            cleanup.callback(self._drop_model)
-            batch = self._options.batch_size  # one too large is only an "invalid operation"
-            setting = f" with batch_size={batch}" if batch else ""
-            with vendor_errors(f"load {spec.program} on {shared.id}{setting}"):
-                configured = cleanup.enter_context(self._load(shared, thresholds))
-                if self._options.priority is not None:
-                    configured.set_scheduler_priority(self._options.priority)
-                # One batch runs while the next gathers. A longer queue only adds latency.
-                most = max(2 * self.batch_size, _PIPELINE_FRAMES)
-                self.queue = FrameQueue(configured, spec, timeout, most)
-            self._cleanup = cleanup.pop_all()
+    def __init__(self, device_id: str, group: str, through_service: bool) -> None:
+        self.id, self.group, self.through_service = device_id, group, through_service
+        self.pid = os.getpid()
+        self.members: list[Member] = []
+        # The distinct files and batch sizes loaded so far. HailoRT frees none until all have left.
+        self.programs: set[Hashable] = set()
+        self.fault: DeviceReset | None = None
+        self.vacated = threading.Event()
+        self.sensor: Device | None = None  # kept, since the binding collects garbage to open one
 
-    @property
-    def capacity(self) -> int:
-        return min(self.queue.size, max(self.batch_size, _PIPELINE_FRAMES))
-
-    def close(self) -> None:
-        log = logging.getLogger("edgerun")
-        if not self.queue.stop():
-            self.hung = True
-            log.info("Hailo %s stays open, since a call into HailoRT has not returned.", self.id)
-            return
-        try:
-            self._cleanup.close()  # the configured model, then the InferModel, then the device
-        except Exception as error:  # every step has been tried, and no caller could do more
-            log.info("Closing Hailo %s failed: %s", self.id, error)
-
-    def _drop_model(self) -> None:
-        self._model = None
-
-    def _load(self, shared: SharedDevice, thresholds: tuple[float, float]) -> Any:
-        """The configured model, at the user's batch size or else at the best that loads."""
-        batch = self._options.batch_size
-        if batch is None and _SEVERAL_CONTEXTS in self._spec.hef.extensions:
-            try:
-                return self._load_batch(shared, thresholds, _BATCH_OF_SEVERAL_CONTEXTS)
-            except Exception as error:  # if the batch is not the cause, the error comes again
-                logging.getLogger("edgerun").info("Falling back to batch_size=1: %s", error)
-        return self._load_batch(shared, thresholds, batch)
-
-    def _load_batch(
-        self, shared: SharedDevice, thresholds: tuple[float, float], batch: int | None
-    ) -> Any:
-        spec, self.batch_size = self._spec, batch or 1
-        program = (spec.program, spec.hef.group, spec.removed_nms is None, self.batch_size)
-        try:
-            configured = self._configure(shared.vdevice, thresholds, batch)
-        except Exception as error:
-            if status_of(error) != INVALID_OPERATION or len(shared.programs) < _MOST_PROGRAMS:
-                raise
-            raise DeviceError(
-                f"Hailo {shared.id} has loaded {_MOST_PROGRAMS} different files or batch sizes, "
-                "which is HailoRT's limit, and it frees none while any model is open. Close every "
-                f"model on it, then open {spec.program} again."
-            ) from error
-        shared.programs.add(program)
-        return configured
-
-    def _configure(self, vdevice: Any, thresholds: tuple[float, float], batch: int | None) -> Any:
-        spec, hef, nms = self._spec, self._spec.hef, self._spec.nms
-        # Positional, since 4.18 has another name for the argument.
-        group = hef.group if len(hef.groups) > 1 else ""
-        self._model = vdevice.create_infer_model(self._file, group)
-        if batch is not None:
-            self._model.set_batch_size(batch)
-        _check_names("inputs", spec.inputs, self._model.input_names)
-        _check_names("outputs", spec.outputs, self._model.output_names)
-        if nms is not None and nms.layout != "boxes_only":
-            name = spec.outputs[nms.output].name
-            if nms.layout == "by_score":
-                by_score = import_runtime().FormatOrder.HAILO_NMS_BY_SCORE
-                self._model.output(name).set_format_order(by_score)
-            if nms.layout == "byte_mask":
-                make_room(self._model.output(name), nms, spec.outputs[nms.output].shape[0])
-            if nms.score_threshold is not None:
-                self._model.output(name).set_nms_score_threshold(thresholds[0])
-                self._model.output(name).set_nms_iou_threshold(thresholds[1])
-        for tensor in spec.inputs:
-            _check_stream(tensor, self._model.input(tensor.name))
-            if tensor.planar_rows:  # the chip's own order, so HailoRT has nothing to move
-                self._model.input(tensor.name).set_format_order(import_runtime().FormatOrder.NHCW)
-        for tensor in spec.outputs:
-            stream = self._model.output(tensor.name)
-            is_computed = tensor.name in spec.computed_outputs
-            if is_computed and tensor.dtype.kind == "f":  # HailoRT's softmax gives nothing else
-                stream.set_format_type(import_runtime().FormatType.FLOAT32)
-            _check_stream(tensor, stream, has_own_scale=not is_computed)
-        return self._model.configure()
-
-
-def _check_names(side: str, tensors: Sequence[TensorSpec], names: Sequence[str]) -> None:
-    _agree(f"the {side}", sorted(tensor.name for tensor in tensors), sorted(names))
-
-
-def _check_stream(tensor: TensorSpec, stream: Any, *, has_own_scale: bool = True) -> None:
-    """An argmax reports the scale of the layer that it reads, which says nothing of its indices."""
-    sizes = [[size for size in shape if size != 1] for shape in (tensor.shape, stream.shape)]
-    _agree(f"the shape of {tensor.name}", *sizes)
-    if stream.is_nms:  # reported as FLOAT32 even where the buffer is bytes
-        return
-    _agree(f"the type of {tensor.name}", tensor.dtype.name, stream.format.type.name.lower())
-    if has_own_scale and tensor.is_quantized and not tensor.is_per_channel:
-        info = stream.quant_infos[0]
-        read: Any = (tensor.scale, tensor.zero_point)
-        reported = (info.qp_scale, info.qp_zp)
-        # A scale of 0 stands for per-channel ones, which HailoRT does not show.
-        if info.qp_scale and not all(
-            math.isclose(ours, theirs, rel_tol=1e-5)
-            for ours, theirs in zip(read, reported, strict=True)
-        ):
-            _agree(f"the scale and zero point of {tensor.name}", read, reported)
-
-
-def _agree(what: str, read: object, reported: object) -> None:
-    if read != reported:
-        raise ModelError(
-            f"HailoRT reports {what} as {reported}, but edgerun read {read} from the file. "
-            "Please report this, with the output of `edgerun doctor --json` for the model."
+    def reset(self, cause: object) -> None:
+        self.fault = self.fault or DeviceReset(
+            f"The frame was on Hailo {self.id} when that had to be reset. {cause}"
         )
+        for member in tuple(self.members):
+            member.end(self.fault)
+
+    def leave(self, member: Member, vdevice: Any) -> None:
+        with vendor_errors(f"release {self.id}"):
+            try:
+                vdevice.release()
+            finally:
+                self.members.remove(member)
+                if not self.members:
+                    _chips.remove(self)
+                    self.vacated.set()
+                    if self.sensor is not None:
+                        self.sensor.release()
+
+
+_chips: list[Chip] = []
+
+
+def join_chip(
+    member: Member, api: Api, device_id: str | None, through_service: bool, patience: float
+) -> tuple[Chip, Any]:
+    """With no id, the chip that this process already has, or else the first free one.
+
+    Each member gets its own `VDevice`. Those of one group share the chip and its scheduler, but
+    on 5.x not the thread for replies, on which opening a model would wait for another's frames.
+    """
+    # A 10H serves several processes by itself, and 5.x's service is for a chip's own host.
+    through_service = through_service and api.version < (5,)
+    while True:
+        with runtime_lock:
+            name = find_device(device_id)
+            chip = next((each for each in _chips if device_id is None or each.id == name), None)
+            if chip is not None:
+                _check_shareable(chip, through_service)
+            if chip is None or chip.fault is None:
+                if chip is None:
+                    chip, vdevice = _open(api, device_id and name, through_service)
+                else:
+                    with vendor_errors(f"open {chip.id}"):
+                        vdevice = api.open_vdevice(chip.id, chip.group, through_service)
+                chip.members.append(member)
+                if chip.fault is not None:  # a reset takes no lock, and may have missed this one
+                    member.end(chip.fault)
+                return chip, vdevice
+        if not chip.vacated.wait(patience):
+            raise DeviceError(
+                f"HailoRT has not let go of Hailo {chip.id} since a fault. Read "
+                "`sudo dmesg | grep hailo`, and restart the program."
+            )
+
+
+def _open(api: Api, name: str | None, through_service: bool) -> tuple[Chip, Any]:
+    # HailoRT hands out a group's existing device whatever id is asked for: one group for each chip.
+    is_default = name in (None, find_device(None))
+    is_taken = any(chip.group == _COMMON_GROUP for chip in _chips)
+    group = _COMMON_GROUP if is_default and not is_taken else f"edgerun-{name}"
+    with vendor_errors(f"open {name or 'a device'}"):
+        vdevice = api.open_vdevice(name, group, through_service)
+    _chips.append(Chip(vdevice.id, group, through_service))
+    return _chips[-1], vdevice
+
+
+def _check_shareable(chip: Chip, through_service: bool) -> None:
+    if chip.pid != os.getpid():
+        raise DeviceBusy(
+            f"Hailo {chip.id} was opened by process {chip.pid}, from which this one was "
+            'forked. Open models only after forking, or use the "spawn" start method.'
+        )
+    if chip.through_service != through_service:
+        raise DeviceBusy(
+            f"This process holds Hailo {chip.id} with multi_process_service="
+            f"{chip.through_service}, not {through_service}. Give all models the same setting."
+        )
+
+
+def chip_temperature(name: str) -> float | None:
+    """Degrees Celsius at the hotter of an open chip's two sensors. None if it does not answer."""
+    with suppress(Exception), vendor_errors(f"read the temperature of {name}"):
+        chip = next(each for each in _chips if each.id == name)
+        chip.sensor = chip.sensor or control_api().open_device(name)
+        return chip.sensor.temperature()
+    return None

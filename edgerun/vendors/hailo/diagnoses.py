@@ -2,24 +2,35 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 
-from edgerun.errors import DeviceBusy
+from edgerun.core.spec import ModelSpec
+from edgerun.errors import DeviceBusy, EdgerunError
 from edgerun.vendors import machine
 from edgerun.vendors.diagnoses import Diagnoses, Facts, Finding, Probe, Status, numbers
 from edgerun.vendors.hailo import setup_faults
+from edgerun.vendors.hailo.backend import HailoBackend
+from edgerun.vendors.hailo.c_api import RELEASES_TEXT
+from edgerun.vendors.hailo.route import choose_route
 from edgerun.vendors.hailo.runtime import (
     DRIVER_FAILED,
     WRONG_DRIVER,
     attached_chip,
+    control_api,
+    direct_library,
+    dotted,
     refusal,
     stale_firmware,
     status_of,
 )
 from edgerun.vendors.hailo.setup_faults import INSTALL, MATCH_DRIVER
-from edgerun.vendors.hailo.spec import HefSpec
+from edgerun.vendors.hailo.spec import HefModelSpec, HefSpec
 from edgerun.vendors.hailo.zoo import read_needs
 from edgerun.vendors.machine import Card
 
@@ -53,7 +64,7 @@ class HailoDiagnoses(Diagnoses):
             yield from machine.check_nodes("hailo", card, INSTALL)
         yield _binding(facts)
         if facts.is_imported:
-            yield Finding("hailo.library", "ok", "The binding loads libhailort.")
+            yield _library(facts)
         if card.driver:
             yield _driver(card.driver, facts)
         if cause := setup_faults.page_size_fault():
@@ -71,32 +82,80 @@ class HailoDiagnoses(Diagnoses):
         probe.facts.format, probe.facts.details = "hef", msgspec.to_builtins(hef)
         probe.device_options["network_group"] = hef.group  # of several, the first
 
+    def probe_model(self, probe: Probe, spec: ModelSpec) -> None:
+        spec = spec.split.build if spec.split and spec.split.build else spec
+        assert isinstance(spec, HefModelSpec)
+        route, details = choose_route(spec), probe.facts.details
+        details.update(asdict(route))
+        if route.api == "direct":
+            probe.begin("compare")
+            try:
+                details["differing"] = _compare_apis(spec, probe.device_options)
+            except EdgerunError as error:  # the model does not need the binding
+                details["not_compared"] = str(error)
+
     def check_model(self, model: Facts, device: Facts) -> Iterator[Finding]:
-        if model.details:
+        if "chip" in model.details:
             yield from check_hef(msgspec.convert(model.details, HefSpec), device)
+        if "api" in model.details:
+            yield _route(model.details)
 
     def versions(self, facts: Facts) -> Mapping[str, str | None]:
         return {
             "hailo_driver": _find_card().driver,
             "hailo_library": ", ".join(_libraries()) or None,
-            "hailo_binding": facts.version,
+            "hailo_binding": _binding_version(facts),
         }
 
 
 def _probe_device(probe: Probe) -> None:
-    runtime = probe.import_binding("hailo_platform")
-    probe.facts.version = str(runtime.__version__)
+    facts = probe.facts
+    probe.begin("import")
+    facts.details["is_direct"] = direct_library() is not None
+    try:
+        facts.details["binding"] = str(probe.import_binding("hailo_platform").__version__)
+    except Exception as error:
+        if not facts.details["is_direct"]:
+            raise
+        facts.outcome, facts.details["binding_error"] = "crash", f"{type(error).__name__}: {error}"
+    api = control_api()
+    facts.version = dotted(api.version)
     probe.begin("scan")
-    devices = runtime.Device.scan()
+    devices = api.scan()
     probe.begin("identify")
     for device in devices:
-        probe.facts.chips[str(device)] = attached_chip(device)
-    probe.facts.details["stale_firmware"] = stale_firmware()
+        facts.chips[str(device)] = attached_chip(device)
+    facts.details["stale_firmware"] = stale_firmware()
     if devices:
         probe.begin("open")
-        params = runtime.VDevice.create_params()
-        params.scheduling_algorithm = runtime.HailoSchedulingAlgorithm.ROUND_ROBIN
-        runtime.VDevice(params).release()
+        api.open_vdevice(None, "UNIQUE", False).release()
+
+
+def _compare_apis(spec: HefModelSpec, options: Mapping[str, Any]) -> list[str]:
+    """The outputs for which the two APIs differ, on one frame of noise."""
+    random = np.random.default_rng(0)
+    inputs = [
+        random.integers(0, np.iinfo(t.dtype).max, t.frame.shape, t.dtype) for t in spec.inputs
+    ]
+    answers = []
+    for api in "direct", "binding":
+        with closing(HailoBackend(spec, None, {**options, "api": api}, 10.0, (0, 0))) as backend:
+            answers.append(backend.run(inputs))
+    pairs = zip(spec.outputs, *answers, strict=True)
+    return [tensor.name for tensor, one, other in pairs if not np.array_equal(one, other)]
+
+
+def _route(details: Mapping[str, Any]) -> Finding:
+    if details["api"] == "binding":
+        return Finding("model.api", "ok", f"It runs through hailo_platform: {details['why']}.")
+    direct = f"It takes the direct path: {details['why']}."
+    if "differing" not in details:
+        cause = details.get("not_compared", "It did not finish.")
+        return Finding("model.api", "ok", f"{direct} It was not compared with the binding. {cause}")
+    if names := ", ".join(details["differing"]):
+        fix = 'Pass device_options={"api": "binding"}, and please report this.'
+        return Finding("model.api", "problem", f"{direct} But the binding differs in {names}.", fix)
+    return Finding("model.api", "ok", f"{direct} The binding gives the same bytes for a frame.")
 
 
 def _find_card() -> Card:
@@ -135,7 +194,18 @@ def check_hef(hef: HefSpec, facts: Facts) -> Iterator[Finding]:
         yield Finding("model.chip", "ok", pair)
 
 
+def _library(facts: Facts) -> Finding:
+    if facts.details.get("is_direct"):
+        return Finding("hailo.library", "ok", f"libhailort {facts.version} has the direct path.")
+    cause = f"The binding loads libhailort. The faster direct path needs {RELEASES_TEXT}."
+    return Finding("hailo.library", "ok", cause)
+
+
 def _binding(facts: Facts) -> Finding:
+    if error := facts.details.get("binding_error"):
+        cause = f"hailo_platform does not import, so only the direct path works. {error}"
+        fix = "If `edgerun inspect` says that a model needs it, install it for this Python."
+        return Finding("hailo.binding", "warning", cause, fix)
     if facts.outcome == "absent":
         return Finding(
             "hailo.binding",
@@ -158,7 +228,11 @@ def _binding(facts: Facts) -> Finding:
         return Finding(
             "hailo.binding", "warning", setup_faults.IDLE_CRASH, setup_faults.UPGRADE_4_18
         )
-    return Finding("hailo.binding", "ok", f"hailo_platform {facts.version}.")
+    return Finding("hailo.binding", "ok", f"hailo_platform {_binding_version(facts)}.")
+
+
+def _binding_version(facts: Facts) -> str | None:
+    return facts.details.get("binding") if facts.details.get("is_direct") else facts.version
 
 
 def _driver(driver: str, facts: Facts) -> Finding:

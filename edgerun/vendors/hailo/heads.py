@@ -1,13 +1,14 @@
-"""`tail="kernel"`: takes HailoRT's NMS op out of a HEF, in memory, to get the heads behind it."""
+"""The heads behind a HEF's NMS op. The binding gives them only with the op edited out."""
 
 from dataclasses import replace
 
 import msgspec
 
 from edgerun.core.config import Config, Role
-from edgerun.core.spec import NmsSpec
+from edgerun.core.spec import ModelSpec, NmsSpec
 from edgerun.errors import ModelError
 from edgerun.vendors.hailo.hef_container import with_protobuf
+from edgerun.vendors.hailo.hef_ops import nms_buffer
 from edgerun.vendors.hailo.hef_schema import parse_editable
 from edgerun.vendors.hailo.spec import HefModelSpec
 
@@ -18,13 +19,20 @@ def expose_heads(spec: HefModelSpec) -> HefModelSpec:
     """The model without its NMS op. What the op knew of the heads becomes its metadata."""
     if (nms := spec.nms) is None:
         return spec
-    if obstacle := _obstacle(spec, nms):
+    if obstacle := why_heads_stay_hidden(spec, nms):
         raise ModelError(
             f'tail="kernel" cannot apply to {spec.path}: {obstacle}. Leave tail= out to use the '
             "file's own NMS."
         )
     metadata = _described_by(nms, spec.metadata)
     return replace(spec, outputs=spec.chip_outputs, nms=None, removed_nms=nms, metadata=metadata)
+
+
+def as_compiled(spec: ModelSpec) -> ModelSpec:
+    """With any NMS op back in place, as the model zoo's tables describe a file."""
+    if isinstance(spec, HefModelSpec) and (nms := spec.removed_nms):
+        return replace(spec, outputs=(nms_buffer("nms", nms),), nms=nms, removed_nms=None)
+    return spec
 
 
 def edited_file(spec: HefModelSpec) -> bytes:
@@ -43,7 +51,7 @@ def edited_file(spec: HefModelSpec) -> bytes:
     return with_protobuf(spec.program, edit)
 
 
-def _obstacle(spec: HefModelSpec, nms: NmsSpec) -> str | None:
+def why_heads_stay_hidden(spec: HefModelSpec, nms: NmsSpec) -> str | None:
     if nms.kind in ("on_chip", "iou"):
         return "the chip itself decodes its boxes, so the heads never reach the host"
     if nms.kind not in _HEADS:

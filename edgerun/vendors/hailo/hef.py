@@ -23,7 +23,7 @@ _CHIPS = {
     103: "hailo10h",
 }
 _EARLY_HAILO8 = 0
-_HAS_OPS, _PER_CHANNEL, _LAST_EXTENSION = 13, 25, 34
+_HAS_OPS, _PER_CHANNEL, _LAST_EXTENSION = 13, 25, 35
 
 
 @dataclass(frozen=True)
@@ -141,11 +141,21 @@ def _describe(path: Path, file: HefFile, name: str | None, by_score: bool) -> He
         outputs=tuple(tensor for tensor, _ in outputs),
         config_folders=(path.parent,),
         hef=hef,
+        checksum=file.header.checksum,
+        needs_binding=_why_binding(chip, group, layers),
         computed_outputs=tuple(
             op.outputs[0].name for op in group.message.ops if op.HasField("logits")
         ),
         nms=nms[0] if nms else None,
     )
+
+
+def _why_binding(chip: str, group: Group, layers: Sequence[Layer]) -> str | None:
+    if not chip.startswith("hailo8"):
+        return f"HailoRT's C API cannot configure a {chip}"
+    if any(op.HasField("logits") for op in group.message.ops):
+        return "HailoRT computes its softmax or argmax"
+    return next((f"{layer.name} {layer.oddity}" for layer in layers if layer.oddity), None)
 
 
 def _choose_group(groups: Sequence[Group], name: str | None) -> Group:

@@ -16,6 +16,7 @@ from edgerun.vendors.hailo.hef_schema import Message, inconsistent
 # The file's numbering of formats. All that are not named here are plain channels-last.
 VECTOR, PLANE, CHIP_NMS = 2, 5, 6
 _NHCW = 1  # on the chip; HailoRT shows it as channels-last unless asked otherwise
+_NHWC, _FCR, _F8CR = (0, 13), 3, 7
 _LAST_FORMAT = 16
 _YUV_FORMATS: dict[int, Yuv] = {11: "yuyv", 14: "nv12", 15: "nv21", 16: "i420"}
 _PLANE_FORMATS = {0: 14, 1: 15, 2: 16}
@@ -33,6 +34,7 @@ class Layer:
     zero_point: float | tuple[float, ...]
     pad: int | None  # by which the ops on the host refer to it
     planar_rows: bool = False  # the chip takes a picture's bytes in NHCW, with nothing added
+    oddity: str | None = None  # of its layout on the chip, which only HailoRT can then convert
 
     def tensor(self, shape: Shape | None = None) -> TensorSpec:
         if self.value_bytes not in _DTYPES:
@@ -89,7 +91,31 @@ def _edge_layers(edge: Message, core: Message, per_channel: bool) -> Iterator[La
         is_plain_input = edge.HasField("layer") and not (edge.is_output or is_transposed)
         planar_rows = is_plain_input and _is_unpadded_nhcw_picture(info.base)
         numbers = info.base.value_bytes, scale, zero_point
-        yield Layer(name, edge.is_output, grid, format, *numbers, pad, planar_rows)
+        oddity = "is transposed" if is_transposed else _oddity(edge, info.base)
+        yield Layer(name, edge.is_output, grid, format, *numbers, pad, planar_rows, oddity)
+
+
+def _oddity(edge: Message, base: Message) -> str | None:
+    """None for the layouts that layouts.py converts exactly as HailoRT does."""
+    if edge.HasField("mux"):
+        return "shares a stream with other layers"
+    if base.format == CHIP_NMS:
+        return "comes from an NMS on the chip"
+    more_columns, more_channels = (
+        base.padded_width > base.width,
+        base.padded_channels > base.channels,
+    )
+    is_plain = {
+        **dict.fromkeys(_NHWC, edge.is_output or not more_channels),
+        _NHCW: True,
+        _FCR: True,
+        _F8CR: base.padded_channels % 8 == 0,
+        VECTOR: base.height == base.width == 1,
+        PLANE: base.padded_channels == 1 and (edge.is_output or not more_columns),
+    }.get(base.format)
+    if not is_plain or base.argmax or edge.HasField("planes") or base.padded_height != base.height:
+        return "has a layout that only HailoRT converts"
+    return None
 
 
 def _is_unpadded_nhcw_picture(base: Message) -> bool:

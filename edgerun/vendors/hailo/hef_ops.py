@@ -29,7 +29,7 @@ def layer_output(layer: Layer) -> Output:
         return layer.tensor(), None
     classes, _, max_per_class = layer.grid
     nms = NmsSpec(0, "on_chip", "by_class", classes, max_per_class)
-    return _nms_buffer(layer.name, nms), nms
+    return nms_buffer(layer.name, nms), nms
 
 
 def with_mask_areas(spec: HefModelSpec, areas: int) -> HefModelSpec:
@@ -37,7 +37,7 @@ def with_mask_areas(spec: HefModelSpec, areas: int) -> HefModelSpec:
     if not (spec.nms and spec.nms.layout == "byte_mask"):
         return spec
     outputs, index = list(spec.outputs), spec.nms.output
-    outputs[index] = _nms_buffer(outputs[index].name, spec.nms, areas)
+    outputs[index] = nms_buffer(outputs[index].name, spec.nms, areas)
     return replace(spec, outputs=tuple(outputs))
 
 
@@ -46,7 +46,7 @@ def op_output(op: Message, sources: Sequence[Layer], *, by_score: bool) -> Outpu
         raise inconsistent(f"the op {op.name} lacks an input or an output")
     if op.HasField("nms"):
         nms = _read_nms(op.nms, sources, by_score)
-        return _nms_buffer(op.outputs[0].name, nms), nms
+        return nms_buffer(op.outputs[0].name, nms), nms
     if op.HasField("logits") and op.logits.kind in (_ARGMAX, _SOFTMAX):
         return _logits_output(op.logits.kind, op.outputs[0], sources[0]), None
     raise ModelError(f"The op {op.name} is of an unknown kind. Upgrade edgerun.")
@@ -135,7 +135,7 @@ def _read_levels(kind: str, levels: Message, sources: Sequence[Layer]) -> tuple[
     return tuple(map(read, levels))
 
 
-def _nms_buffer(name: str, nms: NmsSpec, mask_areas: int = 2) -> TensorSpec:
+def nms_buffer(name: str, nms: NmsSpec, mask_areas: int = 2) -> TensorSpec:
     """The flat array that the runtime fills."""
     if nms.classes < 1 or (nms.max_per_class < 1 and nms.layout != "boxes_only"):
         raise inconsistent(f"{name} has {nms.classes} classes of {nms.max_per_class} boxes")

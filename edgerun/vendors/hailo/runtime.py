@@ -1,4 +1,4 @@
-"""The boundary with `hailo_platform`: its import, its errors, and which files it can run."""
+"""The boundary with HailoRT: its library and binding, its errors, and which files it can run."""
 
 import importlib
 import os
@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from edgerun.errors import (
     DeviceBusy,
@@ -17,7 +17,7 @@ from edgerun.errors import (
     EdgerunError,
     ModelError,
 )
-from edgerun.vendors.hailo import setup_faults
+from edgerun.vendors.hailo import c_api, setup_faults
 from edgerun.vendors.hailo.spec import HefSpec
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -29,7 +29,7 @@ runtime_lock = threading.RLock()
 
 _OLDEST_RUNTIME = (4, 18)  # the first with InferModel
 _RUNTIME_FOR_HEADER = {2: (4, 20), 3: (4, 21)}
-_EXTENSION_OF_NEW_COMPILERS = 26
+_EXTENSION_OF_NEW_COMPILERS, _STRICT_VERSION = 26, 35
 _HAILO8_FAMILY = ("hailo8", "hailo8l", "hailo8r")
 _ALSO_RUNS = {
     "hailo8": ("hailo8l", "hailo8r"),
@@ -40,7 +40,71 @@ _ALSO_RUNS = {
 _TIMEOUT, _INVALID_HEF, _NO_DRIVER, _IN_USE, _NONE_FREE = 4, 26, 64, 73, 74
 _NO_SERVICE, _CORRUPT_HEF, _UNKNOWN_HEF, _WRONG_CHIP = 77, 91, 92, 93
 INVALID_OPERATION, _INTERNAL_FAILURE, _WRONG_FIRMWARE = 6, 8, 16
-DRIVER_FAILED, WRONG_DRIVER = 36, 76
+DRIVER_FAILED, WRONG_DRIVER, _NO_CMA_MEMORY = 36, 76, 81
+
+
+class Device(Protocol):
+    """Unlike a VDevice it does not claim the chip, so whoever holds that is no obstacle."""
+
+    def identify(self) -> tuple[str, tuple[int, ...]]:
+        """The chip, named as in `HefSpec.chip`, and its firmware's version."""
+
+    def temperature(self) -> float: ...
+    def release(self) -> None: ...
+
+
+class Api(Protocol):
+    """What the C library and the binding both offer."""
+
+    version: tuple[int, ...]
+
+    def scan(self) -> list[str]: ...
+    def open_device(self, name: str) -> Device: ...
+    def open_vdevice(self, name: str | None, group: str, through_service: bool) -> Any:
+        """With the scheduler on. It has an `id`, a `handle` and `release`."""
+
+
+class Binding:
+    def __init__(self) -> None:
+        self._module = import_runtime()
+        self.version = _numbers(self._module.__version__)
+
+    def scan(self) -> list[str]:
+        return list(self._module.Device.scan())
+
+    def open_device(self, name: str) -> Device:
+        return _BindingDevice(self._module.Device(name))
+
+    def open_vdevice(self, name: str | None, group: str, through_service: bool) -> "BindingVDevice":
+        params = self._module.VDevice.create_params()
+        params.scheduling_algorithm = self._module.HailoSchedulingAlgorithm.ROUND_ROBIN
+        params.group_id, params.multi_process_service = group, through_service
+        if name is not None:
+            params.device_ids = [name]  # the constructor's own argument would discard the params
+        return BindingVDevice(self._module.VDevice(params))
+
+
+class BindingVDevice:
+    def __init__(self, handle: Any) -> None:
+        self.handle, self.release = handle, handle.release
+        self.id: str = handle.get_physical_devices_ids()[0]
+
+
+class _BindingDevice:
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def identify(self) -> tuple[str, tuple[int, ...]]:
+        board = self._device.control.identify()  # its name will not do: an 8L's says Hailo-8
+        chip, firmware = board.device_architecture.name, board.firmware_version
+        return chip.lower().partition("_")[0], (firmware.major, firmware.minor, firmware.revision)
+
+    def temperature(self) -> float:
+        sensors = self._device.control.get_chip_temperature()
+        return float(max(sensors.ts0_temperature, sensors.ts1_temperature))
+
+    def release(self) -> None:
+        self._device.release()
 
 
 def is_fitted() -> bool:
@@ -73,15 +137,26 @@ def import_runtime() -> Any:
         ) from error
 
 
+def direct_library() -> c_api.Library | None:
+    """libhailort, if it is of a release whose structures are known."""
+    with _no_log_file():
+        library = c_api.installed_library()
+    return library if library and library.version[:2] in c_api.RELEASES else None
+
+
+def control_api() -> Api:
+    """For all but running frames. The direct path thus works where the binding does not."""
+    return direct_library() or Binding()
+
+
 def runtime_version() -> tuple[int, ...]:
-    return _numbers(import_runtime().__version__)
+    return control_api().version
 
 
 def scan() -> list[str]:
     """The ids of the devices that the driver knows, busy or not."""
-    runtime = import_runtime()
     with vendor_errors("list its devices"):
-        return list(runtime.Device.scan())
+        return control_api().scan()
 
 
 def find_device(device_id: str | None) -> str:
@@ -109,11 +184,10 @@ def find_device(device_id: str | None) -> str:
 
 
 def attached_chip(device_id: str | None = None) -> str:
-    """The chip, named as in `HefSpec.chip`. The board's name will not do: an 8L's says Hailo-8."""
+    """The chip, named as in `HefSpec.chip`."""
     name = find_device(device_id)
     with vendor_errors(f"identify {name}"):
-        architecture = _identify(name).device_architecture
-    return str(architecture.name).lower().partition("_")[0]
+        return _identify(name)[0]
 
 
 def stale_firmware() -> str | None:
@@ -121,24 +195,17 @@ def stale_firmware() -> str | None:
     release = runtime_version()
     for name in scan() if release < (5,) else ():
         with suppress(Exception), _no_log_file():  # a chip that does not answer has other faults
-            firmware = _identify(name).firmware_version
-            if (firmware.major, firmware.minor) != release[:2]:
-                return dotted((firmware.major, firmware.minor, firmware.revision))
+            if (firmware := _identify(name)[1])[:2] != release[:2]:
+                return dotted(firmware)
     return None
 
 
-def chip_temperature(name: str) -> float | None:
-    """Degrees Celsius at the hotter of the chip's two sensors. None if it does not answer."""
-    with suppress(Exception), _no_log_file(), import_runtime().Device(name) as device:
-        sensors = device.control.get_chip_temperature()
-        return float(max(sensors.ts0_temperature, sensors.ts1_temperature))
-    return None
-
-
-def _identify(name: str) -> Any:
-    # Unlike a VDevice, a Device does not claim the chip, so whoever holds it is no obstacle.
-    with import_runtime().Device(name) as device:
-        return device.control.identify()
+def _identify(name: str) -> tuple[str, tuple[int, ...]]:
+    device = control_api().open_device(name)
+    try:
+        return device.identify()
+    finally:
+        device.release()
 
 
 def refusal(
@@ -169,6 +236,11 @@ def refusal(
             f"The file (compiler {hef.compiler}, header version {hef.header_version}) needs "
             f"HailoRT {dotted(needed)} or later, but {installed} is installed. Upgrade HailoRT "
             "and its driver, or use a HEF from an older compiler or model zoo."
+        )
+    if _STRICT_VERSION in hef.extensions and version[:2] != _runtime_for(hef.compiler):
+        return (
+            f"The file runs only on HailoRT {dotted(_runtime_for(hef.compiler))}, its compiler's "
+            f"release, but {installed} is installed. Use a HEF compiled for that."
         )
     if series == 4 and version >= (4, 21) and _EXTENSION_OF_NEW_COMPILERS not in hef.extensions:
         return (
@@ -237,6 +309,8 @@ def _setup_fault(error: BaseException) -> str | None:
     if status == _WRONG_FIRMWARE:
         cause = setup_faults.firmware_fault(stale_firmware() or "another version", library)
         return f"{cause} {setup_faults.MATCH_FIRMWARE}"
+    if status == _NO_CMA_MEMORY:
+        return setup_faults.MORE_CMA
     # Any call into the driver can fail so, but only opening the node gives the bare number.
     if str(error) == str(DRIVER_FAILED):
         return f"The device node cannot be opened. {setup_faults.ALLOW_ACCESS}"
@@ -252,6 +326,10 @@ def status_of(error: BaseException) -> int | None:
             return int(text)
     found = re.search(r"failed with error: (\d+)", str(error))
     return int(found[1]) if found else None
+
+
+def holds_runtime_lock() -> bool:
+    return bool(runtime_lock._is_owned())  # type: ignore[attr-defined]
 
 
 @contextmanager

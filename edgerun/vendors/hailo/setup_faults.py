@@ -1,6 +1,8 @@
 """Faults in how a machine is set up, and their cures. `Model` and `doctor` say the same."""
 
+import math
 import mmap
+import re
 from contextlib import suppress
 
 from edgerun.vendors import machine
@@ -25,6 +27,10 @@ FORCE_PAGE_SIZE = (
     "Put `options hailo_pci force_desc_page_size=4096` into /etc/modprobe.d/hailo_pci.conf, and "
     "reboot."
 )
+MORE_CMA = (
+    "The kernel is out of contiguous memory. Pass a smaller batch_size, close other models, or "
+    "raise cma= on the kernel's command line."
+)
 UPGRADE_4_18 = "Upgrade to HailoRT 4.19 or later."
 IDLE_CRASH = "HailoRT 4.18 can crash the process once a model has been idle for 60 seconds."
 
@@ -38,12 +44,21 @@ def driver_parameter(name: str) -> str | None:
 def page_size_fault() -> str | None:
     """The cause, if the driver's DMA pages are too large for the chip, as on a Raspberry Pi 5."""
     forced = driver_parameter("parameters/force_desc_page_size")  # None without this driver
-    if mmap.PAGESIZE <= _DESCRIPTOR_BYTES or forced in (None, str(_DESCRIPTOR_BYTES)):
+    if mmap.PAGESIZE <= _DESCRIPTOR_BYTES or forced is None or 0 < int(forced) <= _DESCRIPTOR_BYTES:
         return None
     return (
         f"This kernel has {mmap.PAGESIZE // 1024} kB pages, as on a Raspberry Pi 5, and the driver "
         "is not told to use 4 kB ones, so models fail to load."
     )
+
+
+def available_megabytes() -> float:
+    with suppress(OSError):
+        if found := re.search(
+            rb"MemAvailable: *(\d+)", (machine.ROOT / "proc/meminfo").read_bytes()
+        ):
+            return int(found[1]) / 1024
+    return math.inf
 
 
 def firmware_fault(firmware: str, library: str) -> str:

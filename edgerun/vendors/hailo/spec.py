@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,9 +26,20 @@ class HefSpec:
     groups: tuple[str, ...] = field(metadata=_UNLISTED)
 
 
+@dataclass(frozen=True)
+class Route:
+    """Which of HailoRT's APIs runs a model on this machine."""
+
+    api: Literal["direct", "binding"]
+    why: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class HefModelSpec(ModelSpec):
     hef: HefSpec
+    checksum: bytes = b""  # of the file as it was read
+    needs_binding: str | None = None  # why the direct path cannot serve, on any machine
+    route: Route | None = None  # once the tail is settled
     computed_outputs: tuple[str, ...] = ()  # by HailoRT's softmax and argmax ops
     removed_nms: NmsSpec | None = None  # the op that the file has, and that HailoRT is not shown
 
@@ -60,7 +71,7 @@ class HefModelSpec(ModelSpec):
 
     @property
     def details(self) -> Mapping[str, Any]:
-        return {"hef": self.hef}
+        return {"hef": self.hef, **({"hailort": self.route} if self.route else {})}
 
     @property
     def keeps_output_order(self) -> bool:
@@ -92,7 +103,8 @@ class HefModelSpec(ModelSpec):
             raise InputError(
                 f"conf={wanted.conf:g}, iou={wanted.iou:g} cannot take effect: HailoRT runs this "
                 f"HEF's NMS, and was set to conf={opened.conf:g}, iou={opened.iou:g} when the "
-                "model opened. A call can only raise conf. Give the values to Model(...) instead."
+                "model opened. A call cannot go below that conf. Give the values to "
+                "Model(...) instead."
             )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from edgerun.errors import ModelError
 from edgerun.vendors.downloads import cache_folder
 from edgerun.vendors.hailo import runtime as hailo_runtime
+from edgerun.vendors.hailo.heads import as_compiled
 from edgerun.vendors.hailo.hef import open_hef, read_hef
 from edgerun.vendors.hailo.hef_container import verify_hef
 from edgerun.vendors.hailo.spec import HefSpec
@@ -22,8 +23,10 @@ _HAILO_APPS = Path("/usr/local/hailo/resources/models")
 _ZOO = "https://hailo-model-zoo.s3.eu-west-2.amazonaws.com/ModelZoo/Compiled"
 # Each release of the zoo and the HailoRT that it was compiled for, newest first.
 _RELEASES = {
+    "v5.4.0": (5, 4),
     "v5.2.0": (5, 2),
     "v5.1.0": (5, 1),
+    "v2.19.0": (4, 24),
     "v2.18.0": (4, 23),
     "v2.17.0": (4, 23),
     "v2.16.0": (4, 22),
@@ -126,5 +129,5 @@ REPOSITORY = ModelRepository(
     rank=_rank_without_chip,
     attach=_attach,
     model_in=exported_hef,
-    recognise=recognise,
+    recognise=lambda spec, size: recognise(as_compiled(spec), size),
 )

@@ -3,6 +3,8 @@
     with Hailo(compute=lambda inputs: heads, version="4.23.0").installed() as hailo:
         ...  # `import hailo_platform` now gives the stand-in
 
+With `library=True` the machine also has libhailort's C API, from `hailo_c`.
+
 A file's streams come from `<stem>.expected.json` beside it; only a HEF given as bytes is read.
 Misuse fails as in HailoRT, and is raised again when the block ends, so that code under test cannot
 swallow it. It says nothing of a chip's speed.
@@ -13,10 +15,13 @@ import os
 import threading
 import types
 import weakref
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
-from tests.support.standins import hailo_bytes
+from edgerun.vendors.hailo import c_api
+from tests.support.standins import hailo_bytes, hailo_c
 from tests.support.standins import hailo_model as model
 from tests.support.standins import hailo_types as vendor
 from tests.support.standins.common import Record, standing_in
@@ -34,6 +39,7 @@ class Hailo:
     # may stop short. None gives zeros.
     compute: object = None
     version: str = "4.23.0"
+    library: bool = False
     chip: str | None = None  # by default "hailo8" on 4.x and "hailo10h" on 5.x
     service_time: object = 0.0  # seconds for each frame, or a function that gives them
     queue_size: int = 4  # or twice the batch, if that is more
@@ -48,7 +54,7 @@ class Hailo:
     temperatures: tuple = (41.5, 43.25)  # degrees Celsius at a chip's two sensors
     domain: int = 0  # of the PCI addresses
     numpy2_bug: bool = False  # every buffer's size reads as 0
-    hang: int = 0  # this many coming frames block until `resume` is set or the model is closed
+    hang: int = 0  # this many coming frames block their chip: see `begin_frame`
     fail: int = 0  # this many coming frames fail, which only their callback hears of
     failures: dict = field(default_factory=dict)  # method -> the status that it raises
     other_chips: dict = field(default_factory=dict)  # index -> chip, where it is not `chip`
@@ -72,6 +78,10 @@ class Hailo:
         self.seconds_in_run = 0.0  # in the calls for each frame and in the worker, less callbacks
         self.resume = threading.Event()
         self.lock = threading.RLock()
+        self.instances = weakref.WeakSet()  # the configured networks of both APIs
+        self.stuck = {}  # chip -> the program whose frame hangs
+        self.devices_opened = 0
+        self.functions = hailo_c.Functions(self) if self.library else None
 
     @property
     def ids(self):
@@ -102,8 +112,44 @@ class Hailo:
         vars(inner).update(public, **{kind.__name__: kind for kind in private})
         return dict(zip(names, (package, middle, inner), strict=True))
 
+    @contextmanager
     def installed(self):
-        return standing_in(self, self.modules(), "hailo_platform")
+        library = self.functions and c_api.Library(self.functions)
+        with (
+            mock.patch.object(c_api, "installed_library", lambda: library),  # noqa: PT008 - a Mock grows
+            standing_in(self, self.modules(), "HailoRT"),
+        ):
+            yield self
+
+    def load_program(self, device, program):
+        """`program` is a file, a network group and a batch size."""
+        self.check(self.firmware_release[:2] == self.release[:2], 16)
+        self.check(not self.large_descriptors, 8)
+        self.check(program[2] <= self.largest_batch, 6)
+        self.check(len(device._programs | {program}) <= 32, 6)
+        device._programs.add(program)
+        return program
+
+    def begin_frame(self, network):
+        """Wait for the chip, and say whether the frame hung and whether it is to fail.
+
+        A hung frame holds up its whole chip until `resume` is set, or until every instance of its
+        program is closing. Till then, closing one of those waits too.
+        """
+        chip = network.device_id
+        with self.lock:
+            hangs, fails = self.hang > 0, self.fail > 0
+            self.hang, self.fail = self.hang - hangs, self.fail - fails
+            self.running += 1
+            if hangs:
+                self.stuck.setdefault(chip, network.program)
+        while (program := self.stuck.get(chip)) and not self.resume.wait(0.002):
+            same = [n for n in list(self.instances) if (n.device_id, n.program) == (chip, program)]
+            if all(each._exited for each in same):
+                self.stuck.pop(chip, None)
+            elif network._exited and network.program != program:
+                break
+        return hangs, fails
 
     def error(self, status):
         if status in self.exceptions:
@@ -150,6 +196,7 @@ class Device:
         hailo = self._hailo
         hailo.start_logger()
         hailo.enter("Device")
+        hailo.devices_opened += 1
         hailo.check(hailo.ids and device_id in (None, *hailo.ids), 74)
         if hailo.unreadable or hailo.driver_mismatch:
             raise vendor.HailoRTStatusException("36" if hailo.unreadable else "76")
@@ -204,6 +251,7 @@ class VDevice:
         hailo = self._hailo
         for other in hailo.vdevices:
             if other._params.group_id == params.group_id != "UNIQUE":
+                self._programs = other._programs
                 return other._id  # whichever id was asked for
         held = {other._id for other in hailo.vdevices}
         if hailo.busy and not params.multi_process_service:

@@ -62,6 +62,32 @@ def inputs_on_chip(content, group_name):
     return inputs
 
 
+def streams(content):
+    """For each network group, its inputs and then its outputs, as the chip stores them."""
+    version, length = struct.unpack_from(">II", content, 4)
+    found = {}
+    for group in map(fields, fields(content[_HEADER_BYTES[version] :][:length])[2]):
+        core, own = _core(group), []
+        for edge in _edges(core):
+            if not _first(fields(_first(edge, 5, b"")), 3):
+                layer = fields(edge[3][0])
+                base, plain = fields(layer[2][0]), _layer(layer)
+                own.append(
+                    SimpleNamespace(
+                        name=plain.name,
+                        is_output=bool(_first(edge, 1)),
+                        shape=plain.shape,
+                        padded=(base[2][0], base[4][0], base[6][0]),
+                        format=_first(base, 7),
+                        value_bytes=base[12][0],
+                        scale=plain.scale,
+                        zero_point=plain.zero_point,
+                    )
+                )
+        found[fields(core[1][0])[1][0].decode()] = sorted(own, key=lambda each: each.is_output)
+    return found
+
+
 def fields(message):
     """Field number -> its values: integers for varints, and otherwise bytes."""
     found, at = defaultdict(list), 0

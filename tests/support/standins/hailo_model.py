@@ -6,6 +6,7 @@ import math
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
@@ -106,7 +107,7 @@ class InferModel:
 
     def __init__(self, infer_model, hef_path):
         self._native, self._hailo, self._configured = infer_model, infer_model.hailo, []
-        self._batch_size = None
+        self._batch_size = self._hef = None
         limits = {info["name"]: info.get("nms_shape") for info in infer_model.group["outputs"]}
         self._inputs, self._outputs = (
             {
@@ -120,6 +121,12 @@ class InferModel:
     output_names = property(lambda self: list(self._outputs))
     inputs = property(lambda self: list(self._inputs.values()))
     outputs = property(lambda self: list(self._outputs.values()))
+
+    @property
+    def hef(self):
+        """Read when first asked for, which an NMS output's bindings do."""
+        self._hef = self._hef or self._read_file()
+        return self._hef
 
     def input(self, name=""):
         return _pick(self._hailo, self._inputs, name)
@@ -136,13 +143,8 @@ class InferModel:
         hailo.require(native.device() in hailo.vdevices, "configured after the device's release")
         hailo.require(not native.is_ambiguous, "several network groups need a name")
         hailo.check(native.fits_chip, 93)
-        hailo.check(hailo.firmware_release[:2] == hailo.release[:2], 16)
-        hailo.check(not hailo.large_descriptors, 8)
-        hailo.check((self._batch_size or 1) <= hailo.largest_batch, 6)
-        programs = native.device()._programs
         program = (hash(native.source), native.group["name"], self._batch_size or 1)
-        hailo.check(len(programs | {program}) <= 32, 6)
-        programs.add(program)
+        self._program = hailo.load_program(native.device(), program)
         hailo.format_type = hailo.mask_bytes = None
         hailo.score_threshold = hailo.iou_threshold = hailo.format_order = hailo.priority = None
         hailo.batch_size = self._batch_size
@@ -168,9 +170,11 @@ class InferModel:
 
     @functools.cached_property
     def _on_chip(self):
+        return hailo_bytes.inputs_on_chip(self._read_file(), self._native.group["name"])
+
+    def _read_file(self):
         source = self._native.source
-        content = source if isinstance(source, bytes) else Path(source).read_bytes()
-        return hailo_bytes.inputs_on_chip(content, self._native.group["name"])
+        return source if isinstance(source, bytes) else Path(source).read_bytes()
 
     def _check_nhcw(self, stream):
         """Only the case that is known to work passes. Others can give zeros and a success."""
@@ -215,6 +219,9 @@ class ConfiguredInferModel:
         self._changed = threading.Condition()
         self._dead = self._exited = False
         self._finished = threading.Event()
+        self.device_id, self.program = self._native.device()._id, infer_model._program
+        self._model = weakref.ref(infer_model)
+        self._hailo.instances.add(self)
         self._thread = _thread.start_new_thread(self._work, ())  # unknown to Python, as HailoRT's
 
     def __enter__(self):
@@ -245,6 +252,7 @@ class ConfiguredInferModel:
     @_timed
     def create_bindings(self, input_buffers=None, output_buffers=None):
         self._enter("create_bindings")
+        assert not any(stream.is_nms for stream in self._outputs) or self._model().hef
         buffers = (input_buffers or {}) | (output_buffers or {})
         for name, buffer in buffers.items():
             is_packed = _pick(self._hailo, self._streams, name)._is_packed
@@ -334,13 +342,9 @@ class ConfiguredInferModel:
     @_timed
     def _infer(self, frames, submitted):
         hailo = self._hailo
+        hangs, fails = hailo.begin_frame(self)
         with hailo.lock:
-            hangs, fails = hailo.hang > 0, hailo.fail > 0
-            hailo.hang, hailo.fail = hailo.hang - hangs, hailo.fail - fails
-            hailo.running += 1
             duration = sum(seconds(hailo.service_time) for _ in frames)
-        while hangs and not self._exited and not hailo.resume.wait(0.002):
-            pass
         # A chip goes on to a queued frame at once, however late the host hears of the last one.
         began = time.perf_counter() if hangs else max(self._free_at, submitted)
         self._free_at = began + duration

@@ -138,8 +138,8 @@ def test_a_failed_frame_raises_and_the_next_is_its_own(machine):
 
 def test_a_timed_out_frame_keeps_its_buffers_until_it_ends(machine):
     hailo, spec = machine
-    pool = BufferPool([((1, 8, 8, 3), np.dtype(np.uint8))])
-    hailo.hang = 1
+    pool, gate = BufferPool([((1, 8, 8, 3), np.dtype(np.uint8))]), threading.Event()
+    hailo.compute = lambda inputs: gate.wait(10) and echo(inputs)
     with start(spec, timeout=0.2) as backend:
         loan = pool.borrow()
         lent = loan[0]
@@ -147,30 +147,20 @@ def test_a_timed_out_frame_keeps_its_buffers_until_it_ends(machine):
             backend.run(loan)
         del loan
         assert pool.borrow()[0] is not lent
-        hailo.resume.set()
+        gate.set()
         assert backend.run(frame(5))[0].max() == 6
         wait_until(lambda: any(loan[0] is lent for loan in [pool.borrow(), pool.borrow()]))
 
 
-def test_a_full_queue_times_out_without_ending_the_model(spec):
-    with Hailo(echo, hang=1, queue_size=1).installed() as hailo, start(spec, timeout=0.2) as b:
-        for _ in range(2):
-            with pytest.raises(DeviceTimeout):
-                b.run(frame())
-        hailo.resume.set()
-        assert b.run(frame(1))[0].max() == 2
-
-
-def test_a_failed_submission_ends_the_model_for_good(machine):
+def test_a_failed_submission_is_cured_by_loading_again(machine):
     hailo, spec = machine
     with start(spec) as backend:
         hailo.failures["run_async"] = 36
-        for _ in range(hailo.queue_size + 2):
-            with pytest.raises(DeviceError, match="for good"):
-                backend.run(frame())
-            hailo.failures.clear()
-    with start(spec) as backend:
+        with pytest.raises(DeviceError, match="could not take a frame"):
+            backend.run(frame())
+        hailo.failures.clear()
         assert backend.run(frame())[0].max() == 1
+    assert hailo.events.count("configure") == 2
 
 
 def test_the_numpy_2_failure_is_explained(spec, monkeypatch):
@@ -187,13 +177,12 @@ def test_the_numpy_2_failure_is_explained(spec, monkeypatch):
         frame() * 2,
         [np.zeros((1, 3, 8, 8), np.uint8)],
         [np.zeros((1, 8, 8, 3), np.int8)],
-        [frame()[0][..., ::-1]],
         [np.frombuffer(bytes(192), np.uint8).reshape(1, 8, 8, 3)],
     ],
 )
 def test_a_wrong_buffer_never_reaches_the_runtime(spec, inputs):
     with Hailo(echo).installed(), start(spec) as backend:
-        with pytest.raises(InputError, match="writable C-contiguous"):
+        with pytest.raises(InputError, match="writable buffers"):
             backend.run(inputs)
         assert backend.run(frame())[0].max() == 1
 
@@ -243,7 +232,7 @@ while not hailo.running:
         capture_output=True, text=True, timeout=60, cwd=folder, env=environment,
     )  # fmt: skip
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout == "open configure configure exit exit release\n"
+    assert done.stdout == "open configure open configure exit release exit release\n"
     assert not list(folder.iterdir())
 
 
@@ -251,7 +240,7 @@ def test_models_share_one_device_for_each_chip(spec):
     with Hailo(devices=2).installed() as hailo:
         with start(spec, "1") as a, start(spec, "01:00.0") as b, start(spec, "0000:02:00.0") as c:
             assert [backend.device[11:13] for backend in (a, b, c)] == ["02", "01", "02"]
-            assert len(hailo.vdevices) == 2
+            assert len({device._params.group_id for device in hailo.vdevices}) == 2
         with pytest.raises(DeviceNotFound, match=r"no Hailo '2'.*1 \(0000:02:00.0\)"):
             start(spec, "2")
     assert not hailo.vdevices
@@ -329,7 +318,7 @@ def test_the_service_shares_a_chip_that_is_otherwise_busy(spec):
         ({"version": "4.18.0", "failures": {"configure": 93}}, {}, ModelError, "another chip"),
         ({"largest_batch": 4}, {"batch_size": 5}, DeviceError, "batch_size=5"),
         ({}, {"priority": 32}, DeviceError, "priority"),
-        ({}, {"cores": 2}, DeviceError, "takes batch_size"),
+        ({}, {"cores": 2}, DeviceError, "takes api, batch_size"),
     ],
 )
 def test_a_failure_to_open_names_its_cause_and_holds_nothing(spec, knobs, options, kind, cause):
@@ -488,7 +477,7 @@ def test_the_stand_in_offers_nothing_that_the_real_binding_lacks(data, version):
     defaults = {name: getattr(params, name) for name in params.__slots__}
     defaults["scheduling_algorithm"] = params.scheduling_algorithm.value
     assert defaults == real["default_vdevice_params"]
-    unrecorded = {3, 5, 8, 16}  # whose names come from hailort.h
+    unrecorded = {3, 5, 8, 16, 81}  # whose names come from hailort.h
     for status in {*standin.vendor.CLASSES, *standin.vendor.NAMES} - unrecorded:
         error, recorded = hailo.error(status), real["status_to_exception"][str(status)]
         assert (type(error).__name__, str(error)) == (recorded["type"], recorded["message"])

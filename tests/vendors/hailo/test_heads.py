@@ -49,7 +49,11 @@ def test_real_weights_give_the_same_boxes_as_with_the_op(data, tmp_path):
     hailo, path, found = Hailo(), tmp_path / "v5.hef", 0
     bare = hailo_yolo.raw_heads(data, tmp_path / "bare.hef")
     behind_op = hailo_yolo.with_nms(data, path, hailo)
-    with hailo.installed(), Model(path) as op, Model(path, tail="kernel") as kernel:
+    with (
+        hailo.installed(),
+        Model(path, device_options={"api": "binding"}) as op,
+        Model(path) as kernel,
+    ):
         for photo, _ in upstream.expected_images(data, "yolov5n"):
             hailo.score_threshold, hailo.iou_threshold, hailo.compute = 0.25, 0.45, behind_op
             expected = op.predict(photo, multi_label=True)
@@ -175,7 +179,10 @@ def test_the_emulator_gives_the_same_boxes_as_with_the_op(tmp_path, scene, kind)
         layers[::2] = [replace(layer, scale=0.1, zero_point=128) for layer in layers[::2]]
     write_hef(path := tmp_path / "m.hef", [Layer("net/input", (*size, 3))], layers, nms=nms)
     options = {"emulate": network, "multi_label": True}
-    with Model(path, **options) as op, Model(path, tail="kernel", **options) as kernel:
+    with (
+        Model(path, device_options={"api": "binding"}, **options) as op,
+        Model(path, **options) as kernel,
+    ):
         expected, result = op.predict(scene.image), kernel.predict(scene.image)
     assert result.raw.shape == ((1, 25200, 10) if kind == "yolov5" else (1, 7, 126))
     assert len(result) == len(expected) > 0

@@ -17,6 +17,7 @@ from tests.support.networks import ANCHORS, STRIDES
 from tests.support.standins.hailo import Hailo
 
 H10 = {"chip": "hailo10h", "compiler": "5.1.0", "header_version": 3}
+BINDING = {"api": "binding"}  # for HailoRT's own NMS
 PICTURE = Layer("net/input", (64, 96, 3))
 VECTOR = Layer("net/out", (3, 5, 7), scale=0.1)
 IMAGE = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
@@ -46,7 +47,7 @@ def test_real_weights_as_raw_heads(data, tmp_path, dtype, sigmoid):
 def test_real_weights_behind_nms(data, tmp_path):
     hailo = Hailo()
     hailo.compute = hailo_yolo.with_nms(data, tmp_path / "v5.hef", hailo)
-    with hailo.installed(), Model(tmp_path / "v5.hef") as model:
+    with hailo.installed(), Model(tmp_path / "v5.hef", device_options=BINDING) as model:
         assert recall(model, data) >= 0.95
 
 
@@ -89,7 +90,7 @@ def test_raw_heads_of_any_type_match_plain_numpy(tmp_path, dtypes, per_channel, 
     write_hef(tmp_path / "m.hef", [PICTURE], layers, **H10)
     with (
         Hailo(lambda _: codes, "5.2.0").installed(),
-        Model(tmp_path / "m.hef", config={"head": "yolov5"}) as model,
+        Model(tmp_path / "m.hef", config={"head": "yolov5", "anchors": ANCHORS}) as model,
     ):
         result = model.predict(IMAGE, conf=0.6)
     rows = plain.yolov5_rows([h.transpose(2, 0, 1)[None] for h in heads], STRIDES, ANCHORS)
@@ -184,7 +185,7 @@ def test_nms_records_become_boxes_in_the_images_pixels(tmp_path, sorted_by_score
     path, buffer = nms_model(tmp_path / "m.hef"), by_score() if sorted_by_score else by_class()
     with (
         Hailo(lambda _: [buffer]).installed(),
-        Model(path, device_options={"nms_by_score": sorted_by_score}) as model,
+        Model(path, device_options={"nms_by_score": sorted_by_score, **BINDING}) as model,
     ):
         wide = np.zeros((64, 192, 3), np.uint8)  # halved, with 16 rows of border above
         result = model.predict(wide)
@@ -207,7 +208,10 @@ def test_nms_records_become_boxes_in_the_images_pixels(tmp_path, sorted_by_score
 )
 def test_a_wrong_configured_size_is_undone(tmp_path, kind, reported):
     path = nms_model(tmp_path / "m.hef", kind, image_size=(128, 192))
-    with Hailo(lambda _: [by_class([(1, *reported, 0.9)])]).installed(), Model(path) as model:
+    with (
+        Hailo(lambda _: [by_class([(1, *reported, 0.9)])]).installed(),
+        Model(path, device_options=BINDING) as model,
+    ):
         result = model.predict(IMAGE)
     np.testing.assert_allclose(result.boxes, [[24, 16, 72, 48]])
     if kind != "yolov8":
@@ -217,7 +221,7 @@ def test_a_wrong_configured_size_is_undone(tmp_path, kind, reported):
 def test_thresholds_reach_hailort_or_are_refused(tmp_path):
     with (
         Hailo().installed() as hailo,
-        Model(nms_model(tmp_path / "m.hef"), conf=0.1, iou=0.3) as model,
+        Model(nms_model(tmp_path / "m.hef"), device_options=BINDING, conf=0.1, iou=0.3) as model,
     ):
         assert (hailo.score_threshold, hailo.iou_threshold) == (0.1, 0.3)
         for options in {"conf": 0.05}, {"iou": 0.5}:
@@ -227,7 +231,10 @@ def test_thresholds_reach_hailort_or_are_refused(tmp_path):
 
 
 def test_run_clears_what_follows_the_last_class(tmp_path):
-    with Hailo(lambda _: [by_class()]).installed(), Model(nms_model(tmp_path / "m.hef")) as model:
+    with (
+        Hailo(lambda _: [by_class()]).installed(),
+        Model(nms_model(tmp_path / "m.hef"), device_options=BINDING) as model,
+    ):
         (output,) = model.run(np.zeros((64, 96, 3), np.float32))
     np.testing.assert_array_equal(output[0], np.where(by_class() == 9, 0, by_class()))
 
@@ -240,7 +247,7 @@ def test_a_nonsensical_buffer_is_an_error(tmp_path, at, value):
     buffer[at] = value
     with (
         Hailo(lambda _: [buffer]).installed(),
-        Model(nms_model(tmp_path / "m.hef")) as model,
+        Model(nms_model(tmp_path / "m.hef"), device_options=BINDING) as model,
         pytest.raises(DeviceError, match="make no sense"),
     ):
         model.predict(IMAGE)
@@ -260,7 +267,7 @@ def test_inspect_needs_no_vendor_no_numba_and_no_onnxruntime(tmp_path):
     command = [sys.executable, "-c", code, "inspect", nms_model(tmp_path / "m.hef"), "--json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert (report["head"], report["hef"]["chip"]) == ("yolov8", "hailo8")
-    assert (report["inputs"][0]["shape"], len(report["nms"]["heads"])) == ([64, 96, 3], 6)
+    assert (report["inputs"][0]["shape"], len(report["outputs"])) == ([64, 96, 3], 6)
 
 
 def test_byte_masks_land_in_their_boxes(tmp_path):
@@ -275,7 +282,10 @@ def test_byte_masks_land_in_their_boxes(tmp_path):
         struct.pack("<5fHQQ", *record, mask.size, 1234) + mask.tobytes()
         for record, mask in zip(records, masks, strict=True)
     )
-    with Hailo(lambda _: [buffer]).installed(), Model(tmp_path / "m.hef") as model:
+    with (
+        Hailo(lambda _: [buffer]).installed(),
+        Model(tmp_path / "m.hef", device_options=BINDING) as model,
+    ):
         result = model.predict(IMAGE)
     expected = np.zeros((2, 64, 96), bool)
     expected[0, 16:48, 48:72], expected[1, 32:, :24] = masks
@@ -290,4 +300,5 @@ def test_kernels_can_be_compiled_with_no_device(tmp_path):
         "assert records.by_class.signatures and resizing.by_taps.signatures"
     )
     arguments = ["inspect", nms_model(tmp_path / "m.hef"), "--compile-kernels"]
+    arguments += ["--device-option", "api=binding"]
     assert subprocess.run([sys.executable, "-c", code, *arguments], check=False).returncode == 0

@@ -58,21 +58,24 @@ def whole_picture_masks(count, version):
 def test_masks_of_a_crowd_arrive_in_each_release(tmp_path, version):
     masks, buffer = whole_picture_masks(7, version)
     path = with_masks(tmp_path / "m.hef", version)
-    with Hailo(lambda _: [buffer], version).installed(), Model(path, multi_label=True) as model:
+    with (
+        Hailo(lambda _: [buffer], version).installed(),
+        Model(path, device_options={"api": "binding"}, multi_label=True) as model,
+    ):
         np.testing.assert_array_equal(model.predict(IMAGE).masks, masks)
 
 
 @pytest.mark.parametrize("version", ["4.18.0", "4.19.0", "4.20.0"])
 def test_older_releases_are_refused_masks(tmp_path, version):
     with Hailo(version=version).installed(), pytest.raises(ModelError, match=r"4\.21.*kernel"):
-        Model(with_masks(tmp_path / "m.hef", version))
+        Model(with_masks(tmp_path / "m.hef", version), device_options={"api": "binding"})
 
 
 def test_masks_that_do_not_fit_name_the_option_that_makes_room(tmp_path):
     masks, buffer = whole_picture_masks(9, "4.23.0")
     path = with_masks(tmp_path / "m.hef", "4.23.0")
     with Hailo(lambda _: [buffer]).installed():
-        with Model(path) as model:
+        with Model(path, device_options={"api": "binding"}) as model:
             for _ in range(7):  # more than a faulty chip is given
                 with pytest.raises(DeviceError, match="mask_areas"):
                     model.predict(IMAGE)

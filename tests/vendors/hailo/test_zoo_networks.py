@@ -21,6 +21,7 @@ UNDECODED = {
 }
 OWN_SETTINGS = {"tiny_yolov4_license_plates", "tiny_yolov4_license_plates_yuy2"}  # their anchors
 TOLERANCES = {"boxes": 0.05, "keypoints": 0.05, "scores": 0.005, "image": 1, "map": 1e-3}
+BINDING = {"api": "binding"}  # answers are planted in the outputs as compiled
 LOOSER = {"heat-map pose": {"keypoints": 1.01}}
 
 
@@ -40,7 +41,7 @@ def zoo(data, tmp_path_factory):
 
 def plan_of(facts, path, *, erased=False, config=None):
     labels = zoo_answers.CHARACTERS if facts["family"] == "CTC text" else None  # no HEF holds them
-    spec, settings = read_source(path, labels=labels, config=config)
+    spec, settings = read_source(path, labels=labels, config=config, device_options=BINDING)
     if erased:
         outputs = tuple(replace(t, name=f"net/out{i}") for i, t in enumerate(spec.outputs))
         spec = replace(spec, hef=replace(spec.hef, group="net"), outputs=outputs)
@@ -89,6 +90,19 @@ def test_all_but_four_give_back_a_planted_answer(zoo):
             faults[name] = fault(plan, facts) or warnings or plan.why_no_pictures
     assert len(faults) == 169
     assert {name: text for name, text in faults.items() if text} == {}
+
+
+def test_the_heads_behind_an_nms_are_known_as_well_as_the_nms(zoo):
+    def known(plan):
+        return plan.decoder.task, plan.labels, plan.preprocessing, plan.settings.warnings
+
+    exposed = {}
+    for name, (facts, path) in zoo.items():
+        spec, settings = read_source(path)
+        if spec.removed_nms:
+            exposed[name] = known(ModelPlan(spec, settings)) == known(plan_of(facts, path))
+    assert len(exposed) > 20
+    assert [name for name, is_same in exposed.items() if not is_same] == []
 
 
 def test_with_no_name_none_is_misread_and_a_refusal_offers_what_is_right(zoo):
