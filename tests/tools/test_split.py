@@ -20,7 +20,7 @@ from click.testing import CliRunner
 
 from edgerun import EdgerunError, Model
 from edgerun.cli import main
-from edgerun.core.config import Fit, Resample
+from edgerun.core.config import Fit, Resample, read_config_file
 from edgerun.loading import prepare_floats
 from edgerun.loading.files import read_spec
 from edgerun.loading.names import SHAPES
@@ -483,6 +483,21 @@ def test_a_hef_with_the_usual_sigmoid(tmp_path, model, channels, emulate):
     assert len(expected) > 0
     assert scores[:10] == pytest.approx(expected.scores[:10], abs=1e-3)
     assert compared.exit_code == 0, compared.output
+
+
+@pytest.mark.parametrize(
+    "words", [("split", "--target", "hailo8"), ("split", "--target", "metis"), ("pack",)]
+)
+def test_no_guess_is_written(tmp_path, words):
+    network, out = networks.save(networks.classifier(), tmp_path / "m.onnx"), tmp_path / "out"
+    cv2.imwrite(str(tmp_path / "a.png"), IMAGES[0])
+    words = words[0], network, *words[1:], "-o", out, "--calib", tmp_path / "a.png"
+    refused = cli(*words, "--config", "task=classify")
+    assert (refused.exit_code, "preprocess = " in refused.output) == (1, True), refused.output
+    assert not out.exists()
+    assert cli(*words, "--config", "task=classify", "--config", "preprocess=signed").exit_code == 0
+    written = read_config_file(out / "edgerun.toml")
+    assert (np.unique(written.mean), np.unique(written.std)) == (0.5, 0.5)
 
 
 def test_a_real_hef_records_its_nodes(data):

@@ -167,10 +167,10 @@ def _notes(bench: Bench, worst: Sequence[ComparedImage]) -> list[str]:
     if error := bench.plan.why_no_pictures or worst[0].actual.error:
         notes.append(f"`predict` refuses this build: {error}")
     preprocessing, stated = bench.network.preprocessing, bench.network.plan.settings.origins
-    if "channels" not in stated or not {"mean", "std"} & stated.keys():
+    if not {"preprocess", "mean", "std"} & stated.keys():
         notes.append(
             f"The float network was given {preprocessing.channels.upper()} and "
-            f"{preprocessing.normalization}. If it takes something else, set channels, mean and "
-            "std with --float-config."
+            f"{preprocessing.normalization}. If it takes something else, set preprocess and "
+            "channels with --float-config."
         )
     return notes

@@ -106,7 +106,7 @@ class FloatNetwork:
             spec, without(settings, *_ABOUT_RAW_HEADS), decoder=build.plan.decode_function
         )
         if plan.preprocessing is None:
-            raise ModelError(f"{path}: {plan.why_no_pictures}")
+            raise ModelError(f"{plan.why_no_pictures} For {path}, config= is --float-config.")
         ours, theirs = plan.decoder, build.plan.decoder
         if (ours.task, ours.classes) != (theirs.task, theirs.classes):
             raise ModelError(

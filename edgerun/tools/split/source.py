@@ -39,7 +39,7 @@ class SourceNetwork:
     # Both are None for a network whose input is not a picture.
     preprocessing: PreprocessConfig | None
     prepare: Callable[[ImageSource], Floats] | None
-    assumed: Mapping[str, str]
+    assumed: Mapping[str, str]  # the conventions that the folder will state as settings
     probes: list[list[Array]]  # inputs to try it on
 
 
@@ -76,9 +76,8 @@ def load_source_network(
         probes = [[prepare(image)] for image in (draw_scene(0).image, noise)]
     else:
         probes = [[random.random(t.shape, np.float32).astype(t.dtype) for t in spec.inputs]]
-    assumed = {k: v for k, v in settings.assumed.items() if k in ("normalization", "size")}
     return SourceNetwork(
-        whole, Network(fixed), resolved, plan.preprocessing, prepare, assumed, probes
+        whole, Network(fixed), resolved, plan.preprocessing, prepare, settings.assumed, probes
     )
 
 
