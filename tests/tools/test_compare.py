@@ -207,7 +207,7 @@ def test_hef_that_hides_its_heads(net, tmp_path, before, after, stretch, expecte
         return [plain.by_class_buffer(plain.corners(rows), scores, SIZE, conf=0.25, iou_limit=0.45)]
 
     with Hailo(compute=compute).installed():
-        report = report_of(tmp_path / "net.hef", *net.given)
+        report = report_of(tmp_path / "net.hef", *net.given, "--device-option", "api=binding")
     assert finding(report) == expected, report
     assert report["outputs"] == []
     assert "none to compare" in report["notes"][0]

@@ -320,7 +320,7 @@ def test_an_open_batch_becomes_one_and_metadata_stays(fixed, tmp_path):
     result, report = fixed(open_classifier())
     assert report.shapes == {"images": (1, 3, 32, 32)}
     assert [d.dim_value for d in result.graph.output[0].type.tensor_type.shape.dim] == [1, 10]
-    with Model(tmp_path / "out.onnx") as model:
+    with Model(tmp_path / "out.onnx", config={"preprocess": "unit"}) as model:
         assert set(model.predict(np.zeros((40, 40, 3), np.uint8)).labels) < set("abcdefghij")
 
 
