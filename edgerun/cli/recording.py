@@ -14,6 +14,8 @@ from edgerun.core.saving import check_output
 from edgerun.images import save_image
 from edgerun.runtime.recording.reader import RecordedFrame, Recording
 
+_COLUMNS = ("file", "time", "source", "model", "device", "call", "input")
+
 
 @click.command()
 @click.argument("path", metavar="RECORDING")
@@ -36,7 +38,7 @@ def recording(path: str, save: Path | None, overwrite: bool, as_json: bool) -> N
         print_json({"frames": entries, "damaged": list(map(str, frames.damaged))})
         return
     print_title(f"{frames.path}: {len(frames)} frame{'s' * (len(frames) != 1)}")
-    print_table(map(_row, entries), header=("file", "time", "model", "device", "call", "input"))
+    print_table(map(_row, entries), header=_COLUMNS)
 
 
 def _picture(frame: Path, folder: Path) -> Path:
@@ -47,6 +49,9 @@ def _entry(frame: RecordedFrame, folder: Path | None, overwrite: bool) -> dict[s
     entry = {
         "file": str(frame.path),
         "time": frame.time,
+        "source": frame.source,
+        "index": frame.index,
+        "position": frame.position,
         "call": frame.call,
         "inputs": [array.shape for array in frame.inputs],
         "regions": [r._asdict() if isinstance(r, Cutout) else r for r in frame.regions],
@@ -66,6 +71,7 @@ def _row(entry: dict[str, Any]) -> tuple[str, ...]:
     return (
         Path(entry["file"]).name,
         f"{datetime.fromtimestamp(entry['time'], timezone.utc):%Y-%m-%d %H:%M:%S} UTC",
+        "" if entry["source"] is None else f"{entry['source']} #{entry['index']}",
         session["model"],
         session["device"],
         f"{count} {entry['call']}" if entry["call"] in ("regions", "tiles") else entry["call"],

@@ -23,6 +23,7 @@ class Origin(NamedTuple):
     timestamp: float  # Unix time
     position: float | None  # as `Result.position`
     seconds: float  # on the tracker's clock
+    can_wait: bool = False  # for a slow disk, as no source of its stream is live
 
 
 class Call(NamedTuple):
@@ -35,6 +36,7 @@ class Call(NamedTuple):
     keep_raw: bool = False
     origin: Origin | None = None
     recorded: Path | None = None  # the recorded frame that this call repeats
+    weak_below: float = 0.0  # rows that score less are there only for a tracker
 
 
 class Trips(Protocol):
@@ -49,6 +51,8 @@ class Trips(Protocol):
 
 class Inference:
     """Runs each part on the device. A plain call needs no state, so this is its `Trips` too."""
+
+    replays: str | None = None  # the hash of the model whose recorded answers it gives
 
     def __init__(self, plan: ModelPlan, device: Supervisor, loosest: Options) -> None:
         self.plan, self.device = plan, device
@@ -67,12 +71,15 @@ class Inference:
     def finish(self) -> None:
         pass
 
+    def note_reused(self, origin: Origin) -> None:
+        """A stream's frame has repeated the result before it. Told in order with `finish`."""
+
+    def note_down(self, source: Any) -> None:
+        """A stream's source has gone down."""
+
     def counts(self) -> dict[str, Any]:
         """Its own fields of `Stats`."""
         return {}
-
-    def flush(self) -> None:
-        """Wait until the finished calls are stored."""
 
     def close(self) -> None:
         pass

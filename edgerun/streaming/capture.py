@@ -16,10 +16,12 @@ from edgerun.images import Frame, load_bgr, load_image
 from edgerun.results.result import Result
 from edgerun.runtime.inference import Origin
 from edgerun.runtime.job import Job
+from edgerun.runtime.recording.reader import RecordedFrame
 from edgerun.streaming.decoding import Decoded
 from edgerun.streaming.sources import FrameSource
 
 Ending = Literal["ended", "down"]
+_Pixels = Array | Decoded | RecordedFrame  # what `result.frame` is, or is made from
 
 
 @dataclass(eq=False, slots=True)
@@ -32,12 +34,13 @@ class Capture:
     read_at: float | None = None  # by `monotonic`
     ending: Ending | None = None  # what becomes of its source right after it
     thumbnail: Array | None = None  # for `motion`
+    is_reused: bool = False  # as its recording says; `image` is then the last frame that ran
     jobs: list[Job[Any]] = field(default_factory=list)  # the next stage waits for them
     pending: Any = None  # what a stage that has started jobs leaves for the one that reads them
     result: Result | None = None
     is_closing: bool = False  # the result is of no frame, and is there only to end tracks
     error: BaseException | None = None
-    _loaded: tuple[Array | Decoded, Frame | Planes] | None = None
+    _loaded: tuple[_Pixels, Frame | Planes] | None = None
 
     @property
     def is_ready(self) -> bool:
@@ -55,6 +58,8 @@ class Capture:
         assert self._loaded is not None
         if isinstance(pixels := self._loaded[0], Decoded):
             result._make_frame, result._pixel_aspect = pixels.bgr, pixels.pixel_aspect
+        elif isinstance(pixels, RecordedFrame):
+            result._make_frame = pixels.bgr
         else:
             result.frame = pixels
         result.source, result.index, result.timestamp, result.position = self.origin[:4]
@@ -62,10 +67,14 @@ class Capture:
         result._read_at = self.read_at
         return result
 
-    def _load(self, color: Color) -> tuple[Array | Decoded, Frame | Planes]:
+    def _load(self, color: Color) -> tuple[_Pixels, Frame | Planes]:
         image, degrees = self.image, self.source.rotate
         if isinstance(image, InputError):  # a frame that its source could not read
             raise image
+        if isinstance(image, RecordedFrame):
+            picture = image._picture()
+            is_as_asked = isinstance(picture, Frame) and picture.color == color
+            return image.image if is_as_asked else image, picture
         if isinstance(image, Decoded):
             image.rotate(degrees)
             return image, image.planes() or load_image(image.bgr())

@@ -15,6 +15,7 @@ from edgerun.runtime.flag import Flag
 from edgerun.runtime.inference import Call, Kind
 from edgerun.runtime.job import Job
 from edgerun.runtime.pipeline import Pipeline
+from edgerun.runtime.recording.reader import RecordedFrame
 from edgerun.runtime.regions import Part
 from edgerun.streaming import tiles
 from edgerun.streaming.capture import Capture
@@ -52,7 +53,7 @@ class Detect:
 
     def examine(self, capture: Capture) -> None:
         """On the reader's thread, while the picture is still in its core's cache."""
-        if self.motion:
+        if self.motion and not capture.source.was_gated:
             with suppress(InputError):  # the frame then runs, and fails in its turn
                 picture = capture.picture(self._options.color)
                 capture.thumbnail = thumbnail(picture, capture.source.region)
@@ -60,6 +61,8 @@ class Detect:
     def start(self, capture: Capture, stop: Flag, on_done: Callable[[], None]) -> None:
         """Is given the frames in order. One in which nothing has changed gets no job."""
         assert capture.origin is not None
+        if capture.is_reused:
+            return
         if capture.thumbnail is not None:
             gate = self._gates.get(capture.source) or MotionGate()
             self._gates[capture.source] = gate
@@ -70,7 +73,7 @@ class Detect:
             call = self._call(capture)
             works, trips = self.pipeline.begin(call)
             capture.pending = call, trips
-            if not self.in_tiles:
+            if call.kind != "tiles":
                 return works[0](waited)
             jobs = [Job(work, stop, notify=on_done) for work in works]
             self.pipeline.dispatcher.start(jobs)
@@ -86,6 +89,8 @@ class Detect:
 
     def collect(self, capture: Capture) -> None:
         source = capture.source
+        if capture.ending == "down":
+            self.pipeline.inference.note_down(source.name)
         if capture.origin is None or capture.error:
             return
         if capture.jobs:
@@ -96,11 +101,13 @@ class Detect:
                 self._latest.pop(source, None)
                 self._gates.pop(source, None)
                 raise
-            if self.motion:
+            if self.motion or source.was_gated:
                 self._latest[source] = result[:]  # a copy, as the caller may change its arrays
         elif source in self._latest:
             result = self._latest[source][:]
             result.reused, result.timing = True, dict.fromkeys(result.timing, 0.0)
+            capture.picture(self._options.color)
+            self.pipeline.inference.note_reused(capture.origin)
         else:
             return
         capture.result = capture.describe(result)
@@ -108,14 +115,20 @@ class Detect:
     def _call(self, capture: Capture) -> Call:
         picture, region = capture.picture(self._options.color), capture.source.region
         is_as_asked = isinstance(picture, Frame) and picture.color == self._options.color
+        recorded = capture.image if isinstance(capture.image, RecordedFrame) else None
+        kind: Kind = "tiles" if self.in_tiles else "predict"
         parts: list[Part | None]
-        if self.in_tiles:
+        if recorded and region is None and (recorded.call == "tiles" or not self.in_tiles):
+            kind, parts = recorded.call, recorded.regions
+        elif self.in_tiles:
             parts = [*tiles.lay_tiles(picture.size, self.pipeline.feed.size, tiles.OVERLAP, region)]
         else:
             parts = [None if region is None else region_rect(region, picture.size).corners]
-        kind: Kind = "tiles" if self.in_tiles else "predict"
         options = self._options if is_as_asked else self._as_bgr
-        return Call(kind, picture, parts, options, self._keep_raw, capture.origin)
+        path = recorded and recorded.path
+        return Call(
+            kind, picture, parts, options, self._keep_raw, capture.origin, path, self._weak_below
+        )
 
     def _read_jobs(self, capture: Capture) -> Result:
         (call, trips), jobs = capture.pending or (None, None), capture.jobs
@@ -123,6 +136,6 @@ class Detect:
         if trips:
             trips.finish()
         whole, *of_tiles = (job.result() for job in jobs)
-        if call and self.in_tiles:
+        if call and call.kind == "tiles":
             return tiles.merge(of_tiles, call.parts, self._options, self._weak_below)
         return cast("Result", whole)

@@ -11,6 +11,7 @@ from edgerun.core.wakeup import Wakeup
 from edgerun.errors import InputError
 from edgerun.runtime.flag import Flag
 from edgerun.runtime.inference import Origin
+from edgerun.runtime.recording.reader import RecordedFrame, Shot, load_frame
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming.capture import Capture
 from edgerun.streaming.decoding import Timed
@@ -91,11 +92,12 @@ class Reader:
         images, held, end = None, None, Capture(self.source, ending="ended")
         try:
             images = self.source.read(self._stop)
-            for capture in self._frames(images):
+            read = self._recorded if self.source.is_recorded else self._frames
+            for capture in read(images):
                 if held:
                     yield held
-                assert capture.origin is not None
-                is_of_file = capture.origin.position is not None and not self.is_live
+                origin = capture.origin
+                is_of_file = origin and origin.position is not None and not self.is_live
                 held = capture if is_of_file or self.source.is_listed else None
                 if not held:
                     yield capture
@@ -134,5 +136,28 @@ class Reader:
             # When a stored picture happened to be read says nothing of when it was taken.
             untimed = now if source.is_live else number / PICTURES_A_SECOND
             seconds = untimed if position is None else position
-            origin = Origin(source.name, number, time.time(), position, seconds)
+            origin = Origin(source.name, number, time.time(), position, seconds, source.can_wait)
             yield Capture(source, origin, image, now)
+
+    def _recorded(self, shots: Iterator[Shot | None]) -> Iterator[Capture]:
+        """With the numbers and times that they had, so that a tracker sees the same gaps."""
+        source = self.source
+        image: RecordedFrame | InputError | None = None
+        for shot in shots:
+            if shot is None:
+                image = None
+                yield Capture(source, ending="down")
+                continue
+            moment, path = shot
+            if moment.number % source.every or not (path or image):
+                continue
+            try:
+                image = load_frame(path) if path else image
+            except InputError as error:
+                image = error
+            source.health.saw_frame(time.monotonic())
+            origin = Origin(
+                source.name, moment.number, moment.timestamp, moment.position, moment.seconds, True
+            )
+            is_reused = not path and isinstance(image, RecordedFrame)
+            yield Capture(source, origin, image, moment.seconds, is_reused=is_reused)

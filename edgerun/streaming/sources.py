@@ -17,6 +17,7 @@ from edgerun.core.limits import MAX_IMAGE_SIDE, MAX_SOURCES, user_path
 from edgerun.errors import InputError
 from edgerun.images import IMAGE_SUFFIXES, list_images
 from edgerun.runtime.flag import Flag
+from edgerun.runtime.recording.reader import Recording, Timeline
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import cameras, video
 from edgerun.streaming.cameras import CameraSettings, Transport
@@ -123,6 +124,9 @@ class FrameSource:
     rotate: int = 0
     is_listed: bool = False  # its frames are there already, so reading never waits
     health: Health = field(default_factory=Health)
+    can_wait: bool = False  # no source of its stream is live
+    is_recorded: bool = False  # `read` yields the entries of a `Timeline`
+    was_gated: bool = False  # a recording says which of its frames repeat a result
 
 
 def open_sources(
@@ -133,8 +137,15 @@ def open_sources(
     camera: CameraSettings,
     region: Region | Mapping[Any, Region] | None,
     every: int,
+    replays: str | None = None,
+    track: bool = False,
 ) -> list[FrameSource]:
-    """Checks what can be checked at once. Nothing is opened before it is read."""
+    """Checks what can be checked at once. Nothing is opened before it is read.
+
+    Of a recording that several models share, the frames are those of the model that `replays`.
+    """
+    if isinstance(source, Recording):
+        source = _recorded_sources(source, replays, track)
     named = source if isinstance(source, Mapping) else {name_of(source): source}
     if not 0 < len(named) <= MAX_SOURCES:
         raise InputError(f"Expected 1 to {MAX_SOURCES} sources by name, got {len(named)}.")
@@ -150,12 +161,14 @@ def open_sources(
     ):
         raise InputError(_ONLY_LOCAL)
     regions = _regions(region, named)
+    can_wait = not (live or any(is_live(one.address) for one in given.values()))
     return [
         replace(
             _source(name, one.address, live, one._camera(camera), stats),
             region=regions.get(name) if one.region is None else tuple(one.region),
             every=one.every or every,
             rotate=one.rotate % 360,
+            can_wait=can_wait,
         )
         for name, one in given.items()
     ]
@@ -177,6 +190,35 @@ def name_of(source: Any) -> Any:
         text = os.fspath(source)
         return camera_name(text) if "://" in text else text
     return source if type(source) is int else None
+
+
+def _recorded_sources(
+    recording: Recording, sha256: str | None, track: bool
+) -> dict[Any, FrameSource]:
+    timelines = recording._timelines(sha256)
+    if not timelines and track:
+        raise InputError(
+            f"{recording.path} does not say which source each frame is of, so nothing can be "
+            "tracked. Record a stream, with edgerun 0.3 or later."
+        )
+    timelines = timelines or {None: recording._loose_pictures(sha256)}
+    if not all(timelines.values()):
+        raise InputError(
+            f"{recording.path} holds no whole picture. Give each frame to predict_recorded."
+        )
+    return {
+        name: FrameSource(
+            name,
+            partial(_entries, timeline),
+            is_recorded=True,
+            was_gated=any(shot and not shot.path for shot in timeline),
+        )
+        for name, timeline in timelines.items()
+    }
+
+
+def _entries(timeline: Timeline, _: Flag) -> Iterator[Any]:
+    return iter(timeline)
 
 
 def _check_every(every: int) -> None:
@@ -203,6 +245,10 @@ def _regions(region: Any, names: Collection[Any]) -> dict[Any, Region | None]:
 def _source(
     name: Any, source: Any, live: bool, camera: CameraSettings, stats: StatsCollector
 ) -> FrameSource:
+    if isinstance(source, FrameSource):
+        return source
+    if isinstance(source, Recording):
+        raise InputError("A Recording has its own sources and settings. Give it to stream alone.")
     if is_live(source):
         address = source if isinstance(source, int) else os.fspath(source).rstrip("\r\n")
         cameras.check_address(address)

@@ -109,8 +109,8 @@ def test_changed_bytes_are_noticed_and_no_header_crashes(tmp_path, board):
         path.write_bytes(resealed(whole[:-4].replace(right, wrong)))
         with pytest.raises(ModelError, match="does not describe"):
             Recording(path)
-    path.write_bytes(resealed(whole[:8] + struct.pack("<I", 2) + whole[12:-4]))
-    with pytest.raises(ModelError, match=r"format 2.*Upgrade"):
+    path.write_bytes(resealed(whole[:8] + struct.pack("<I", 3) + whole[12:-4]))
+    with pytest.raises(ModelError, match=r"format 3.*Upgrade"):
         Recording(path)
 
 
@@ -151,16 +151,10 @@ def test_a_write_that_the_kernel_cuts_short_costs_only_its_frame(tmp_path, board
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-import numpy as np
 from edgerun.runtime.recording.writer import FrameFolder
 
-def header_then_death(file, header, arrays):
-    file.write(b"EDGERUN\\n" + header)
-    file.flush()
-    os.kill(os.getpid(), signal.SIGKILL)
-
-sys.modules[FrameFolder.__module__].write_frame = header_then_death
-FrameFolder(Path(sys.argv[1]), 1 << 20).add(b"{}", [np.zeros(9)])
+os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+FrameFolder(Path(sys.argv[1]), 1 << 20).add(b"EDGERUN\\n{}")
 """
 
 

@@ -50,7 +50,7 @@ def add_second_models(
     track: bool,
 ) -> None:
     """The other `flags` describe the first model, so a second one's settings are in its files."""
-    shared = {"timeout": flags.get("timeout")}
+    shared = {name: flags.get(name) for name in ("timeout", "record", "record_mb", "replay")}
     for name, classes, source in models:
         model = opened.enter_context(open_model(source, shared))
         stream.then(model, name=name, classes=classes, per="track" if track else "frame")

@@ -25,7 +25,7 @@ from edgerun.cli.predict.cascade import SecondModel, add_second_models, then_fla
 from edgerun.cli.predict.copies import Copies, plan_copies
 from edgerun.cli.predict.counting import Placed, counting_flags, place
 from edgerun.cli.predict.output import Reporter, can_append, json_lines, json_list
-from edgerun.cli.predict.recorded import RecordedCalls
+from edgerun.cli.predict.recorded import RecordedCalls, RecordedStream
 from edgerun.cli.predict.sources import (
     Pictures,
     count_frames,
@@ -87,7 +87,7 @@ def predict(
     """Run MODEL on SOURCES: pictures, folders, videos, camera numbers or RTSP addresses.
 
     NAME=SOURCE names one. Ctrl-C ends the run and finishes its files. With --replay and no SOURCES,
-    every recorded frame is run again.
+    every recorded frame is run again, with its source and time if you track, count or use --then.
     """
     if not arguments and flags["replay"] is None:
         raise click.UsageError("Missing argument 'SOURCES...'.")
@@ -98,17 +98,11 @@ def predict(
     settings = take_stream_flags(flags)
     if settings and not arguments:
         raise click.UsageError(f"--{next(iter(settings)).replace('_', '-')} needs SOURCES.")
-    if second_models and not arguments:
-        raise click.UsageError("--then needs SOURCES.")
     every = settings.get("every", 1)
     placements = [*flags.pop("lines"), *flags.pop("zones")]
     track = track or bool(placements)
-    if track and not arguments:
-        raise click.UsageError(
-            "Tracking needs SOURCES. With --replay, name the recorded video too."
-        )
-    sources = parse_sources(arguments)
-    placed = place(placements, sources, flags.pop("anchor"))
+    sources, anchor = parse_sources(arguments), flags.pop("anchor")
+    placed = place(placements, sources, anchor) if sources else {}
     if as_json and jsonl == "-":
         raise click.UsageError("--json and --jsonl - both need standard output. Choose one.")
     if as_json and not frames and has_camera(sources):
@@ -126,9 +120,21 @@ def predict(
         if model.info.task == "tensors":
             click.echo(_NOT_DECODED, err=True)
         stream: Stream | RecordedCalls
+        given: object = {
+            n: s.paths if isinstance(s, Pictures) else s.address for n, s in sources.items()
+        }
+        if not sources and (track or second_models):
+            given = recorded = RecordedStream(model, flags)
+            sources, every, settings = recorded.sources, recorded.every, recorded.options
+            if not sources:
+                raise InputError(
+                    f"{recorded.path} does not say which source each frame is of. Record it with "
+                    "edgerun 0.3 or later, or name the recorded video too."
+                )
+            placed = place(placements, sources, anchor)
         if sources:
             stream = model.stream(
-                {n: s.paths if isinstance(s, Pictures) else s.address for n, s in sources.items()},
+                given,
                 on_error=lambda error: report(error),
                 keep_raw=as_text and not tiles,  # a task with no scores lists its outputs
                 tiles=tiles,
@@ -159,12 +165,9 @@ def predict(
             if reporter.total.results + reporter.total.failures == frames:
                 stream.close()
 
-        can_wait = not has_camera(sources)
         for result in outputs.enter_context(closing(stream)):
             is_saved = copies is not None and not reporter.is_closing(result)
             report(_saved(result, copies, placed) if copies and is_saved else result)
-            if can_wait:  # for a slow disk, as a camera cannot, and then no frame goes unrecorded
-                model._inference.flush()
 
     if flags["record"] is not None:
         kept, lost = model.stats.recorded, model.stats.unrecorded

@@ -107,6 +107,7 @@ class Reporter:
         self._sources, self._device, self._sinks = sources, device, sinks
         self._text, self._expected, self._placed = text, total, placed
         self._counts = {name: _Count() for name in sources}
+        self._latest: dict[str, object] = {}
         self._in_view: dict[str, str] = {}
         self._started, self._status = monotonic(), StatusLine()
         self.total = _Count()
@@ -114,6 +115,7 @@ class Reporter:
     def result(self, result: Result) -> None:
         if not self.is_closing(result):
             self._count(result.source, result.index or 0, failed=False)
+            self._latest[result.source] = result.index, result.timestamp
         boundaries = self._placed.get(result.source)
         if self._sinks:
             image = {"image": str(result.path)} if result.path else {}
@@ -151,7 +153,7 @@ class Reporter:
 
     def is_closing(self, result: Result) -> bool:
         """Whether it is no frame's, and only ends the tracks of a source that is gone."""
-        return self._is_counted(result.source, result.index or 0)
+        return self._latest.get(result.source) == (result.index, result.timestamp)
 
     def summarize(self) -> None:
         self._status.clear()
@@ -168,11 +170,9 @@ class Reporter:
         for sink in self._sinks:
             sink(record)
 
-    def _is_counted(self, name: str, index: int) -> bool:
-        return len(range(0, index, self._every)) < self._counts[name].frames
-
     def _count(self, name: str, index: int, failed: bool) -> None:
-        new_frames = len(range(0, index, self._every)) + 1 - self._counts[name].frames
+        # A recording's indices start again where its program did.
+        new_frames = max(len(range(0, index, self._every)) + 1 - self._counts[name].frames, 1)
         for count in self._counts[name], self.total:
             count.frames += new_frames
             count.results += not failed

@@ -2,17 +2,41 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import gcd
 from pathlib import Path
 from typing import Any
 
-from edgerun.cli.predict.sources import Pictures, Sources
+from edgerun.cli.predict.sources import Pictures, Sources, Video
 from edgerun.errors import EdgerunError, InputError
 from edgerun.model import Model
 from edgerun.results.result import Result
-from edgerun.runtime.recording.reader import load_frame
+from edgerun.runtime.recording.reader import Recording, Timeline, load_frame
 from edgerun.runtime.recording.replay import Replay
 
 _SOURCE = "recording"
+
+
+class RecordedStream(Recording):
+    """A replaying model's recorded stream. Its sources' names are text, as those in flags are."""
+
+    def __init__(self, model: Model, flags: Mapping[str, Any]) -> None:
+        super().__init__(flags["replay"])
+        timelines = self._timelines(model._inference.replays)
+        self.sources: Sources = {
+            name: Video(self.path, Path(name).stem or _SOURCE) for name in timelines
+        }
+        shots = [shot for timeline in timelines.values() for shot in timeline if shot]
+        self.every = gcd(*(shot.moment.number for shot in shots)) or 1
+        self.options: dict[str, Any] = {}  # the latest run's, but for those that flags give
+        if paths := [shot.path for shot in shots if shot.path]:
+            header = self._headers[max(paths)]
+            ran = {**header.options, "color": "bgr"}
+            ran |= {"conf": header.weak_below} if header.weak_below else {}
+            self.options = {name: value for name, value in ran.items() if flags.get(name) is None}
+
+    def _timelines(self, sha256: str | None) -> dict[Any, Timeline]:
+        timelines = super()._timelines(sha256).items()
+        return {_SOURCE if name is None else str(name): timeline for name, timeline in timelines}
 
 
 class RecordedCalls:
@@ -57,7 +81,9 @@ class RecordedCalls:
         try:
             frame = load_frame(file)
             bgr = frame.bgr()  # as `--save` draws
-            frame = replace(frame, inputs=[bgr], options={**frame.options, "color": "bgr"})
+            frame = replace(
+                frame, inputs=[bgr], options={**frame.options, "color": "bgr"}, _planes=None
+            )
             results = self._model.predict_recorded(frame, **self._options)
         except EdgerunError as error:
             return [error] * count

@@ -7,27 +7,32 @@ import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.options import Color, Options
+from edgerun.core.planes import Matrix, Orientation, Planes
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import InputError, ModelError
+from edgerun.images import check_image_size
+from edgerun.runtime.inference import Origin
 from edgerun.vendors.hashing import hash_files
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"EDGERUN\n"
 SUFFIX = ".frame"
-MAX_FRAME_BYTES = 1 << 30
+MAX_FRAME_BYTES = 1 << 30  # of its file, and of its arrays once unpacked
 _START = struct.Struct("<8sII")  # the magic, the version, and the header's length
 _CHECKSUM = struct.Struct("<I")
 
 Call = Literal["predict", "regions", "tiles", "run"]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_FRAME_BYTES)]
 _Side = Annotated[int, msgspec.Meta(ge=1, le=1 << 15)]
+_UnixTime = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]
+SourceName = str | int | None
 _PACKAGES = (
     "edgerun",
     "numpy",
@@ -77,14 +82,69 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     cutout: tuple[float, float, _Side, _Side, float, float, bool] | None = None
 
 
-class Header(msgspec.Struct, frozen=True):
+class Moment(msgspec.Struct, frozen=True):
+    """Where and when a stream's frame was taken."""
+
+    source: SourceName
+    number: Annotated[int, msgspec.Meta(ge=0)]
+    timestamp: _UnixTime
+    position: float | None
+    seconds: float
+
+
+class Yuv(msgspec.Struct, frozen=True):
+    """How to read a video frame's three planes."""
+
+    subsampling: tuple[Literal[1, 2], Literal[1, 2]]
+    matrix: Matrix
+    is_full_range: bool
+    orientation: tuple[bool, bool, bool]
+
+    def planes(self, arrays: Sequence[Array]) -> Planes:
+        height, width = arrays[0].shape
+        described = self.subsampling, self.matrix, self.is_full_range
+        return Planes(tuple(arrays), (height, width), *described, Orientation(*self.orientation))
+
+    def shapes(self, height: int, width: int) -> list[tuple[int, int]]:
+        down, across = self.subsampling
+        return [(height, width), *[(-(-height // down), -(-width // across))] * 2]
+
+
+class Header(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One call, after the news of what streams did without the device since the file before."""
+
     session: Session
-    time: Annotated[float, msgspec.Meta(ge=0, lt=1e11)]
-    call: Call
-    options: dict[str, Any]
-    preprocessing: dict[str, Any]
-    inputs: Annotated[tuple[Layout, ...], msgspec.Meta(min_length=1)]  # a picture, or tensors
-    answers: Annotated[tuple[Answer, ...], msgspec.Meta(min_length=1)]
+    time: _UnixTime
+    call: Call | None  # None if there is only news
+    options: dict[str, Any] = {}
+    preprocessing: dict[str, Any] = {}
+    inputs: tuple[Layout, ...] = ()  # a picture, its planes, or tensors
+    answers: tuple[Answer, ...] = ()
+    yuv: Yuv | None = None
+    origin: Moment | None = None
+    weak_below: float = 0.0
+    reused: tuple[Moment, ...] = ()
+    down: tuple[SourceName, ...] = ()
+
+    @property
+    def arrays(self) -> list[Layout]:
+        return [*self.inputs, *(layout for answer in self.answers for layout in answer.outputs)]
+
+    @property
+    def picture_arrays(self) -> int:
+        """How many of the first arrays are of a picture."""
+        return 0 if self.call == "run" else len(self.inputs)
+
+
+def stored_name(source: object) -> SourceName:
+    """A source's name as JSON can hold it. A file's name need not be Unicode."""
+    if source is None or type(source) is int:
+        return source
+    return str(source).encode(errors="backslashreplace").decode()
+
+
+def moment_of(origin: Origin) -> Moment:
+    return Moment(stored_name(origin.source), *origin[1:5])
 
 
 def layouts(arrays: Sequence[Any]) -> tuple[Layout, ...]:
@@ -92,44 +152,79 @@ def layouts(arrays: Sequence[Any]) -> tuple[Layout, ...]:
     return tuple(Layout(array.dtype.str, tuple(array.shape)) for array in arrays)
 
 
-def write_frame(file: BinaryIO, header: bytes, arrays: Sequence[Array]) -> None:
+def pack_frame(header: Header, arrays: Sequence[Array]) -> bytes:
     """`arrays` are C-contiguous: the inputs, then each answer's outputs."""
-    start = _START.pack(MAGIC, VERSION, len(header)) + header
-    file.write(start)
-    checksum = zlib.crc32(start)
-    for part in (array.reshape(-1).view(np.uint8).data for array in arrays):
-        file.write(part)
-        checksum = zlib.crc32(part, checksum)
-    file.write(_CHECKSUM.pack(checksum))
+    text = msgspec.json.encode(header)
+    # On the differences between rows, runs alone pack tighter and sooner than a search for matches.
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    parts = [_START.pack(MAGIC, VERSION, len(text)), text]
+    for number, array in enumerate(arrays):
+        is_picture = number < header.picture_arrays
+        values = np.diff(array, axis=0, prepend=np.uint8(0)) if is_picture else array
+        parts.append(packer.compress(values.reshape(-1).view(np.uint8).data))
+    body = b"".join([*parts, packer.flush()])
+    return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
-def frame_bytes(header: bytes, arrays: Sequence[Array]) -> int:
-    return _START.size + len(header) + sum(array.nbytes for array in arrays) + _CHECKSUM.size
+def read_header(path: Path) -> Header:
+    """Checks the whole file, and unpacks nothing."""
+    return _read(path)[0]
 
 
 def read_frame(path: Path) -> tuple[Header, list[Array], list[list[Array]]]:
     """The header, the inputs and each answer's outputs. The arrays are the caller's own."""
+    header, version, data = _read(path)
+    try:
+        if version > 1:
+            size = sum(layout.nbytes for layout in header.arrays)
+            data = memoryview(zlib.decompressobj().decompress(data, size + 1))
+        arrays = []
+        for number, layout in enumerate(header.arrays):
+            array = np.frombuffer(data[: layout.nbytes], layout.dtype).reshape(layout.shape)
+            is_differenced = version > 1 and number < header.picture_arrays
+            arrays.append(array.cumsum(0, np.uint8) if is_differenced else array.copy())
+            data = data[layout.nbytes :]
+        if data:
+            raise ValueError("there is more than its arrays")
+    except (zlib.error, ValueError) as error:
+        raise _not_described(path, error) from error
+    rest = iter(arrays[len(header.inputs) :])
+    outputs = [[next(rest) for _ in answer.outputs] for answer in header.answers]
+    return header, arrays[: len(header.inputs)], outputs
+
+
+def _read(path: Path) -> tuple[Header, int, memoryview]:
+    """The header, the format's version, and the arrays as they are stored."""
     data = _checked_bytes(path)
     _, version, length = _START.unpack_from(data)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise ModelError(
-            f"{path} has format {version}, and this edgerun reads {VERSION}. Upgrade edgerun."
+            f"{path} has format {version}, and this edgerun reads up to {VERSION}. Upgrade edgerun."
         )
-    position = _START.size + length
-
-    def take(layout: Layout) -> Array:
-        nonlocal position
-        start, position = position, position + layout.nbytes
-        return np.frombuffer(data[start:position], layout.dtype).reshape(layout.shape).copy()
-
     try:
-        header = msgspec.json.decode(data[_START.size : position], type=Header)
-        msgspec.convert(header.options.get("color", "bgr"), Color)
-        inputs = [take(layout) for layout in header.inputs]
-        answers = [[take(layout) for layout in answer.outputs] for answer in header.answers]
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise DamagedFrame(f"{path} has a header that does not describe it: {error}.") from error
-    return header, inputs, answers
+        header = msgspec.json.decode(data[_START.size : _START.size + length], type=Header)
+        _check(header)
+    except (msgspec.DecodeError, ValueError, RecursionError, InputError) as error:
+        raise _not_described(path, error) from error
+    return header, version, data[_START.size + length :]
+
+
+def _check(header: Header) -> None:
+    msgspec.convert(header.options.get("color", "bgr"), Color)
+    if not bool(header.call) == bool(header.inputs) == bool(header.answers):
+        raise ValueError("a call has inputs and answers")
+    if sum(layout.nbytes for layout in header.arrays) > MAX_FRAME_BYTES:
+        raise ValueError(f"it would unpack to more than {MAX_FRAME_BYTES >> 30} GiB")
+    if header.yuv:  # the kernels check no bounds
+        shapes = [layout.shape for layout in header.inputs if layout.dtype == "|u1"]
+        height, width = shapes[0] if shapes else (0, 0)
+        check_image_size(height, width)
+        if shapes != header.yuv.shapes(height, width) or header.picture_arrays != len(shapes):
+            raise ValueError("its planes do not fit each other")
+
+
+def _not_described(path: Path, error: Exception) -> DamagedFrame:
+    return DamagedFrame(f"{path} has a header that does not describe it: {error}.")
 
 
 def _checked_bytes(path: Path) -> memoryview:

@@ -7,20 +7,24 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from edgerun.core.arrays import Array
 from edgerun.core.cutouts import Cutout
 from edgerun.core.limits import user_path
+from edgerun.core.planes import Planes
 from edgerun.errors import InputError, ModelError, NotInResult
-from edgerun.images import load_bgr
+from edgerun.images import Frame, load_bgr, load_image
 from edgerun.runtime.recording.format import (
     SUFFIX,
     Call,
     DamagedFrame,
     Header,
+    Moment,
     Session,
+    SourceName,
     read_frame,
+    read_header,
 )
 from edgerun.runtime.regions import Part
 
@@ -36,8 +40,9 @@ class RecordedFrame:
         options: The call's, as keywords for `predict`. `color` describes `image`.
         regions: For each trip to the device: None for the whole picture, x1 y1 x2 y2, or a cutout.
         outputs: For each trip, the device's own buffers: padded and quantized.
-        inputs: The picture, or the tensors given to `run`.
+        inputs: The picture, a video frame's Y, U and V, or the tensors given to `run`.
         session: The `model`, its `sha256`, the `device` and the packages' `versions`.
+        source, index, position: Those of its result, if it came from a stream.
     """
 
     path: Path
@@ -49,17 +54,39 @@ class RecordedFrame:
     inputs: list[Array] = field(repr=False)
     session: Session = field(repr=False)
     preprocessing: dict[str, Any] = field(repr=False)
+    source: SourceName = None
+    index: int | None = None
+    position: float | None = None
+    _planes: Planes | None = field(default=None, repr=False)
 
     @property
     def image(self) -> Array:
-        """The picture, in the colours that it came in. One from a file is RGB."""
+        """The picture, in the colours that it came in. One from a file is RGB, and a video's BGR."""
         if self.call == "run":
             raise NotInResult(f"{self.path} has no picture. Replay it by model.run(*frame.inputs).")
-        return self.inputs[0]
+        if self._planes is None:
+            return self.inputs[0]
+        from edgerun.preprocess.cameras import to_bgr  # loads numba
+
+        return to_bgr(self._planes)
 
     def bgr(self) -> Array:
         """The picture as OpenCV takes it. Saved without loss, it still finds this frame."""
         return load_bgr(self.image, self.options.get("color", "bgr"))
+
+    def _picture(self) -> Frame | Planes:
+        """As the model was given it."""
+        return self._planes or load_image(self.image, self.options.get("color", "bgr"))
+
+
+class Shot(NamedTuple):
+    """One frame of a recorded source."""
+
+    moment: Moment
+    path: Path | None  # None if it repeated the result before it
+
+
+Timeline = list[Shot | None]  # None where the source was down, or its program began anew
 
 
 class Recording(Sequence[RecordedFrame]):
@@ -68,6 +95,8 @@ class Recording(Sequence[RecordedFrame]):
     >>> with Model("yolov5s.hef", replay="field") as model:
     ...     for frame in Recording("field"):
     ...         print(model.predict_recorded(frame, conf=0.1))
+
+    `model.stream(Recording("field"))` gives a stream's frames again, with their sources and times.
 
     Every file is checked on opening, and read again when its frame is asked for. `damaged` lists
     those that were left out.
@@ -79,14 +108,15 @@ class Recording(Sequence[RecordedFrame]):
             raise ModelError(f"There is no recording at {self.path}. Check the path.")
         files = sorted(self.path.glob(f"[!.]*{SUFFIX}")) if self.path.is_dir() else [self.path]
         self.damaged: list[Path] = []
-        self._headers: dict[Path, Header] = {}
+        self._files: dict[Path, Header] = {}
         cause = "A recording is the folder that record= wrote, or one of its files."
         for file in files:
             try:
-                self._headers[file] = read_frame(file)[0]
+                self._files[file] = read_header(file)
             except DamagedFrame as error:
                 self.damaged.append(file)
                 cause = str(error)
+        self._headers = {path: header for path, header in self._files.items() if header.call}
         self._paths = list(self._headers)
         if not self._paths:
             raise ModelError(f"{self.path} holds no whole frame. {cause}")
@@ -110,6 +140,46 @@ class Recording(Sequence[RecordedFrame]):
     def __repr__(self) -> str:
         return f"<Recording {self.path}: {len(self)} frame{'s' * (len(self) != 1)}>"
 
+    def _timelines(self, sha256: str | None) -> dict[Any, Timeline]:
+        """By source, the frames that a stream's first model took: this one's, or the only one's."""
+        timelines: dict[Any, Timeline] = {}
+        numbers: dict[SourceName, int] = {}
+        models: dict[SourceName, Session] = {}
+        for path, header in self._files.items():
+            if sha256 not in (None, header.session.sha256):
+                continue
+            shots = [Shot(moment, None) for moment in header.reused]
+            if header.origin and header.call != "regions":
+                shots.append(Shot(header.origin, path))
+            for shot in shots:
+                source, number = shot.moment.source, shot.moment.number
+                if (
+                    other := models.setdefault(source, header.session)
+                ).sha256 != header.session.sha256:
+                    raise InputError(
+                        f"In {self.path}, both {other.model} and {header.session.model} have "
+                        f"watched {source!r}. Open one of them with replay=."
+                    )
+                if source in timelines and number <= numbers[source]:
+                    timelines[source].append(None)
+                if shot.path or source in timelines:  # else what it repeated has been deleted
+                    timelines.setdefault(source, []).append(shot)
+                    numbers[source] = number
+            for source in timelines.keys() & header.down:
+                timelines[source].append(None)
+        return timelines
+
+    def _loose_pictures(self, sha256: str | None) -> Timeline:
+        """For calls that came with no source, and for format 1, which kept none."""
+        times = sorted(
+            (header.time, path)
+            for path, header in self._headers.items()
+            if header.call in ("predict", "tiles") and sha256 in (None, header.session.sha256)
+        )
+        return [
+            Shot(Moment(None, n, time, None, time), path) for n, (time, path) in enumerate(times)
+        ]
+
 
 def recording_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or path == "":
@@ -126,6 +196,9 @@ def load_frame(path: Path) -> RecordedFrame:
         header, inputs, outputs = read_frame(path)
     except DamagedFrame as error:
         raise InputError(f"{error} If a model still records there, work on a copy.") from error
+    if header.call is None:
+        raise InputError(f"{path} has been replaced, and holds no call.")
+    origin = header.origin
     return RecordedFrame(
         path,
         header.time,
@@ -136,4 +209,6 @@ def load_frame(path: Path) -> RecordedFrame:
         inputs,
         header.session,
         header.preprocessing,
+        *((origin.source, origin.number, origin.position) if origin else (None, None, None)),
+        header.yuv and header.yuv.planes(inputs),
     )

@@ -1,7 +1,9 @@
 """`record=`: inference that also hands each picture and its answers to a writer."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,13 +13,24 @@ from edgerun.core.arrays import Array
 from edgerun.core.cutouts import Cutout
 from edgerun.core.options import Options
 from edgerun.core.planes import Planes
-from edgerun.images import Frame
 from edgerun.loading import ModelPlan
-from edgerun.runtime.inference import Call, Inference, Trips
-from edgerun.runtime.recording.format import Answer, Header, Session, layouts
+from edgerun.runtime.inference import Call, Inference, Origin, Trips
+from edgerun.runtime.recording.format import (
+    Answer,
+    Header,
+    Moment,
+    Session,
+    SourceName,
+    Yuv,
+    layouts,
+    moment_of,
+    stored_name,
+)
 from edgerun.runtime.recording.writer import FrameWriter
 from edgerun.runtime.regions import Part, region_preprocessing
 from edgerun.runtime.supervisor import Supervisor
+
+_MOST_REUSED = 1000  # in one header
 
 
 class Recorder(Inference):
@@ -35,36 +48,68 @@ class Recorder(Inference):
         self._session, self.writer = session, writer
         self._preprocessing = msgspec.to_builtins(plan.preprocessing)
         self._region_preprocessing = msgspec.to_builtins(region_preprocessing(plan))
+        # They go into the next file: one each would soon push a quiet camera's pictures out.
+        self._reused: deque[Moment] = deque()
 
     def begin(self, call: Call) -> Trips:
         if not call.parts:
             return self
-        given, options, how = call.given, {}, {}
-        if isinstance(given, Planes):
-            from edgerun.preprocess.cameras import to_bgr  # loads numba
-
-            given = Frame(to_bgr(given), "bgr", given.size)
-        if isinstance(given, Frame):
-            inputs = [given.pixels[..., 0] if given.color in ("nv12", "i420") else given.pixels]
-            options = {**msgspec.to_builtins(call.options), "color": given.color}
-            how = self._preprocessing if call.parts[0] is None else self._region_preprocessing
-        else:
-            ports = self.plan.feed.ports
+        given, yuv = call.given, None
+        if isinstance(given, list):
+            ports, options, how = self.plan.feed.ports, {}, {}
             inputs = [np.asarray(t, port.dtype) for t, port in zip(given, ports, strict=True)]
+        else:
+            if isinstance(given, Planes):
+                yuv = Yuv(*msgspec.to_builtins(given[2:]))
+                sizes = zip(given.yuv, yuv.shapes(*given.stored_size), strict=True)
+                inputs, color = [plane[:rows, :columns] for plane, (rows, columns) in sizes], "bgr"
+            else:
+                color = given.color
+                inputs = [given.pixels[..., 0] if color in ("nv12", "i420") else given.pixels]
+            options = {**msgspec.to_builtins(call.options), "color": color}
+            how = self._preprocessing if call.parts[0] is None else self._region_preprocessing
         if self._session.device != (device := self.device.backend.device):  # it took further cards
             self._session = msgspec.structs.replace(self._session, device=device)
         when = call.origin.timestamp if call.origin else time.time()
-        header = Header(self._session, when, call.kind, options, how, layouts(inputs), ())
-        return _Draft(self, header, inputs, call.parts)
+        header = Header(
+            self._session,
+            when,
+            call.kind,
+            options,
+            how,
+            layouts(inputs),
+            yuv=yuv,
+            origin=call.origin and moment_of(call.origin),
+            weak_below=call.weak_below,
+        )
+        return _Draft(self, header, inputs, call.parts, bool(call.origin and call.origin.can_wait))
+
+    def note_reused(self, origin: Origin) -> None:
+        self._reused.append(moment_of(origin))
+        if len(self._reused) >= _MOST_REUSED:
+            self._keep_news()
+
+    def note_down(self, source: Any) -> None:
+        self._keep_news(stored_name(source))
+
+    def keep(self, header: Header, arrays: Sequence[Array], can_wait: bool) -> None:
+        reused = []
+        with suppress(IndexError):  # another stream's thread may be taking them too
+            while True:
+                reused.append(self._reused.popleft())
+        header = msgspec.structs.replace(header, reused=tuple(reused))
+        self.writer.put(header, arrays, can_wait=can_wait)
 
     def counts(self) -> dict[str, Any]:
         return {"recorded": self.writer.written, "unrecorded": self.writer.lost}
 
-    def flush(self) -> None:
-        self.writer.wait()
-
     def close(self) -> None:
+        if self._reused:
+            self._keep_news(can_wait=True)
         self.writer.close()
+
+    def _keep_news(self, *down: SourceName, can_wait: bool = False) -> None:
+        self.keep(Header(self._session, time.time(), None, down=down), [], can_wait)
 
 
 class _Draft:
@@ -76,8 +121,10 @@ class _Draft:
         header: Header,
         inputs: Sequence[Array],
         parts: Sequence[Part | None],
+        can_wait: bool,
     ) -> None:
         self._recorder, self._header, self._parts = recorder, header, parts
+        self._can_wait = can_wait
         self._inputs = _copies(inputs)  # the caller may draw on the picture, or refill it
         self._size = sum(array.nbytes for array in inputs)
         self._answers: dict[int, list[Array]] = {}
@@ -100,7 +147,8 @@ class _Draft:
                 call=self._header.call if len(answers) == len(self._parts) else "regions",
                 answers=tuple(_describe(self._parts[index], outputs) for index, outputs in answers),
             )
-            writer.put(header, [*self._inputs, *(a for _, outputs in answers for a in outputs)])
+            arrays = [*self._inputs, *(array for _, outputs in answers for array in outputs)]
+            self._recorder.keep(header, arrays, self._can_wait)
 
 
 def _copies(arrays: Sequence[Array]) -> list[Array]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +18,11 @@ from edgerun.core.geometry import region_rect
 from edgerun.core.options import Options
 from edgerun.core.planes import Planes
 from edgerun.errors import InputError, ModelError
-from edgerun.images import load_bgr
+from edgerun.images import Frame, load_bgr
 from edgerun.loading import ModelPlan
 from edgerun.preprocess.config import PreprocessConfig
-from edgerun.runtime.inference import Call, Inference, Trips
-from edgerun.runtime.recording.format import Header, Session, describe_session, layouts
+from edgerun.runtime.inference import Call, Inference, Origin, Trips
+from edgerun.runtime.recording.format import Header, Moment, Session, describe_session, layouts
 from edgerun.runtime.recording.reader import Recording, load_frame, parts_of
 from edgerun.runtime.regions import Part, region_preprocessing
 from edgerun.runtime.supervisor import Supervisor
@@ -53,6 +53,7 @@ class Replay(Inference):
     def __init__(self, plan: ModelPlan, loosest: Options, answers: RecordedAnswers) -> None:
         super().__init__(plan, Supervisor(ReplayBackend, is_chip=False), loosest)
         self.answers, self._region_preprocessing = answers, region_preprocessing(plan)
+        self.replays = answers.newest.sha256
 
     def check_options(self, wanted: Options) -> None:
         """Each frame has the thresholds of the run that recorded it, and is checked by itself."""
@@ -60,21 +61,34 @@ class Replay(Inference):
         self.answers.check_options(wanted)
 
     def begin(self, call: Call) -> Trips:
-        from edgerun.preprocess.cameras import to_bgr  # loads numba
-
-        given = call.given
+        given, answers = call.given, self.answers
         if isinstance(given, list):
-            return _Lookup(self, lambda _: self.answers.for_tensors(given, call.options))
-        bgr = to_bgr(given) if isinstance(given, Planes) else load_bgr(given.pixels, given.color)
+            return _Lookup(self, lambda _: answers.for_tensors(given, call.options))
+        # A replayed stream's frame is known by its origin. One that `motion` passed over has no
+        # pixels of its own, yet a second model may have been asked about it.
+        taken = answers.taken_at(call.origin)
+        bgr = cache(lambda: _bgr(given))
+        if not taken:
+            bgr()  # now, as the picture may change
 
         def find(index: int) -> list[Array]:
             part = call.parts[index]
             how = self.plan.preprocessing if part is None else self._region_preprocessing
+            if places := [place for place, recorded in taken if _same_part(part, recorded)]:
+                return answers.newest_of(places, call.options, how)
             # A picture may have been recorded twice, and a faulty chip may have answered otherwise.
             preferred = Place(call.recorded, index) if call.recorded else None
-            return self.answers.for_picture(bgr, part, call.options, how, preferred)
+            return answers.for_picture(bgr(), part, call.options, how, preferred)
 
         return _Lookup(self, find)
+
+
+def _bgr(picture: Frame | Planes) -> Array:
+    from edgerun.preprocess.cameras import to_bgr  # loads numba
+
+    return (
+        to_bgr(picture) if isinstance(picture, Planes) else load_bgr(picture.pixels, picture.color)
+    )
 
 
 class _Lookup(NamedTuple):
@@ -109,6 +123,10 @@ class RecordedAnswers:
         self.newest = next(reversed(self.headers.values())).session
         self._by_thresholds = {h.session.thresholds: h.session for h in self.headers.values()}
         self._load = lru_cache(maxsize=2)(load_frame)  # a frame's regions are asked for together
+        self._by_origin: dict[object, list[tuple[Place, Part | None]]] = defaultdict(list)
+        for place, part in self.pictures():
+            if origin := self.headers[place.path].origin:
+                self._by_origin[_origin_key(origin)].append((place, part))
 
     @property
     def min_conf(self) -> float:
@@ -124,7 +142,9 @@ class RecordedAnswers:
         return msgspec.structs.replace(self._plan.default_options, conf=conf, iou=iou)
 
     def check_options(self, options: Options) -> None:
-        refusals = [_frozen(session, options) for session in self._by_thresholds.values()]
+        refusals = [
+            _threshold_mismatch(session, options) for session in self._by_thresholds.values()
+        ]
         if all(refusals):
             raise InputError(refusals[-1])
 
@@ -148,10 +168,24 @@ class RecordedAnswers:
                 f"This {what} is not in the recording {self.path}. Only the very same pixels find "
                 "a frame: take them from edgerun.Recording, or from `edgerun recording --save`."
             )
+        chosen = [preferred] if preferred and preferred in places else places
+        return self.newest_of(chosen, options, preprocessing)
+
+    def taken_at(self, origin: Origin | None) -> Sequence[tuple[Place, Part | None]]:
+        """The answers about one frame of a recorded stream."""
+        return self._by_origin.get(_origin_key(origin), ()) if origin else ()
+
+    def newest_of(
+        self, places: Sequence[Place], options: Options, preprocessing: PreprocessConfig | None
+    ) -> list[Array]:
+        """The last of these answers that fits the options and the preprocessing."""
         refusals = []
-        for place in [preferred] if preferred and preferred in places else reversed(places):
+        for place in reversed(places):
             header = self.headers[place.path]
-            refusals.append(_frozen(header.session, options) or _fed(header, preprocessing))
+            refusals.append(
+                _threshold_mismatch(header.session, options)
+                or _preprocessing_mismatch(header, preprocessing)
+            )
             if not refusals[-1]:
                 return self._outputs(place)
         raise InputError(refusals[0])
@@ -159,7 +193,7 @@ class RecordedAnswers:
     def for_tensors(self, tensors: Sequence[Array], options: Options) -> list[Array]:
         places = [place for place, _ in self._index.get(self._tensors_key(tensors), ())]
         for place in reversed(places):
-            if not _frozen(self.headers[place.path].session, options):
+            if not _threshold_mismatch(self.headers[place.path].session, options):
                 return self._outputs(place)
         raise InputError(f"model.run was not given these tensors in the recording {self.path}.")
 
@@ -225,7 +259,7 @@ def _frames_of(ours: Session, recording: Recording) -> dict[Path, Header]:
     return frames
 
 
-def _frozen(session: Session, options: Options) -> str:
+def _threshold_mismatch(session: Session, options: Options) -> str:
     """Why these options cannot be had from that session's answers, if they cannot."""
     if session.thresholds is None:
         return ""
@@ -239,7 +273,7 @@ def _frozen(session: Session, options: Options) -> str:
     )
 
 
-def _fed(header: Header, preprocessing: PreprocessConfig | None) -> str:
+def _preprocessing_mismatch(header: Header, preprocessing: PreprocessConfig | None) -> str:
     """Why the device would not have got the same input, if it would not."""
     ours = msgspec.json.decode(msgspec.json.encode(preprocessing)) or {}
     for name, theirs in header.preprocessing.items():
@@ -252,6 +286,11 @@ def _fed(header: Header, preprocessing: PreprocessConfig | None) -> str:
     return ""
 
 
+def _origin_key(origin: Origin | Moment) -> tuple[float, int, float]:
+    """Without the source's name, which a replay may change."""
+    return origin.seconds, origin.number, origin.timestamp
+
+
 def _picture_key(bgr: Array, part: Part | None) -> bytes:
     if isinstance(part, Cutout):
         return b"cutout" + _digest([bgr])
@@ -259,6 +298,12 @@ def _picture_key(bgr: Array, part: Part | None) -> bytes:
         rect = region_rect(part, (bgr.shape[0], bgr.shape[1]))
         bgr = bgr[rect.rows, rect.columns]
     return _digest([bgr])
+
+
+def _same_part(ours: Part | None, theirs: Part | None) -> bool:
+    if isinstance(ours, Cutout) and isinstance(theirs, Cutout):
+        return _same_cutout(ours, theirs)
+    return ours == theirs
 
 
 def _same_cutout(ours: Part | None, theirs: Part | None) -> bool:

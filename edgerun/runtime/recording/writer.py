@@ -10,13 +10,11 @@ import secrets
 import shutil
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from time import monotonic, sleep
-
-import msgspec
 
 from edgerun.core.arrays import Array
 from edgerun.errors import ModelError
@@ -24,9 +22,8 @@ from edgerun.runtime.recording.format import (
     MAX_FRAME_BYTES,
     SUFFIX,
     Header,
-    frame_bytes,
     is_frame,
-    write_frame,
+    pack_frame,
 )
 
 BACKLOG_BYTES = 64 << 20
@@ -40,7 +37,7 @@ _NAME = re.compile(rf"(\d{{12}})-[0-9a-f]{{8}}{re.escape(SUFFIX)}(\.part)?")
 
 
 class FrameWriter:
-    """When the disk falls behind, the oldest of the waiting frames are lost."""
+    """Compresses and writes. When it falls behind, the oldest of the waiting frames are lost."""
 
     def __init__(self, folder: FrameFolder, patience: float) -> None:
         """`patience` is the seconds for which `wait` lets the disk finish no frame."""
@@ -57,17 +54,18 @@ class FrameWriter:
         self._thread = threading.Thread(target=self._serve, name="edgerun-record", daemon=True)
         self._thread.start()
 
-    def put(self, header: Header, arrays: Sequence[Array]) -> None:
+    def put(self, header: Header, arrays: Sequence[Array], *, can_wait: bool = False) -> None:
         """The arrays become the writer's."""
         size, is_behind = sum(array.nbytes for array in arrays), False
+        if can_wait:
+            self._wait_while(lambda: bool(self._waiting) and self._is_over(1, size))
         with self._lock:
             self._waiting.append((header, arrays, size))
             self._backlog += size
-            while len(self._waiting) > 1 and (
-                len(self._waiting) > _BACKLOG_FRAMES or self._backlog > BACKLOG_BYTES
-            ):
-                self._backlog -= self._waiting.popleft()[2]
-                self.lost, is_behind = self.lost + 1, True
+            while len(self._waiting) > 1 and self._is_over():
+                lost, _, its_size = self._waiting.popleft()
+                self._backlog -= its_size
+                self.lost, is_behind = self.lost + bool(lost.call), True
         self._wakes.put(None)
         if is_behind:
             self._report("the disk is slower than the frames come")
@@ -77,10 +75,22 @@ class FrameWriter:
 
     def wait(self) -> None:
         """Until all frames are on the disk, unless that has stopped answering."""
+        self._wait_while(lambda: bool(self._waiting) or self._is_writing)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._wakes.put(None)
+        self.wait()
+
+    def _is_over(self, more_frames: int = 0, more_bytes: int = 0) -> bool:
+        frames = len(self._waiting) + more_frames
+        return frames > _BACKLOG_FRAMES or self._backlog + more_bytes > BACKLOG_BYTES
+
+    def _wait_while(self, is_busy: Callable[[], bool]) -> None:
         if threading.current_thread() is self._thread:  # the garbage collector closes the model
             return
         attempts, since = self._attempts, monotonic()
-        while (self._waiting or self._is_writing) and self._thread.is_alive():
+        while is_busy() and self._thread.is_alive():
             if self._stalled_at == self._attempts:
                 return
             sleep(_POLL_SECONDS)
@@ -89,11 +99,6 @@ class FrameWriter:
             elif monotonic() - since > self._patience:
                 self._report(f"the disk has not answered for {self._patience:g} s")
                 self._stalled_at = attempts
-
-    def close(self) -> None:
-        self._is_closed = True
-        self._wakes.put(None)
-        self.wait()
 
     def _serve(self) -> None:
         while self._waiting or not self._is_closed:
@@ -104,17 +109,17 @@ class FrameWriter:
             if frame is None:
                 self._wakes.get()
                 continue
-            self._write(msgspec.json.encode(frame[0]), frame[1])
+            self._write(*frame[:2])
             self._attempts += 1
             self._is_writing = False
 
-    def _write(self, header: bytes, arrays: Sequence[Array]) -> None:
-        if frame_bytes(header, arrays) > self.largest:
+    def _write(self, header: Header, arrays: Sequence[Array]) -> None:
+        if len(content := pack_frame(header, arrays)) > self.largest:
             self.refuse_large_frame()
             return
         try:
-            self._folder.add(header, arrays)
-            self.written += 1
+            self._folder.add(content)
+            self.written += bool(header.call)
         except OSError as error:
             self._lose(error.strerror or str(error))
 
@@ -152,9 +157,9 @@ class FrameFolder:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # then each frame tries again
                 raise ModelError(f"Cannot record in {path}: {error.strerror}.") from error
 
-    def add(self, header: bytes, arrays: Sequence[Array]) -> None:
+    def add(self, content: bytes) -> None:
         """A frame gets its name only once all of it is on the disk. Raises `OSError`."""
-        size = frame_bytes(header, arrays)
+        size = len(content)
         if monotonic() - self._scanned >= _RESCAN_SECONDS:
             self._scan()
         self._make_room(size)
@@ -163,7 +168,7 @@ class FrameFolder:
         part = path.with_name(f"{path.name}.part")
         try:
             with part.open("xb") as file:
-                write_frame(file, header, arrays)
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             part.rename(path)
