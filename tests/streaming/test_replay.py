@@ -52,7 +52,7 @@ def watch(source, second, names=("gate", 7), settings=(), **mode):
 
 @pytest.fixture
 def second(tmp_path):
-    return networks.save(networks.classifier(), tmp_path / "second.onnx")
+    return networks.save_classifier(tmp_path / "second.onnx")
 
 
 def test_two_cameras_give_the_same_events_in_another_process(tmp_path, second):
