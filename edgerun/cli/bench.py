@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from edgerun.cli.flags import (
     stream_flags,
     take_stream_flags,
 )
+from edgerun.cli.predict.cascade import SecondModel, then_flag
 from edgerun.cli.predict.sources import Pictures, input_files, parse_sources
 from edgerun.core.limits import user_path
 from edgerun.errors import InputError
@@ -28,7 +29,7 @@ from edgerun.tools.bench.measuring import count_loops, measure
 from edgerun.tools.bench.plot import check_plot, save_plot
 from edgerun.tools.bench.provenance import describe, publishable
 from edgerun.tools.bench.report import STATISTICS, Report
-from edgerun.tools.bench.videos import Video
+from edgerun.tools.bench.videos import Then, Videos
 from edgerun.tools.bench.workloads import choose_workload
 
 _MAX_FRAMES = 1_000_000
@@ -89,6 +90,8 @@ def _margin(_: click.Context, __: click.Parameter, text: str | None) -> float | 
     callback=_margin,
     help="With --compare, fail if a main figure is worse by more than this.",
 )
+@click.option("--track", is_flag=True, help="Also give each object an id.")
+@then_flag
 @stream_flags
 @model_flags
 @option_flags
@@ -103,29 +106,45 @@ def bench(
     earlier_path: Path | None,
     margin: float | None,
     overwrite: bool,
+    track: bool,
+    second_models: list[SecondModel],
     **flags: Any,
 ) -> None:
     """Measure MODEL's latency, throughput, CPU use and memory.
 
-    SOURCES are pictures and folders, or one video file, camera number or RTSP address. Without
-    them it runs on drawn scenes of 1920x1080.
+    SOURCES are pictures and folders, or video files, or camera numbers and RTSP addresses. Of
+    videos and cameras it says how many this board would hold. Without SOURCES it runs on drawn
+    scenes of 1920x1080.
     """
     if margin is not None and earlier_path is None:
         raise click.UsageError("--margin needs a report to compare with: add --compare.")
-    streaming = take_stream_flags(flags)
+    streaming = take_stream_flags(flags) | ({"track": True} if track else {})
     frames_from, files = _choose_source(arguments, size, streaming)
+    if second_models and not isinstance(frames_from, Videos):
+        raise click.UsageError("--then is for a video or a camera.")
     earlier = read_report(earlier_path) if earlier_path else None
     if plot:
         if plot.resolve() in {path.resolve() for path in files}:
             raise InputError(f"The plot would overwrite the input {plot}. Choose another path.")
         check_plot(plot, overwrite)
     name = publishable(source)
-    with open_model(source, flags) as model:
+    with open_model(source, flags, to_track=track) as model, ExitStack() as opened:
+        then, inputs, shared = [], {"size": size, **streaming}, {"timeout": flags["timeout"]}
+        for column, classes, second in second_models:
+            then.append(Then(opened.enter_context(open_model(second, shared)), column, classes))
+            inputs.setdefault("then", []).append(publishable(second))
         workload = choose_workload(model, frames_from, size, streaming.get("region"))
-        provenance = describe(model, {"size": size, **streaming})
-        with _progress(count_loops(workload) * (warmup + frames)) as tick:
+        provenance = describe(model, inputs)
+        with _progress(count_loops(workload, then) * (warmup + frames)) as tick:
             report = measure(
-                model, workload, provenance, name=name, frames=frames, warmup=warmup, advance=tick
+                model,
+                workload,
+                provenance,
+                name=name,
+                frames=frames,
+                warmup=warmup,
+                then=then,
+                advance=tick,
             )
     title = printable(f"{name} on {report.device}: {frames} frames, {report.inputs}")
     document = report.to_dict()
@@ -145,22 +164,22 @@ def bench(
 
 def _choose_source(
     arguments: Sequence[str], size: tuple[int, int] | None, streaming: Mapping[str, Any]
-) -> tuple[list[Path] | Video, list[Path]]:
-    """The pictures or the video, and the files among them."""
+) -> tuple[list[Path] | Videos, list[Path]]:
+    """The pictures or the videos, and the files among them."""
     sources = parse_sources(arguments)
-    videos = [one for one in sources.values() if not isinstance(one, Pictures)]
+    videos = {name: one.address for name, one in sources.items() if not isinstance(one, Pictures)}
     files = input_files(sources)
     if not videos:
         if unused := [name for name in streaming if name != "region"]:
             raise click.UsageError(f"--{unused[0].replace('_', '-')} is for a video or a camera.")
         return list_images(files), files
-    if len(sources) > 1:
-        raise click.UsageError("Give pictures, or else just one video or camera.")
+    if len(sources) > len(videos):
+        raise click.UsageError("Give pictures, or else videos or cameras.")
     if size:
         raise click.UsageError(
             "A video is timed at its own size: leave out --size. A USB camera takes --camera-size."
         )
-    return Video(videos[0].address, streaming), files
+    return Videos(videos, streaming), files
 
 
 @contextmanager

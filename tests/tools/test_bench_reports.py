@@ -13,11 +13,11 @@ import pytest
 from edgerun.errors import InputError
 from edgerun.tools.bench import videos
 from edgerun.tools.bench.comparing import compare, read_report
-from edgerun.tools.bench.report import Run
+from edgerun.tools.bench.report import Demand, Run
 from edgerun.vendors import machine
 from tests.cli.test_cli import PASSWORD, edgerun, network_camera
 from tests.streaming.test_video import UsbCamera, moving
-from tests.support import numbered
+from tests.support import networks, numbered, walkers
 from tests.support.clips import write_clip
 from tests.support.networks import ANCHORS
 from tests.tools.test_bench import QUICK, REPORT, bench, words
@@ -71,6 +71,44 @@ def test_decoding_a_video_is_a_stage(board, clip, tmp_path):
     assert figures["decoding_alone"]["cpu_ms_per_frame"] > 0
     assert "played again" not in str(figures["notes"])
     assert all(text in words(tmp_path / "a.svg") for text in ("decoding alone", "under load"))
+
+
+def test_several_videos_with_every_stage(tmp_path):
+    walk = list(walkers.frames())
+    clip = write_clip(tmp_path / "walk.mp4", walk + [walk[-1]] * 30, rate=10)
+    second = networks.save_classifier(tmp_path / "kind.onnx")
+    stages = "--track", "--then", f"kind={second}", "--motion", "--every", 2
+    arguments = "shapes", clip, clip, *stages, "--frames", 30, "--warmup", 0
+    report = json.loads(bench(*arguments, "--json").stdout)
+    assert report["inputs"] == "video walk.mp4 of 640x360, and walk.mp4"
+    assert report["cameras"]["fps"] == pytest.approx(5)
+    assert 0.2 < report["cameras"]["network_share"] < 0.6
+    assert report["settings"]["input"]["track"]
+    assert report["settings"]["input"]["then"][0].endswith("kind.onnx")
+
+
+@pytest.mark.parametrize(
+    ("demand", "cpu_seconds", "dropped", "count", "limit"),
+    [
+        (Demand(1, 10, 1.0), 1.0, 0, 8, "inference"),  # 80% of 100 frames/s
+        (Demand(1, 10, 0.5), 1.0, 0, 16, "inference"),
+        (Demand(1, 10, 0.5, 0.015), 1.0, 0, 4, "inference"),  # 5 + 15 ms a frame
+        (Demand(4, 10, 1.0), 8.0, 0, 4, "cpu"),  # 80 ms a frame, on four cores
+        (Demand(1, 10, 1.0), 1.0, None, 8, "inference"),
+        (Demand(4, 10, 1.0), 1.0, None, 2, "measured"),  # four files reached 25 frames/s
+    ],
+)
+def test_how_many_cameras_the_board_holds(demand, cpu_seconds, dropped, count, limit):
+    report = replace(
+        REPORT,
+        provenance=replace(REPORT.provenance, system={"cores": 4}),
+        pipelined=Run(100, 4.0, cpu_seconds),
+        device_alone=Run(100, 1.0, 0.1),
+        demand=demand,
+        dropped=dropped,
+    )
+    assert (report.cameras["count"], report.cameras["limit"]) == (count, limit)
+    assert f"Cameras: about {count} like this at 10 frames/s" in " ".join(report.verdicts())
 
 
 def test_a_short_video_is_played_again(board, clip):
@@ -238,7 +276,10 @@ def test_refusals_come_before_the_model_opens(clip):
         (["--margin=5"], 2, "add --compare"),
         (["--compare=a.json", "--margin=nan"], 2, "percentage"),
         (["--compare", clip.with_suffix(".json")], 1, "Cannot read the report"),
-        ([clip, clip], 2, "just one video"),
+        ([clip, "a.jpg"], 2, "or else videos"),
+        ([clip, 0], 1, "not both"),
+        (["--track"], 2, "--track is for a video"),
+        (["--then", "a=b"], 2, "--then is for a video"),
         ([clip, "--size=64x64"], 2, "its own size"),
         ([clip, "--camera-rate=5"], 1, "Only a camera"),
         (["--every=2"], 2, "--every is for a video"),

@@ -61,7 +61,7 @@ class RecordedFrame:
 
     @property
     def image(self) -> Array:
-        """The picture, in the colours that it came in. One from a file is RGB, and a video's BGR."""
+        """The picture, in the colours that it came in. A file gives RGB, and a video BGR."""
         if self.call == "run":
             raise NotInResult(f"{self.path} has no picture. Replay it by model.run(*frame.inputs).")
         if self._planes is None:

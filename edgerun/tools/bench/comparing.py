@@ -32,6 +32,7 @@ _FIGURES = (
     _Figure("pipelined.cpu_ms_per_frame", "pipelined, CPU ms/frame", True),
     _Figure("inference_alone.fps", "inference alone, frames/s"),
     _Figure("decoding_alone.fps", "decoding alone, frames/s"),
+    _Figure("cameras.count", "cameras"),
     _Figure("memory_mb.peak", "memory, peak MB", True),
 )
 _REQUIRED = ("latency_ms.end_to_end.p50", "pipelined.fps")

@@ -13,18 +13,23 @@ from operator import add
 from pathlib import Path
 from time import perf_counter, process_time, time
 
+import numpy as np
+
 from edgerun.core.arrays import Array
 from edgerun.model import Model
 from edgerun.results.result import Result
-from edgerun.tools.bench.report import DECODE, END_TO_END, Memory, Provenance, Report, Run
-from edgerun.tools.bench.workloads import Workload
+from edgerun.tools.bench.report import DECODE, END_TO_END, Demand, Memory, Provenance, Report, Run
+from edgerun.tools.bench.videos import Then
+from edgerun.tools.bench.workloads import Workload, device_inputs
 
 _SPARE_THREADS = 2  # one prepares and one decodes while the device is full
-_STEP = "step"
+# Of a stream's frame: how far its index and its position are from its source's last, and 1 if the
+# network ran on it.
+_STEP, _INTERVAL, _RAN = "step", "interval", "ran"
 
 
-def count_loops(workload: Workload) -> int:
-    return 4 if workload.video else 3
+def count_loops(workload: Workload, then: Sequence[Then]) -> int:
+    return (4 if workload.video else 3) + len(then)
 
 
 def measure(
@@ -35,6 +40,7 @@ def measure(
     name: str,
     frames: int,
     warmup: int,
+    then: Sequence[Then] = (),
     advance: Callable[[], object] = lambda: None,
 ) -> Report:
     """`advance` is called once a frame: `warmup + frames` times in each loop."""
@@ -50,19 +56,29 @@ def measure(
     device.acquire_free_devices()  # as a stream does, and before the clock starts
     takes_tensors = not (workload.pictures or video)
     threads = device.backend.capacity + _SPARE_THREADS if takes_tensors else device.depth
+    streamed = -model.stats.results
     if video:
-        pipelined, loaded = clock.time_endless(_aged(video.results(model)))
+        pipelined, loaded = clock.time_endless(_aged(video.results(model, then)))
     else:
         pipelined, loaded = clock.time(lambda count: _pipelined(model, workload, count, threads))
+    streamed += model.stats.results
     memory = _memory()
 
     buffers = [workload.device_inputs() for _ in range(threads)]
     alone, _ = clock.time(lambda count: _device_alone(model, buffers, count))
 
-    notes, dropped = workload.notes, None
-    if video and video.is_live:
-        dropped = round(sum(loaded[_STEP])) // video.every - frames
+    notes, dropped, demand = workload.notes, None, None
     if video:
+        steps = np.array(loaded[_STEP]) / video.every
+        if video.is_live:
+            dropped = round(np.maximum(steps - 1, 0).sum())
+        if (seconds := sum(loaded[_INTERVAL])) > 0:
+            demand = Demand(
+                video.count,
+                float(steps.sum() / seconds),
+                max(sum(loaded[_RAN]), 1) / frames,
+                sum(_seconds_a_frame(second.model, streamed, clock) for second in then),
+            )
         for samples in stages, loaded:
             samples[END_TO_END] = array("d", map(add, samples[END_TO_END], decoded[DECODE]))
         if video.restarts:
@@ -85,6 +101,7 @@ def measure(
         decoding_alone=decoding_alone,
         dropped=dropped,
         notes=notes,
+        demand=demand,
     )
 
 
@@ -147,14 +164,25 @@ def _pipelined(model: Model, workload: Workload, frames: int, threads: int) -> _
 
 
 def _aged(results: Iterable[Result]) -> _Loop:
-    """How old each frame is when its result arrives, and how far its index is from the last."""
-    previous = -1
+    """How old each frame is when its result arrives, and how far it is from its source's last."""
+    latest: dict[object, tuple[int, float]] = {}
     for result in results:
         assert result.timestamp is not None
         assert result.index is not None
         age = (time() - result.timestamp) * 1e3
-        yield {END_TO_END: age, _STEP: result.index - previous}
-        previous = result.index
+        now = result.index, result.position or 0.0
+        before = min(latest.get(result.source, now), now)  # a file may have started again
+        latest[result.source] = now
+        step, interval = now[0] - before[0], now[1] - before[1]
+        yield {END_TO_END: age, _STEP: step, _INTERVAL: interval, _RAN: not result.reused}
+
+
+def _seconds_a_frame(second: Model, streamed: int, clock: _Clock) -> float:
+    """Of the device's time, that a second model took for each of the frames `streamed`."""
+    blank = np.zeros((64, 64, 3), np.uint8)
+    buffers = [device_inputs(second, blank) for _ in range(second._inference.device.depth)]
+    alone, _ = clock.time(lambda count: _device_alone(second, buffers, count))
+    return second.stats.results / streamed / alone.fps
 
 
 def _device_alone(model: Model, buffers: Sequence[Sequence[Array]], frames: int) -> _Loop:

@@ -10,6 +10,7 @@ VERSION = 1
 DECODE, END_TO_END, UNDER_LOAD = "decode", "end_to_end", "under_load"
 STATISTICS = ("p50", "p90", "p99", "max")
 _BOUND = 0.85  # of the device's or the video's own rate; two runs differ by less than the rest
+_USABLE = 0.8  # of the cores' and the device's time; a full board would drop frames at each burst
 _NOT_CHIPS = {"cpu": "the CPU", "emulator": "the emulator"}
 
 
@@ -50,6 +51,16 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class Demand:
+    """What one camera like the sources asks of the board."""
+
+    sources: int
+    fps: float  # after `every`
+    network_share: float  # of its frames, those that `motion` lets through
+    second_seconds: float = 0.0  # of the device's time, that second models take for each frame
+
+
+@dataclass(frozen=True)
 class Report:
     model: str
     device: str
@@ -66,6 +77,7 @@ class Report:
     decoding_alone: Run | None = None  # of a video or a camera
     dropped: int | None = None  # a camera's frames that the pipelined loop had no room for
     notes: tuple[str, ...] = ()
+    demand: Demand | None = None
 
     @property
     def caveat(self) -> str | None:
@@ -99,13 +111,43 @@ class Report:
     @property
     def throughput_limit(self) -> str:
         name, ceiling = self._ceiling
-        return name if self.pipelined.fps >= _BOUND * ceiling.fps else "host"
+        return name if self.pipelined.fps >= _BOUND * ceiling else "host"
 
     @property
-    def _ceiling(self) -> tuple[str, Run]:
-        if self.decoding_alone and self.decoding_alone.fps < self.device_alone.fps:
-            return "decoding" if self.dropped is None else "camera", self.decoding_alone
-        return "inference", self.device_alone
+    def _ceiling(self) -> tuple[str, float]:
+        """The frames a second that the device or the sources allow, whichever is less."""
+        ceilings = {"inference": self._device_fps}
+        if self.demand and self.demand.sources > 1:  # they are decoded side by side
+            if self.dropped is not None:
+                ceilings["camera"] = self.demand.sources * self.demand.fps
+        elif self.decoding_alone:
+            ceilings["decoding" if self.dropped is None else "camera"] = self.decoding_alone.fps
+        return min(ceilings.items(), key=lambda item: item[1])
+
+    @property
+    def _device_fps(self) -> float:
+        """Of the sources' frames, if the models take turns on one device."""
+        if self.demand is None:
+            return self.device_alone.fps
+        return 1 / (self.demand.network_share / self.device_alone.fps + self.demand.second_seconds)
+
+    @property
+    def cameras(self) -> dict[str, Any] | None:
+        """How many cameras like the sources this board would hold, and what sets that number."""
+        if (demand := self.demand) is None:
+            return None
+        cores, run = self.provenance.system["cores"], self.pipelined
+        ceilings = {"inference": self._device_fps, "cpu": cores * run.frames / run.cpu_seconds}
+        # Files on every core go as fast as the board can, so there is nothing to extrapolate.
+        if self.dropped is None and demand.sources >= cores:
+            ceilings["measured"] = run.fps
+        limit = min(ceilings, key=ceilings.__getitem__)
+        return {
+            "count": int(_USABLE * ceilings[limit] / demand.fps),
+            "limit": limit,
+            "fps": demand.fps,
+            "network_share": demand.network_share,
+        }
 
     def verdicts(self) -> list[str]:
         where = _NOT_CHIPS.get(self.device, "the device")
@@ -122,9 +164,21 @@ class Report:
             "camera": ("the camera's rate", "the camera's rate"),
         }[name]
         if self.throughput_limit == "host":
-            share = self.pipelined.fps / ceiling.fps
+            share = self.pipelined.fps / ceiling
             limit = f"the host's work around inference, to {share:.0%} of {alone}"
         lines.append(f"Throughput: limited by {limit}.")
+        if cameras := self.cameras:
+            cause = {
+                "inference": f"inference on {where}",
+                "cpu": "the host's CPU time",
+                "measured": "the pipelined rate",
+            }[cameras["limit"]]
+            lines.append(
+                f"Cameras: about {cameras['count']} like this at {cameras['fps']:.3g} frames/s, "
+                f"going by {cause}, with {1 - _USABLE:.0%} to spare."
+            )
+            if (share := cameras["network_share"]) < 1:
+                lines.append(f"Motion: the network ran on {share:.0%} of the frames.")
         return lines
 
     def origin(self) -> list[str]:
@@ -153,6 +207,7 @@ class Report:
             "inference_alone": self.device_alone.to_dict(),
             "decoding_alone": self.decoding_alone and self.decoding_alone.to_dict(),
             "dropped": self.dropped,
+            "cameras": self.cameras,
             "threads": self.threads,
             "memory_mb": self.memory and asdict(self.memory),
             "bottleneck": {"latency": self.slowest_stage, "throughput": self.throughput_limit},

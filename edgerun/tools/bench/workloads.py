@@ -15,8 +15,9 @@ from edgerun.core.spec import Port
 from edgerun.errors import InputError
 from edgerun.images import load_bgr, load_image
 from edgerun.model import Model
+from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.runtime.stats import STAGES
-from edgerun.tools.bench.videos import Video
+from edgerun.tools.bench.videos import Videos
 from edgerun.tools.scenes import draw_scene
 
 MAX_PICTURES = 16  # decoded, they all stay in memory
@@ -31,13 +32,13 @@ class Workload:
     device_inputs: Callable[[], Sequence[Array]]  # new buffers for the backend
     notes: tuple[str, ...]
     pictures: Sequence[Array] = ()  # none for a network that takes tensors
-    video: Video | None = None
+    video: Videos | None = None
     region: Region | None = None
 
 
 def choose_workload(
     model: Model,
-    source: Sequence[Path] | Video,
+    source: Sequence[Path] | Videos,
     size: tuple[int, int] | None,
     region: Region | None = None,
 ) -> Workload:
@@ -46,7 +47,7 @@ def choose_workload(
         if source or size or region:
             raise InputError(f"{reason} Leave out SOURCES, --size and --region to time model.run.")
         return _tensors(model)
-    if isinstance(source, Video):
+    if isinstance(source, Videos):
         return _video(model, source, region)
     paths, notes = source, []
     if paths:
@@ -67,14 +68,21 @@ def choose_workload(
     return Workload(
         f"{len(pictures)} {kind} of {sizes.pop() if len(sizes) == 1 else f'{len(sizes)} sizes'}",
         run,
-        lambda: model._lend().feed(load_image(pictures[0]))[0],
+        lambda: device_inputs(model, pictures[0]),
         tuple(notes),
         pictures,
         region=region,
     )
 
 
-def _video(model: Model, video: Video, region: Region | None) -> Workload:
+def device_inputs(model: Model, picture: Array) -> Sequence[Array]:
+    """New buffers for the backend."""
+    plan = model._inference.plan
+    assert plan.preprocessing is not None
+    return ImagePreprocessor(plan.feed, plan.preprocessing)(load_image(picture))[0]
+
+
+def _video(model: Model, video: Videos, region: Region | None) -> Workload:
     def run(frame: Any) -> Mapping[str, float]:
         # A stream reads the decoder's own planes, where `predict` would want them converted.
         [result] = model.stream([frame], region=region)
@@ -84,11 +92,13 @@ def _video(model: Model, video: Video, region: Region | None) -> Workload:
         [first] = model.stream([next(frames)], region=region)
     picture, (height, width) = first.frame, first.image_size
     assert picture is not None
+    others = f", and {', '.join(video.names[1:])}" * (video.count > 1)
+    notes = ["Only the pipelined loop and the latency under load are of all the sources."]
     return Workload(
-        f"{'camera' if video.is_live else 'video'} {video.name} of {width}x{height}",
+        f"{'camera' if video.is_live else 'video'} {video.names[0]} of {width}x{height}{others}",
         run,
-        lambda: model._lend().feed(load_image(picture))[0],
-        (),
+        lambda: device_inputs(model, picture),
+        tuple(notes if others else ()),
         video=video,
     )
 
