@@ -79,7 +79,7 @@ def test_several_videos_with_every_stage(tmp_path):
     second = networks.save_classifier(tmp_path / "kind.onnx")
     stages = "--track", "--then", f"kind={second}", "--motion", "--every", 2
     arguments = "shapes", clip, clip, *stages, "--frames", 30, "--warmup", 0
-    report = json.loads(bench(*arguments, "--json").stdout)
+    report = bench(*arguments)
     assert report["inputs"] == "video walk.mp4 of 640x360, and walk.mp4"
     assert report["cameras"]["fps"] == pytest.approx(5)
     assert 0.2 < report["cameras"]["network_share"] < 0.6

@@ -107,9 +107,10 @@ class Videos:
         finally:
             is_over.set()
         if is_silent.is_set:
+            silent = min(last, key=last.__getitem__)
             raise InputError(
-                f"Camera {min(last, key=last.__getitem__)} gave no frame for {CAMERA_PATIENCE:g} s. "
-                "Check its address and login."
+                f"Camera {silent} gave no frame for {CAMERA_PATIENCE:g} s. Check its address "
+                "and login."
             )
         self.restarts += 1
 
