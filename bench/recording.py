@@ -8,15 +8,19 @@ import argparse
 import os
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 from time import perf_counter, process_time
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import msgspec
+
 from bench.race import FRAMES, ROUNDS, Race, Stages
 from bench.rigs import FULL_HD, metis_build_of, photos
-from edgerun import Model
+from edgerun import Model, Recording
+from edgerun.runtime.recording.format import pack_frame, read_frame
 
 BOUND_MB = 100  # soon reached, so that making room is part of the cost
 
@@ -49,7 +53,23 @@ def measure(rig, build, field, rounds):
     assert recorder.stats.unrecorded == 0, "a lost frame would have cost nothing"
     megabytes = max(field.iterdir()).stat().st_size / 1e6
     rate = 1e3 / race.values["record="]
-    print(f"\nA frame takes {megabytes:.1f} MB. This disk keeps up with about {rate:.0f} a second.")
+    print(f"\nA frame takes {megabytes:.2f} MB. This disk keeps up with about {rate:.0f} a second.")
+
+
+def measure_video(field):
+    """The picture's share of a file. The rest depends on the network's outputs."""
+    video = Path(os.environ["EDGERUN_TEST_DATA"], "media", "people.mp4")
+    with Model("shapes", record=field) as model, model.stream(video, every=20) as results:
+        live = [result.frame for result in islice(results, 20)]
+    sizes = []
+    for kept, picture in zip(Recording(field), live, strict=True):
+        assert (kept.image == picture).all()
+        header, planes, _ = read_frame(kept.path)
+        sizes.append(len(pack_frame(msgspec.structs.replace(header, answers=()), planes)))
+    (height, width, _), kilobytes = picture.shape, sum(sizes) / len(sizes) / 1e3
+    print(
+        f"A video frame of {width}x{height}: {kilobytes:.0f} kB, from {picture.nbytes / 1e3:.0f}."
+    )
 
 
 def main():
@@ -61,6 +81,7 @@ def main():
     if "EDGERUN_TEST_DATA" not in os.environ:
         parser.error("set EDGERUN_TEST_DATA")
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+        measure_video(Path(folder, "video"))
         build = Path(folder, "build")
         with metis_build_of("yolov5n", build) as rig:
             for size in (640, 480), FULL_HD:

@@ -40,14 +40,16 @@ def kept(folder):
 
 def test_the_latest_frames_stay_within_the_bound_across_restarts(tmp_path, board):
     folder = tmp_path / "r"
-    record(board, folder, run(range(3)), record_mb=0.05)
+    record(board, folder, run(range(3)), record_mb=0.01)
     size = next(folder.iterdir()).stat().st_size
     (folder / "notes.txt").write_text("mine")
     (folder / "000000000000-00000000.frame").write_text("mine too")
     (folder / "000000000004-00000000.frame.part").write_bytes(b"EDGE")  # a power cut's
     (folder / "000000000005-00000000.frame.part").write_bytes(bytes(4096))  # another's
-    assert record(board, folder, run(range(3, 20)), record_mb=0.05).recorded == 17
-    assert kept(folder) == list(range(20))[-(50_000 // size) :]
+    assert record(board, folder, run(range(3, 20)), record_mb=0.01).recorded == 17
+    sizes = [recorded.path.stat().st_size for recorded in Recording(folder)]
+    assert kept(folder) == list(range(20))[-len(sizes) :]
+    assert 10_000 - 1.1 * size < sum(sizes) <= 10_000
     assert (folder / "notes.txt").exists()
     assert (folder / "000000000000-00000000.frame").read_text() == "mine too"
     assert not list(folder.glob("*.part"))
@@ -137,7 +139,7 @@ def test_a_write_that_the_kernel_cuts_short_costs_only_its_frame(tmp_path, board
     def use(model):
         run([1])(model)
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (512, limits[1]))
         try:
             run([2, 3])(model)
         finally:
