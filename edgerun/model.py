@@ -30,8 +30,7 @@ from edgerun.results.result import Result
 from edgerun.runtime.inference import Call
 from edgerun.runtime.pipeline import Pipeline, Request
 from edgerun.runtime.recording.opening import RECORD_MB, choose_mode
-from edgerun.runtime.recording.reader import RecordedFrame, Recording
-from edgerun.runtime.recording.settings import adopt_recorded
+from edgerun.runtime.recording.reader import RecordedFrame
 from edgerun.runtime.regions import Align
 from edgerun.runtime.stats import Stats
 from edgerun.runtime.supervisor import PAUSES, Supervisor
@@ -114,8 +113,7 @@ class Model:
         spec, settings = read_source(source, emulated=emulated, tail=tail, network=emulate, **read)
         with ExitStack() as cleanup:
             cleanup.callback(spec.release)
-            if replay is not None:
-                adopt_recorded(Recording(replay), spec, settings)
+            mode.adopt_settings(spec, settings)
             tail_mode = "auto" if tail_network(tail) else cast("TailMode", tail)
             plan = ModelPlan(spec, settings, tail_mode, emulated=emulated, decoder=decoder)
             chosen = mode.default_options(plan).updated(options, plan.labels)
@@ -244,8 +242,9 @@ class Model:
         """Results in order, with the device kept busy.
 
         `source` is an iterable of images, a folder, a video file, a camera's number, an RTSP
-        address, a `Source`, or a dict of those. `live` says that your own iterables, like cameras,
-        should lose old frames rather than wait. `on_error` is "raise", "skip" or a function.
+        address, a `Source`, a dict of those, or a `Recording`.
+        `live` says that your own iterables, like cameras, should lose old frames rather than wait.
+        `on_error` is "raise", "skip" or a function.
         `tiles` runs each frame as `predict_tiles` does. `track` gives each source a `Tracker`, and
         each result `track_ids`; a row below `conf` is then kept where it continues a track.
         With `motion`, a frame in which nothing has changed repeats the last result.
@@ -273,7 +272,14 @@ class Model:
         )
         camera = CameraSettings(camera_size, camera_rate, rtsp_transport, verify_tls)
         sources = open_sources(
-            source, live, pipeline.stats, camera=camera, region=region, every=every
+            source,
+            live,
+            pipeline.stats,
+            camera=camera,
+            region=region,
+            every=every,
+            replays=pipeline.inference.replays,
+            track=track,
         )
         tracking = Track(sources, chosen.conf) if track else None
         pipeline.device.acquire_free_devices()

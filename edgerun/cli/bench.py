@@ -210,13 +210,14 @@ def _print_report(report: Report, title: str) -> None:
     click.echo()
     print_table(
         [
-            (name, *(f"{figure:12.1f}" for figure in run.to_dict().values()))
+            (name, *(f"{figure:12.2f}" for figure in run.to_dict().values()))
             for name, run in report.runs.items()
         ],
         header=("throughput", *(name.rjust(12) for name in ("frames/s", "CPU, %", "CPU ms/frame"))),
     )
     click.echo("\nUnder load: a frame's age at its result, at the pipelined rate.")
-    click.echo(f"CPU: 100% is one core. The device is kept full by {report.threads} threads.")
+    click.echo("CPU: the whole process's, the vendor's runtime included; 100% is one core.")
+    click.echo(f"The device is kept full by {report.threads} threads.")
     if report.dropped is not None:
         click.echo(f"Dropped: {report.dropped} of the camera's frames, in the pipelined loop.")
     if memory := report.memory:

@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from edgerun.core.addresses import refuse_address
+from edgerun.core.config import Settings, parse_config
 from edgerun.core.options import Options
-from edgerun.core.spec import RECORDED_FACTS
+from edgerun.core.spec import RECORDED_FACTS, ModelSpec
 from edgerun.errors import ModelError
 from edgerun.loading import ModelPlan
 from edgerun.loading.devices import parse_device
 from edgerun.runtime.inference import Inference
-from edgerun.runtime.recording.format import describe_session
+from edgerun.runtime.recording.format import describe_session, model_hash
 from edgerun.runtime.recording.reader import Recording, recording_path
 from edgerun.runtime.recording.recorder import Recorder
 from edgerun.runtime.recording.replay import RecordedAnswers, Replay
@@ -36,6 +37,9 @@ class Mode:
     def locate(self, device: str, emulated: bool) -> tuple[str, bool, dict[str, Any]]:
         """`read_source`'s `device`, `emulated` and further `device_options`."""
         return device, emulated, {}
+
+    def adopt_settings(self, spec: ModelSpec, settings: Settings) -> None:
+        """Add to the settings, before the plan is made."""
 
     def default_options(self, plan: ModelPlan) -> Options:
         return plan.default_options
@@ -88,6 +92,16 @@ class _Replaying(Mode):
             return "cpu", False, options
         chips = {session.device.partition(":")[0] for session in sessions} - {"cpu", "emulator"}
         return (chips.pop() if kind == "auto" and len(chips) == 1 else kind), True, options
+
+    def adopt_settings(self, spec: ModelSpec, settings: Settings) -> None:
+        """A replay needs no setting that its recording holds, or that 0.2 did not ask for."""
+        sha256 = model_hash(spec)
+        own = [h for h in self._recording._headers.values() if h.session.sha256 == sha256]
+        versions = {header.session.versions.get("edgerun", "") for header in own}
+        settings.is_stored = any(version.startswith("0.2.") for version in versions)
+        if kept := next((h.preprocessing for h in reversed(own) if h.preprocessing), None):
+            values = {**kept.get("normalization", {}), "channels": kept.get("channels")}
+            settings.recorded = parse_config(values, str(self._recording.path))
 
     def default_options(self, plan: ModelPlan) -> Options:
         self._answers = RecordedAnswers(self._recording, plan)
