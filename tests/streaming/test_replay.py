@@ -145,8 +145,8 @@ def test_a_videos_planes_come_back_whole_and_small(tmp_path, sampling):
         assert np.array_equal(ours.frame, theirs.frame)
         assert (kept.index, kept.position) == (theirs.index, theirs.position)
         assert kept.inputs[0].shape == (358, 634)
-        unpacked = sum(array.nbytes for array in (*kept.inputs, *kept.outputs[0]))
-        assert kept.path.stat().st_size < unpacked / 2
+        floats = sum(array.nbytes for array in kept.outputs[0])  # which hardly compress
+        assert kept.path.stat().st_size < floats + kept.inputs[0].nbytes / 10
 
 
 def test_tiles_and_rgb_arrays_are_replayed_as_they_ran(tmp_path):
