@@ -27,6 +27,7 @@ class Bench(NamedTuple):
 BENCHES = {
     "latency": Bench("latency --plot build/performance.png", "hailo"),
     "video": Bench("video --rounds 3", "--frames 30 --rounds 1"),
+    "pipeline": Bench("pipeline", "cost --rounds 1"),
     "application": Bench("application --frames 60 --rounds 3", "--frames 8 --rounds 1"),
     "pictures": Bench("pictures", "--rounds 1"),
     "faces": Bench("faces", "--rounds 1"),
@@ -37,7 +38,11 @@ BENCHES = {
     "live": Bench("streams live --seconds 4", "--seconds 1 --device hailo", False),
     "growth": Bench("growth", "--rounds 1", False),
     "serve": Bench("serve --seconds 4", "--seconds 1 --rounds 1 --requests 20", False),
-    "soak": Bench("soak --frames 20000 --cycles 50", "--frames 500 --cycles 10", False),
+    "soak": Bench(
+        "soak --frames 20000 --cycles 50 --tracks 20000",
+        "--frames 500 --cycles 10 --tracks 4000",
+        False,
+    ),
 }
 
 

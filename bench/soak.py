@@ -1,6 +1,6 @@
 """Many frames with faults, and many openings: does anything leak, go missing or get mixed up?
 
-    python bench/soak.py [--frames 200000] [--cycles 500] [--device hailo]
+    python bench/soak.py [--frames 200000] [--cycles 500] [--tracks 100000] [--device hailo]
 
 Runs a tiny model on the tests' stand-ins. Linux only. The exit status is 1 if a target is missed.
 
@@ -27,7 +27,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-from edgerun import DeviceError, DeviceTimeout, ModelError
+from edgerun import DeviceError, DeviceTimeout, Line, Model, ModelError
 from edgerun.core.buffers import return_free_memory
 from tests.support import numbered
 from tests.support.numbered import CLASSES, DEVICES, frame, number_of
@@ -108,10 +108,13 @@ def handles():
 
 
 class FaultyRun:
-    """Numbered frames through one model, whose chip now and then fails or hangs."""
+    """Numbered frames through one model, whose chip now and then fails or hangs.
 
-    def __init__(self, model, chip, report, fault_every, seed):
-        self.model, self.chip, self.report = model, chip, report
+    In streams, a second model on the other vendor's stand-in reads each frame's number again.
+    """
+
+    def __init__(self, model, second, chip, report, fault_every, seed):
+        self.model, self.second, self.chip, self.report = model, second, chip, report
         self._random, self._fault_every = random.Random(seed), fault_every
         self._until_fault = fault_every // 2
 
@@ -128,7 +131,14 @@ class FaultyRun:
             self.report.counts["failures"] += 1
             self.report.faults["frames out of order"] += error.index != next(expected)
 
-        for result in self.model.stream(map(self._frame, numbers), on_error=failed):
+        stream = self.model.stream(map(self._frame, numbers), on_error=failed)
+        for result in stream.then(self.second, name="again", classes=range(0, CLASSES, 3)):
+            for row in result:
+                again = row.data["again"]
+                expected_again = None if row.class_id % 3 else number_of(result)
+                self.report.faults["wrong answers"] += (
+                    again and number_of(again)
+                ) != expected_again
             self.report.faults["frames out of order"] += result.index != next(expected)
             self.report.answered(numbers[result.index], result)
 
@@ -163,11 +173,17 @@ class FaultyRun:
 def soak_frames(folder, device, frames, fault_every=1000, seed=0):
     path, chip = numbered.write(folder, device)
     report, fault_every = Report(), max(fault_every, frames // MOST_FAULTS)
-    with chip.installed():
+    (folder / "second").mkdir()
+    other, other_chip = numbered.write(folder / "second", "metis" if device == "hailo" else "hailo")
+    with chip.installed(), other_chip.installed():
         one_cycle(path, Report(), random.Random(seed))  # starts the libraries' own thread pools
         before = handles()
-        with numbered.open_model(path, timeout=TIMEOUT) as model:
-            run = FaultyRun(model, chip, report, fault_every, seed)
+        with (
+            numbered.open_model(path, timeout=TIMEOUT) as model,
+            numbered.open_model(other) as second,
+        ):
+            list(second.stream([frame(0)] * 1000))  # fills its recent timings, which are bounded
+            run = FaultyRun(model, second, chip, report, fault_every, seed)
             for numbers in steps(frames):
                 run.run(numbers)
                 report.read_memory()
@@ -207,7 +223,36 @@ def soak_cycles(folder, device, cycles, seed=0):
     return report
 
 
-SOAKS = {"frames": soak_frames, "cycles": soak_cycles}
+def soak_tracks(folder, device, tracks, seed=0):
+    """Twenty objects jump every third frame. Each track is asked about once, and counted."""
+    path, chip = numbered.write(folder, device)
+    report = Report()
+
+    def jumping(outputs):
+        top = int(outputs[0].reshape(255, -1)[5:85, 0].argmax())
+        boxes = [[1.5 * x, top, 1.5 * x + 0.5, top + 0.4] for x in range(20)]
+        return {"scores": [0.9] * 20, "class_ids": [0] * 20, "boxes": boxes}
+
+    jumps = tracks // 20
+    frames = (frame(n // 3 % 30) for n in range(3 * jumps))
+    with (
+        chip.installed(),
+        Model(
+            path, decoder=jumping, config={"preprocess": "bytes" if device == "hailo" else "unit"}
+        ) as model,
+    ):
+        stream = model.stream(frames, track=True).then(model, name="again", per="track")
+        readings = {3 * step.stop - 1 for step in steps(jumps)}
+        for result in stream.count(Line((9, 0), (9, 32))):
+            report.counts["ended tracks"] += len(result.ended_tracks)
+            if result.index in readings and len(result):
+                report.read_memory()
+    report.faults["tracks that never ended"] = 20 * jumps - report.counts["ended tracks"]
+    report.faults["miscounts"] = int(model.stats.results != 23 * jumps)
+    return report
+
+
+SOAKS = {"frames": soak_frames, "cycles": soak_cycles, "tracks": soak_tracks}
 
 
 def alone(run, *arguments, **keywords):
@@ -226,6 +271,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--frames", type=int, default=200_000, help="for each device")
     parser.add_argument("--cycles", type=int, default=500, help="for each device")
+    parser.add_argument("--tracks", type=int, default=100_000, help="on the first device")
     parser.add_argument("--device", choices=DEVICES, action="append")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
@@ -234,7 +280,7 @@ def main():
     runs = [
         (unit, device, getattr(arguments, unit), arguments.seed)
         for unit in SOAKS
-        for device in arguments.device or DEVICES
+        for device in (arguments.device or DEVICES)[: 1 if unit == "tracks" else None]
     ]
     misses = []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -52,7 +52,7 @@ def check(rig, clip):
 
 def decode(clip):
     with av.open(str(clip)) as container:
-        container.streams.video[0].thread_type = "AUTO"  # as `stream` has it
+        container.streams.video[0].codec_context.thread_count = 1  # as `stream` has it
         return sum(1 for _ in container.decode(video=0))
 
 

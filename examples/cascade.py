@@ -5,9 +5,14 @@ python examples/cascade.py yolov5s resnet50.hef street.mp4 --classes car truck
 
 import argparse
 
-from edgerun import Model
+from edgerun import Model, Result
 
 SMALLEST_SIDE = 8  # pixels; a classifier can only guess at less
+
+
+def large_enough(result: Result) -> Result:
+    sides = result.boxes[:, 2:] - result.boxes[:, :2]
+    return result[sides.min(axis=1) >= SMALLEST_SIDE]
 
 
 def main() -> None:
@@ -23,13 +28,12 @@ def main() -> None:
         Model(args.detector, classes=args.classes) as detector,
         Model(args.classifier, top_k=1) as classifier,
     ):
-        for result in detector.stream(source):
-            sides = result.boxes[:, 2:] - result.boxes[:, :2]
-            found = result[sides.min(axis=1) >= SMALLEST_SIDE]
-            # No crop is copied, and the boxes go to the device together.
-            answers = classifier.predict_regions(result.frame, found.boxes)
-            for row, (best,) in zip(found, answers, strict=True):
-                print(f"frame {result.index}: {row.label} is {best.label} ({best.score:.2f})")
+        # The classifier works on one frame's boxes while the detector is on the next frames.
+        for result in detector.stream(source).map(large_enough).then(classifier, name="kind"):
+            for row in result:
+                if kinds := row.data["kind"]:  # None if the classifier failed on this box
+                    best = kinds[0]
+                    print(f"frame {result.index}: {row.label} is {best.label} ({best.score:.2f})")
 
 
 if __name__ == "__main__":

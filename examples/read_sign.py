@@ -23,12 +23,12 @@ def main() -> None:
         Model(args.detector, config={"task": "text_boxes"}) as detector,
         Model(args.reader, labels=args.characters) as reader,
     ):
-        for found in detector.stream(source):
-            lines = found[found.rotated_boxes[:, 1].argsort()]  # from the top down
-            # Given a result, and not its `boxes`, a slanted line is cut out level.
-            for (line,) in reader.predict_regions(lines.frame, lines):
-                if line.score >= SURE:
-                    print(f"frame {found.index}: {line.text}")
+        # A slanted line is cut out level.
+        for found in detector.stream(source).then(reader, name="reading"):
+            for line in found[found.rotated_boxes[:, 1].argsort()]:  # from the top down
+                reading = line.data["reading"]
+                if reading and reading.scores[0] >= SURE:
+                    print(f"frame {found.index}: {reading.texts[0]}")
 
 
 if __name__ == "__main__":

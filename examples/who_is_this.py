@@ -10,24 +10,19 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgerun import Model, Result
-from edgerun.images import list_images, load_bgr
-
-
-def embed(embedder: Model, image: np.ndarray, faces: Result) -> list[np.ndarray]:
-    """One vector of unit length for each face, so that a dot product is a cosine."""
-    return [result.embedding for result in embedder.predict_regions(image, faces)]
+from edgerun import Model
 
 
-def enrol(detector: Model, embedder: Model, folder: Path) -> dict[str, np.ndarray]:
+def enrol(detector: Model, embedder: Model, folder: Path) -> dict[str, NDArray[np.float32]]:
+    """Each person's vector. They have unit length, so that a dot product is a cosine."""
     people = {}
-    for path in list_images([folder]):
-        image = load_bgr(path)
-        faces = detector.predict(image)
-        if len(faces) != 1:
-            raise SystemExit(f"{path} must show one face, and {len(faces)} were found.")
-        [people[path.stem]] = embed(embedder, image, faces)
+    for faces in detector.stream(folder).then(embedder, name="face"):
+        assert faces.path is not None
+        if len(faces) != 1 or (face := faces[0].data["face"]) is None:
+            raise SystemExit(f"{faces.path} must show one clear face, and {len(faces)} were found.")
+        people[faces.path.stem] = face.embedding
     return people
 
 
@@ -36,7 +31,7 @@ def main() -> None:
     parser.add_argument("detector", help="a face detector with five keypoints")
     parser.add_argument("embedder")
     parser.add_argument("people", type=Path, help="a folder with NAME.jpg for each person")
-    parser.add_argument("source", help="a folder, a video file, a camera's number or an address")
+    parser.add_argument("source", help="a video file, a camera's number or an address")
     parser.add_argument(
         "--cosine", type=float, default=0.4, help="the least for a match; tune it on your own faces"
     )
@@ -46,12 +41,13 @@ def main() -> None:
     with Model(args.detector) as detector, Model(args.embedder) as embedder:
         people = enrol(detector, embedder, args.people)
         names, known = list(people), np.array(list(people.values()))
-        for faces in detector.stream(source):
-            for face, vector in zip(faces, embed(embedder, faces.frame, faces), strict=True):
-                cosines = known @ vector
-                name = names[cosines.argmax()] if cosines.max() >= args.cosine else "a stranger"
-                x, y = face.box[:2]
-                print(f"frame {faces.index}: {name} at {x:.0f}, {y:.0f} ({cosines.max():.2f})")
+        # Each track is embedded once, and again only when its face is seen clearly better.
+        for faces in detector.stream(source, track=True).then(embedder, name="face", per="track"):
+            for face, (x, y, _, _) in zip(faces.data["face"], faces.boxes, strict=True):
+                if face is not None and face.index == faces.index:
+                    cosines = known @ face.embedding
+                    name = names[cosines.argmax()] if cosines.max() >= args.cosine else "a stranger"
+                    print(f"frame {faces.index}: {name} at {x:.0f}, {y:.0f} ({cosines.max():.2f})")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ HOT = (
     "filtering.filter_rows",
     "pixels.to_planar_rows",
     "pixels.surround",
-    "pixels.yuv_to_bgrx",
+    "pixels.from_yuv",
     "pixels.look_up_words",
     "scan.by_objectness",
     "scan.by_class",

@@ -117,8 +117,12 @@ def test_who_is_this_knows_a_face_and_calls_the_other_a_stranger(run, data, tmp_
     cv2.imwrite(str(tmp_path / "coach.png"), mirrored_and_darkened)
     embedder = linked(models / "mobilefacenet.onnx", tmp_path, preprocess="imagenet")
     cascade = models / "scrfd_500m_kps.onnx", embedder
-    lines = run("who_is_this.py", *cascade, tmp_path, photo)
-    seen = dict(line.removeprefix("frame 0: ").partition(",")[0].split(" at ") for line in lines)
+    (tmp_path / "frames").mkdir()
+    for number in range(4):
+        (tmp_path / "frames" / f"{number}.jpg").write_bytes(photo.read_bytes())
+    lines = run("who_is_this.py", *cascade, tmp_path, tmp_path / "frames")
+    assert len(lines) == 2  # once for each track
+    seen = dict(line.removeprefix("frame 1: ").partition(",")[0].split(" at ") for line in lines)
     assert int(seen["a stranger"]) < 760 < int(seen["coach"])
 
 

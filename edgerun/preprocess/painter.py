@@ -77,18 +77,16 @@ class Painter:
             out[:] = pixels
 
     def _fill(self, frame: Frame | Planes, geometry: Geometry, corner: _Corner, out: Array) -> None:
-        if (
-            self._xors
-            and isinstance(frame, Frame)
-            and frame.color in ("bgr", "rgb")
-            and self._channels == 3
-            and self._preprocessing.resample == "linear"
-        ):
-            resize(
-                frame.pixels, geometry.window, self._xors[frame.color, frame.pixels.shape[2]], out
-            )
+        xors = (
+            self._xors if self._channels == 3 and self._preprocessing.resample == "linear" else None
+        )
+        if xors and isinstance(frame, Frame) and frame.color in ("bgr", "rgb"):
+            resize(frame.pixels, geometry.window, xors[frame.color, frame.pixels.shape[2]], out)
             return
         scratch = self._scratch.borrow()
+        if xors and cameras.is_upright(frame):
+            cameras.convert(frame, geometry.window.moved(*corner), xors["bgr", 4], out, scratch[0])
+            return
         pixels, color = self._at_size(frame, geometry, corner, scratch[0])
         if self._channels == 1 and pixels.shape[2] > 1:
             pixels = _luminance(pixels, color)

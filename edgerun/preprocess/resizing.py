@@ -50,7 +50,7 @@ def _plan(
     factor = window.height // height
     if subsampling == (1, 1) and window[2:] == (width * factor, height * factor):
         burst = min(LANES // out_bytes, (LANES - pixel_bytes) // (factor * pixel_bytes) + 1)
-        lanes = _lanes(wanted, burst, factor * pixel_bytes)
+        lanes = lanes_for(wanted, burst, factor * pixel_bytes)
         return by_whole_factor, (window.rows, window.columns), (factor, burst, lanes)
 
     rows, down = _taps(window.top, window.height, height, subsampling[0])
@@ -66,7 +66,7 @@ def _plan(
     bursts = max(0, min(int(readable), (width * out_bytes - LANES) // (4 * out_bytes) + 1))
     row_weights = np.repeat(np.stack([WHOLE - down, down], 1)[..., None], LANES, 2)
     column_weights = np.repeat(across[:, None], 4, 1)
-    plan = rows, row_weights, columns, column_weights, bursts, blends, _lanes(wanted, 4, 4)
+    plan = rows, row_weights, columns, column_weights, bursts, blends, lanes_for(wanted, 4, 4)
     return by_taps, (), plan
 
 
@@ -92,7 +92,8 @@ def _taps(start: int, length: int, size: int, subsampling: int) -> tuple[Array, 
     )
 
 
-def _lanes(wanted: Bytes, pixels: int, spacing: int) -> Array:
+@lru_cache(maxsize=64)
+def lanes_for(wanted: Bytes, pixels: int, spacing: int) -> Array:
     lanes = np.zeros((2, LANES), np.uint8)
     lanes.T[: pixels * len(wanted)] = [
         (ZERO_LANE if channel is None else pixel * spacing + channel, flip)

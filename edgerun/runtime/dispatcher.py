@@ -26,6 +26,7 @@ _THREADS_A_PLACE = 8  # at most; more than one only while futures' callbacks are
 class _ThreadState(threading.local):
     in_pool = False
     in_job = False
+    is_free = False  # it is telling of a finished job, and will take another at once
 
 
 class Dispatcher:
@@ -105,7 +106,7 @@ class Dispatcher:
         depth = self._depth()
         first, backlog = jobs[:depth], deque(jobs[depth:])
         with self._lock:
-            self._find_threads(len(first))
+            self._find_threads(len(first), taking=self._this_thread.is_free)
             for job in first:
                 job.backlog = backlog
                 self._enqueue(job)
@@ -229,9 +230,11 @@ class Dispatcher:
             self._in_callbacks += has_callbacks
             if self._waiting:
                 self._find_threads(taking=not has_callbacks)
+        self._this_thread.is_free = self._this_thread.in_pool and not has_callbacks
         try:
             job.deliver()
         finally:
+            self._this_thread.is_free = False
             if has_callbacks:
                 with self._lock:
                     self._in_callbacks -= 1

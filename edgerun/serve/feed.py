@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from edgerun.errors import InputError
 from edgerun.results.result import Result
+from edgerun.streaming.sources import SILENCE_SECONDS
 from edgerun.tracking.events import Event
 from edgerun.tracking.line import Line
 from edgerun.tracking.tracker import Tracker
@@ -16,7 +17,6 @@ from edgerun.tracking.zone import Zone
 
 State = Literal["connecting", "live", "down", "ended"]
 MAX_BOUNDARIES = 64  # of one source
-SILENCE_SECONDS = 5.0  # with no result for this long, a camera is down
 _SILENT_FRAMES = 3  # unless its results are so rare that this many take longer
 
 
@@ -31,25 +31,28 @@ class Feed:
         self.error: str | None = None  # of its last frame
         self.has_ended = False
         self._boundaries, self._conf = list(boundaries), conf
+        self.counted = list(self._boundaries)  # the list that the stream's `count` reads
         self._tracker: Tracker | None = None  # for a line drawn on a stream that does not track
         self._arrivals: deque[float] = deque(maxlen=30)
         self._opened_at = monotonic()
         self._lock = threading.Lock()
 
-    def update(self, result: Result) -> tuple[Result, list[Event]]:
-        """Take the next result. Gives it back, perhaps with track ids, and what it caused."""
-        events = []
+    def track(self, result: Result) -> Result:
+        """The stage before `count`: a line that was drawn just now begins with this result."""
         with self._lock:
-            if self._tracker:
-                result = self._tracker.update(result)
-            for boundary in self._boundaries:
-                events += boundary.update(result)
-            self._arrivals.append(monotonic())
-            self.latest, self.error = (self.latest[0] + 1 if self.latest else 1, result), None
-        return result, events
+            self.counted[:], tracker = self._boundaries, self._tracker
+        return tracker.update(result) if tracker and not self.is_closing(result) else result
+
+    def is_closing(self, result: Result) -> bool:
+        """Whether it is of no new frame, and only ends the tracks of a camera that is down."""
+        return result.reused and self.latest is not None and result.index == self.latest[1].index
+
+    def note(self, result: Result) -> None:
+        self._arrivals.append(monotonic())
+        self.latest, self.error = (self.latest[0] + 1 if self.latest else 1, result), None
 
     def end_visits(self) -> list[Event]:
-        """Nobody stays in a zone for as long as its camera is away."""
+        """Once its stream is over, nobody stays in a zone."""
         with self._lock:
             return [event for boundary in self._boundaries for event in boundary.finish()]
 

@@ -51,6 +51,26 @@ class Watched:
     stream_options: Mapping[str, Any] = field(default_factory=dict)  # for `Model.stream`
 
 
+class _Pace:
+    """A stage that plays a file at its own pace. A slow model gives slow motion, and no drops."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop, self._due = stop, 0.0
+        self._before: Result | None = None
+
+    def __call__(self, result: Result) -> None:
+        pause = 0 if self._before is None else _pause_between(self._before, result)
+        self._due, self._before = max(self._due + pause, monotonic()), result
+        self._stop.wait(self._due - monotonic())
+
+
+def _pause_between(*results: Result) -> float:
+    earlier, later = (
+        (r.index or 0) * _PICTURE_SECONDS if r.position is None else r.position for r in results
+    )
+    return min(max(later - earlier, 0), _LONGEST_PAUSE)
+
+
 class Service:
     """Works on threads of its own for as long as the `with` block lasts."""
 
@@ -168,7 +188,11 @@ class Service:
         return {**boundary, "flag": placement.flag()}
 
     def _open(self, sources: Mapping[str, Any]) -> Stream:
-        return self.model.stream(sources, on_error=self._note, **self._watched.stream_options)
+        stream = self.model.stream(sources, on_error=self._note, **self._watched.stream_options)
+        if not self.feeds[next(iter(sources))].is_camera:
+            stream.map(_Pace(self._stop))
+        stream.map(lambda result: self.feeds[result.source].track(result))
+        return stream.count({name: self.feeds[name].counted for name in sources})
 
     def _run(self, task: Callable[[], None]) -> None:
         try:
@@ -201,29 +225,19 @@ class Service:
         feed.has_ended = True
 
     def _play_once(self, feed: Feed) -> bool:
-        """Every frame is counted, so a slow model gives slow motion."""
-        due, before, pause = monotonic(), None, _PICTURE_SECONDS
+        """Whether it had any result."""
+        before, pause = None, _PICTURE_SECONDS
         with self._streams[feed.name] as stream:
             for result in stream:
-                position = result.position
-                if position is None:
-                    position = (result.index or 0) * _PICTURE_SECONDS
-                if before is not None:
-                    pause = min(max(position - before, 0), _LONGEST_PAUSE)
-                    due = max(due + pause, monotonic())
-                before = position
-                if self._stop.wait(due - monotonic()):
-                    break
                 self._deliver(feed, result)
+                pause = pause if before is None else _pause_between(before, result)
+                before = result
         self._stop.wait(pause)  # the last frame gets its time too
         return before is not None
 
     def _supervise(self) -> None:
         while not self._stop.wait(_ROUND_SECONDS):
             self._end_cameras()
-            for feed in self.feeds.values():
-                if feed.state == "down":
-                    self._announce(feed, feed.end_visits())
             if self.device_fault is not None:
                 # Only a frame reopens the device, and clients send none while /healthz fails.
                 with suppress(DeviceError):
@@ -231,11 +245,11 @@ class Service:
             self.model._inference.device.check()
 
     def _deliver(self, feed: Feed, result: Result) -> None:
-        result, events = feed.update(result)
-        if self.listeners:
-            self._send("result", feed.name, result.to_dict)
-        if events:
-            self._announce(feed, events)
+        if not feed.is_closing(result):
+            feed.note(result)
+            if self.listeners:
+                self._send("result", feed.name, result.to_dict)
+        self._announce(feed, result.events)
 
     def _announce(self, feed: Feed, events: Sequence[Event]) -> None:
         for event in events:

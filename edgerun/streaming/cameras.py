@@ -292,12 +292,11 @@ def _check_certificate(address: str) -> None:
 
 
 def _live_stream(container: InputContainer) -> VideoStream | None:
-    """Threads that decode a frame each also hold back a frame each."""
+    """A camera does not wait, so a large picture gets threads, which hold back a frame each."""
     if stream := video_stream(container):
-        pixels = stream.codec_context.width * stream.codec_context.height
-        stream.codec_context.thread_type = (
-            "AUTO" if pixels > _MOST_PIXELS_FOR_ONE_THREAD else "SLICE"
-        )
+        codec = stream.codec_context
+        if codec.width * codec.height > _MOST_PIXELS_FOR_ONE_THREAD:
+            codec.thread_count, codec.thread_type = 0, "AUTO"
     return stream
 
 

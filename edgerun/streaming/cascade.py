@@ -87,7 +87,7 @@ class Then:
                 [part] = self.pipeline.lay_regions(result[[row]], result.image_size, self._margin)
             except InputError as error:
                 self.pipeline.stats.count("failures")
-                self._note(error, capture)
+                self._note(error)
             else:
                 looks[row] = known[key] = look
                 asked.append((look, part))
@@ -140,16 +140,15 @@ class Then:
                 self.pipeline.device.check()
             except DeviceError as given_up:  # which `on_error` must not pass over
                 raise ModelError(f"The second model, {self.name}: {given_up}") from error
-            self._note(error, capture)
+            self._note(error)
         else:
             answer.source, answer.index, answer.timestamp, answer.position = capture.origin[:4]
             answer._answers_box = look.box
 
-    def _note(self, error: EdgerunError, capture: Capture) -> None:
+    def _note(self, error: EdgerunError) -> None:
         logging.getLogger("edgerun").log(
             logging.INFO if self._has_warned else logging.WARNING,
-            "A row of %s has no %s: %s The second model's stats.failures counts such rows.",
-            printable(capture.source.name),
+            "The second model, %s, failed on a row, as its stats.failures counts: %s",
             printable(self.name),
             error,
         )

@@ -105,6 +105,9 @@ def video_stream(container: InputContainer) -> VideoStream | None:
     for stream in container.streams.video:
         if stream.codec_context is not None and container.format.name != "tty":
             stream.codec_context.options = {"max_pixels": str(MAX_IMAGE_PIXELS)}
+            # Frame threads can hand out a damaged frame before marking it, and slice threads often
+            # do not mark it at all. One thread also costs the least CPU time.
+            stream.codec_context.thread_count = 1
             if stream.codec_context.name == "mjpeg":
                 # Or the missing part of a cut-off frame is filled from an earlier one.
                 stream.codec_context.options["err_detect"] = "explode"

@@ -10,8 +10,8 @@ from edgerun.core.planes import Planes
 from edgerun.images import Frame
 
 LONGEST_REST = 2.0  # seconds, after which the network runs whatever the picture does
-_CELLS = 80  # along the longer side. Each is a mean of 64 samples, which evens out a sensor's noise
-_CHANGE = 8  # grey levels of a cell's mean
+_CELLS = 80  # along the longer side. Each is a mean of up to 64 pixels, which evens out noise
+_CHANGE = 10  # grey levels of a cell's mean
 
 # Cameras print the time along the top or the bottom. A small change there wakes the network once,
 # and the same spot is then passed over for a while.

@@ -188,8 +188,6 @@ def _frames(packets: _Packets, stream: VideoStream) -> Iterator[VideoFrame | Non
     """
     import av
 
-    # With a thread for each frame, a damaged one can come out before it has been marked so.
-    stream.codec_context.thread_type = "SLICE"
     form = stream.container.format.name
     awaited: list[int] = []
     given_up: set[int] = set()  # a decoder may yet emit these, just before the next key frame

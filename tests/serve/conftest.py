@@ -14,4 +14,5 @@ def camera():
 def impatient(monkeypatch):
     """A camera is down after a second."""
     monkeypatch.setattr(feed, "SILENCE_SECONDS", 1.0)
+    monkeypatch.setattr("edgerun.streaming.sources.SILENCE_SECONDS", 1.0)
     monkeypatch.setattr(service, "_ROUND_SECONDS", 0.05)

@@ -317,7 +317,8 @@ def test_a_file_plays_at_its_own_pace_and_loses_no_frame(shapes, tmp_path, loop)
 @pytest.mark.parametrize("task", ["classify", "embed", "map", "picture", "segment"])
 def test_other_tasks_are_shown_too_and_only_boxes_are_counted(task, camera):
     path = Path(__file__).parents[1] / "release" / "files" / f"{task}.onnx"
-    config = {"task": "image"} if task == "picture" else None
+    config = {"picture": {"task": "image"}, "classify": {"task": "classify"}}.get(task, {})
+    config["preprocess"] = "unit"
     with Model(path, config=config) as model, served(model, {"door": camera.address}) as client:
         until(lambda: client.source()["state"] == "live")
         assert decoded(until(lambda: client.get("/picture").body)) is not None

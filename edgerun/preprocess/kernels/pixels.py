@@ -1,12 +1,14 @@
 """Pixels to codes, at one size."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.jit import brief_kernel, inline, kernel
-from edgerun.jit.simd import LANES, load_channels, store
+from edgerun.jit.simd import LANES, ZERO_LANE, load, load_channels, permute, store, xor
 
-ONE = 1 << 20  # among the factors of `yuv_to_bgrx`
+ONE = 1 << 20  # among the factors of `from_yuv`
 
 
 @kernel
@@ -69,23 +71,69 @@ def to_planar_rows(source: Array, out: Array) -> None:
 
 
 @kernel
-def yuv_to_bgrx(ys: Array, us: Array, vs: Array, down: int, factors: Array, out: Array) -> None:
-    """U and V have a row for each `down` rows of Y. Rows may be longer than those of `out`.
+def from_yuv(
+    ys: Array,
+    us: Array,
+    vs: Array,
+    subsampling: tuple[int, int],
+    factors: Array,
+    lanes: Array,
+    work: Array,
+    out: Array,
+) -> None:
+    """Planes of (rows, bytes) to pixels, whose bytes `lanes` picks from BGRX as in a resize.
 
     `factors` are black's level, then the gains of Y, of U in blue and green, and of V in green and
-    red. Every step is cut to 32 bits, so that it vectorizes.
+    red. `work` is four rows of int32, of even length and at least as long as those of `out`.
+    Every step is cut to 32 bits, so that it vectorizes.
     """
-    black, gain, blue_u = np.uint8(factors[0]), factors[1], factors[2]
-    green_u, green_v, red_v = factors[3], factors[4], factors[5]
-    for y in range(out.shape[0]):
-        lumas, row_u, row_v, row = ys[y], us[y // down], vs[y // down], out[y]
-        for x in range(out.shape[1]):
-            luma = np.int32(np.uint8(max(lumas[x], black) - black) * gain + ONE // 2)
-            u, v = np.int32(row_u[x] - 128), np.int32(row_v[x] - 128)
-            blue = _to_byte(np.int32(luma + u * blue_u))
-            green = _to_byte(np.int32(luma + u * green_u + v * green_v))
-            red = _to_byte(np.int32(luma + v * red_v))
-            row[x] = blue | green << 8 | red << 16
+    (height, width, out_bytes), (down, across) = out.shape, subsampling
+    black, gain = np.uint8(factors[0]), factors[1]
+    gains = factors[2], factors[3], factors[4], factors[5]
+    blues, greens, reds, words = work[0], work[1], work[2], work[3]
+    order, flips = load(lanes, 0), load(lanes, LANES)
+    bursts = max(0, (width * out_bytes - LANES) // (4 * out_bytes) + 1)
+    as_bytes, pairs = words.view(np.uint8), work.view(np.uint64)
+    for y in range(height):
+        lumas, row_u, row_v = ys[y], us[y // down], vs[y // down]
+        # What colour adds to a pixel is worked out once for all that share it.
+        if y % down == 0 and across == 1:
+            for x in range(width):
+                blues[x], greens[x], reds[x] = _colour(row_u[x], row_v[x], gains)
+        elif y % down == 0:
+            for x in range((width + 1) // 2):
+                blue, green, red = _colour(row_u[x], row_v[x], gains)
+                pairs[0, x], pairs[1, x], pairs[2, x] = _twice(blue), _twice(green), _twice(red)
+        for x in range(width):
+            luma = np.int32(np.uint8(max(lumas[x], black) - black) * gain)
+            words[x] = (
+                _to_byte(np.int32(luma + blues[x]))
+                | _to_byte(np.int32(luma + greens[x])) << 8
+                | _to_byte(np.int32(luma + reds[x])) << 16
+            )
+        for burst in range(bursts):
+            pixels = xor(permute(load(as_bytes, burst * LANES), order), flips)
+            store(out, y * out.strides[0] + burst * 4 * out_bytes, pixels)
+        for x in range(bursts * 4, width):
+            for channel in range(out_bytes):
+                lane = lanes[0, channel]
+                byte = 0 if lane == ZERO_LANE else as_bytes[4 * x + lane]
+                out[y, x, channel] = byte ^ lanes[1, channel]
+
+
+@inline
+def _twice(value: np.int32) -> np.uint64:
+    return np.uint64(np.uint32(value)) * np.uint64(0x1_0000_0001)
+
+
+@inline
+def _colour(u_code: int, v_code: int, gains: Sequence[int]) -> tuple[np.int32, np.int32, np.int32]:
+    u, v = np.int32(u_code - 128), np.int32(v_code - 128)
+    return (
+        np.int32(ONE // 2 + u * gains[0]),
+        np.int32(ONE // 2 + u * gains[1] + v * gains[2]),
+        np.int32(ONE // 2 + v * gains[3]),
+    )
 
 
 @inline

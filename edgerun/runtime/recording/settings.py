@@ -2,8 +2,8 @@
 
 from edgerun.core.config import Settings, parse_config
 from edgerun.core.spec import ModelSpec
+from edgerun.runtime.recording.format import model_hash
 from edgerun.runtime.recording.reader import Recording
-from edgerun.runtime.recording.session import model_hash
 
 
 def adopt_recorded(recording: Recording, spec: ModelSpec, settings: Settings) -> None:
