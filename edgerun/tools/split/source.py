@@ -59,6 +59,9 @@ def load_source_network(
     plan = ModelPlan(spec, settings)
     if plan.feed.picture and not plan.preprocessing:  # a guess would be compiled into the chip
         raise ModelError(plan.why_no_pictures)
+    if plan.feed.picture and len(spec.inputs) > 1:
+        names = " and ".join(tensor.name for tensor in spec.inputs)
+        raise ModelError(f"{path} takes {names}. To split it, export it with the picture alone.")
     whole = Graph(model.SerializeToString(), threads=0, optimize=False)
     _name_nodes_by_position(model)
     fixed = fix_shapes(model, [tensor.shape for tensor in spec.inputs])

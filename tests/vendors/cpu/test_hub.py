@@ -8,8 +8,9 @@ import PIL.Image
 import pytest
 from onnx import TensorProto, helper
 
-from edgerun import Model
+from edgerun import Model, ModelError
 from edgerun.loading.files import read_spec
+from edgerun.tools.split.source import load_source_network
 from tests.support import networks
 from tests.support.fixed_outputs import write_fixed
 
@@ -193,3 +194,5 @@ def test_detr_is_given_its_mask(tmp_path, place, declared, side, rows, region, b
         result = model.predict(PHOTO, region=region, keep_raw=True)
     np.testing.assert_allclose(result.boxes, [box])
     np.testing.assert_array_equal(result.outputs[-1][0], np.indices((side, side))[0] < rows)
+    with pytest.raises(ModelError, match="with the picture alone"):
+        load_source_network(tmp_path / "m.onnx", "hailo8", None)
