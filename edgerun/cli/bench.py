@@ -118,7 +118,9 @@ def bench(
     """
     if margin is not None and earlier_path is None:
         raise click.UsageError("--margin needs a report to compare with: add --compare.")
-    streaming = take_stream_flags(flags) | ({"track": True} if track else {})
+    streaming = take_stream_flags(flags)
+    if track:
+        streaming["track"] = True
     frames_from, files = _choose_source(arguments, size, streaming)
     if second_models and not isinstance(frames_from, Videos):
         raise click.UsageError("--then is for a video or a camera.")
@@ -129,7 +131,8 @@ def bench(
         check_plot(plot, overwrite)
     name = publishable(source)
     with open_model(source, flags, to_track=track) as model, ExitStack() as opened:
-        then, inputs, shared = [], {"size": size, **streaming}, {"timeout": flags["timeout"]}
+        inputs: dict[str, Any] = {"size": size, **streaming}
+        then, shared = [], {"timeout": flags["timeout"]}
         for column, classes, second in second_models:
             then.append(Then(opened.enter_context(open_model(second, shared)), column, classes))
             inputs.setdefault("then", []).append(publishable(second))

@@ -125,7 +125,7 @@ class Detect:
         else:
             parts = [None if region is None else region_rect(region, picture.size).corners]
         options = self._options if is_as_asked else self._as_bgr
-        path = recorded and recorded.path
+        path = recorded.path if recorded else None
         return Call(
             kind, picture, parts, options, self._keep_raw, capture.origin, path, self._weak_below
         )

@@ -6,6 +6,7 @@ import struct
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -157,12 +158,18 @@ def pack_frame(header: Header, arrays: Sequence[Array]) -> bytes:
     text = msgspec.json.encode(header)
     # On the differences between rows, runs alone pack tighter and sooner than a search for matches.
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    parts = [_START.pack(MAGIC, VERSION, len(text)), text]
+    floats, packed = [], []  # floats would take longest to compress, and shrink by only a fifth
     for number, array in enumerate(arrays):
         is_picture = number < header.picture_arrays
         values = np.diff(array, axis=0, prepend=np.uint8(0)) if is_picture else array
-        parts.append(packer.compress(values.reshape(-1).view(np.uint8).data))
-    body = b"".join([*parts, packer.flush()])
+        data = values.reshape(-1).view(np.uint8).data
+        if array.dtype.kind == "f":
+            floats.append(data)
+        else:
+            packed.append(packer.compress(data))
+    body = b"".join(
+        [_START.pack(MAGIC, VERSION, len(text)), text, *floats, *packed, packer.flush()]
+    )
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
@@ -174,18 +181,20 @@ def read_header(path: Path) -> Header:
 def read_frame(path: Path) -> tuple[Header, list[Array], list[list[Array]]]:
     """The header, the inputs and each answer's outputs. The arrays are the caller's own."""
     header, version, data = _read(path)
+    is_packed = [version > 1 and "f" not in layout.dtype for layout in header.arrays]
+    sizes = [layout.nbytes for layout in header.arrays]
+    packed_size = sum(compress(sizes, is_packed))
+    plain_size = sum(sizes) - packed_size
     try:
-        if version > 1:
-            size = sum(layout.nbytes for layout in header.arrays)
-            data = memoryview(zlib.decompressobj().decompress(data, size + 1))
-        arrays = []
-        for number, layout in enumerate(header.arrays):
-            array = np.frombuffer(data[: layout.nbytes], layout.dtype).reshape(layout.shape)
-            is_differenced = version > 1 and number < header.picture_arrays
-            arrays.append(array.cumsum(0, np.uint8) if is_differenced else array.copy())
-            data = data[layout.nbytes :]
-        if data:
+        unpacked = zlib.decompressobj().decompress(data[plain_size:], packed_size + 1)
+        if len(unpacked) > packed_size:
             raise ValueError("there is more than its arrays")
+        unread, arrays = {False: data[:plain_size], True: memoryview(unpacked)}, []
+        for number, (layout, packed) in enumerate(zip(header.arrays, is_packed, strict=True)):
+            own, unread[packed] = unread[packed][: layout.nbytes], unread[packed][layout.nbytes :]
+            array = np.frombuffer(own, layout.dtype).reshape(layout.shape)
+            is_differenced = packed and number < header.picture_arrays
+            arrays.append(array.cumsum(0, np.uint8) if is_differenced else array.copy())
     except (zlib.error, ValueError) as error:
         raise _not_described(path, error) from error
     rest = iter(arrays[len(header.inputs) :])

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
+from msgspec.structs import astuple
+
 from edgerun.core.arrays import Array
 from edgerun.core.cutouts import Cutout
 from edgerun.core.limits import user_path
@@ -198,7 +200,7 @@ def load_frame(path: Path) -> RecordedFrame:
         raise InputError(f"{error} If a model still records there, work on a copy.") from error
     if header.call is None:
         raise InputError(f"{path} has been replaced, and holds no call.")
-    origin = header.origin
+    source, index, _, position, _ = astuple(header.origin) if header.origin else [None] * 5
     return RecordedFrame(
         path,
         header.time,
@@ -209,6 +211,8 @@ def load_frame(path: Path) -> RecordedFrame:
         inputs,
         header.session,
         header.preprocessing,
-        *((origin.source, origin.number, origin.position) if origin else (None, None, None)),
+        source,
+        index,
+        position,
         header.yuv and header.yuv.planes(inputs),
     )

@@ -159,7 +159,7 @@ class Report:
             lines.append(f"Latency: the slowest stage is {name}, {share:.0%} of a frame.")
         name, ceiling = self._ceiling
         limit, alone = {
-            "inference": (f"inference on {where}", f"what {where} does alone"),
+            "inference": (f"inference on {where}", f"what {where} allows"),
             "decoding": ("decoding the video", "decoding alone"),
             "camera": ("the camera's rate", "the camera's rate"),
         }[name]
