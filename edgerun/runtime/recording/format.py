@@ -153,11 +153,11 @@ def layouts(arrays: Sequence[Any]) -> tuple[Layout, ...]:
     return tuple(Layout(array.dtype.str, tuple(array.shape)) for array in arrays)
 
 
-def pack_frame(header: Header, arrays: Sequence[Array]) -> bytes:
-    """`arrays` are C-contiguous: the inputs, then each answer's outputs."""
+def pack_frame(header: Header, arrays: Sequence[Array], level: int = 1) -> bytes:
+    """`arrays` are C-contiguous: the inputs, then each answer's outputs. `level` is zlib's."""
     text = msgspec.json.encode(header)
     # On the differences between rows, runs alone pack tighter and sooner than a search for matches.
-    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    packer = zlib.compressobj(level, strategy=zlib.Z_RLE)
     floats, packed = [], []  # floats would take longest to compress, and shrink by only a fifth
     for number, array in enumerate(arrays):
         is_picture = number < header.picture_arrays

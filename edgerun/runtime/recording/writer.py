@@ -49,6 +49,8 @@ class FrameWriter:
         self._is_writing = self._is_closed = False
         self._attempts = self._backlog = 0
         self._stalled_at: int | None = None  # the attempt that `wait` has given up on
+        self._is_live = False  # so that falling behind loses frames
+        self._packing_seconds = self._writing_seconds = 0.0
         self._reported: set[str] = set()
         self._wakes: SimpleQueue[None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="edgerun-record", daemon=True)
@@ -57,6 +59,7 @@ class FrameWriter:
     def put(self, header: Header, arrays: Sequence[Array], *, can_wait: bool = False) -> None:
         """The arrays become the writer's."""
         size, is_behind = sum(array.nbytes for array in arrays), False
+        self._is_live = not can_wait
         if can_wait:
             self._wait_while(lambda: bool(self._waiting) and self._is_over(1, size))
         with self._lock:
@@ -114,11 +117,20 @@ class FrameWriter:
             self._is_writing = False
 
     def _write(self, header: Header, arrays: Sequence[Array]) -> None:
-        if len(content := pack_frame(header, arrays)) > self.largest:
+        # Where compressing is what holds the frames up, a larger file is better than a lost one.
+        is_behind = self._is_live and self._backlog > BACKLOG_BYTES / 2
+        level = 0 if is_behind and self._packing_seconds > self._writing_seconds else 1
+        started = monotonic()
+        content = pack_frame(header, arrays, level)
+        packed = monotonic()
+        if level and arrays:
+            self._packing_seconds = packed - started
+        if len(content) > self.largest:
             self.refuse_large_frame()
             return
         try:
             self._folder.add(content)
+            self._writing_seconds = monotonic() - packed
             self.written += bool(header.call)
         except OSError as error:
             self._lose(error.strerror or str(error))
