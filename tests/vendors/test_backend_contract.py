@@ -66,9 +66,8 @@ def hailo_detector(nms, api, folder):
         return [digest(head.shape)(inputs)[0] for head in heads]
 
     with Hailo(compute, library=True, service_time=0.001).installed():
-        yield partial(
-            Model, folder / "net.hef", device_options={"api": api}, config={"head": "yolov5"}
-        )
+        config = {} if nms else {"head": "yolov5", "anchors": networks.ANCHORS}
+        yield partial(Model, folder / "net.hef", device_options={"api": api}, config=config)
 
 
 def hardware(_):
