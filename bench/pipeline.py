@@ -1,6 +1,6 @@
 """What a stream costs the host, and how full it keeps a device.
 
-EDGERUN_TEST_DATA=... python -m bench.pipeline [cost] [peak] [motion] [--rounds 5]
+EDGERUN_TEST_DATA=... python -m bench.pipeline [cost] [peak] [motion] [--rounds 3]
 
 `cost` is CPU time a frame on all threads, with a stand-in Metis that answers at once; it also runs
 on 0.2, for comparison. `peak` goes by the clock, on stand-ins that take 5 ms, so it needs a quiet
@@ -28,7 +28,7 @@ from tests.support.clips import write_clip
 
 CAMERAS = 16
 # Width and height, bits a second, frames, and the most that a stream may cost over decoding.
-CLIPS = [((640, 360), 1_000_000, 300, 2.3), ((1920, 1080), 4_000_000, 90, 1.25)]
+CLIPS = [((640, 360), 1_000_000, 150, 2.3), ((1920, 1080), 4_000_000, 45, 1.25)]
 OVER_A_LOOP = 1.3
 PAUSE, PAUSE_EVERY = 0.04, 100  # seconds, frames
 
@@ -92,17 +92,16 @@ def switches():
     return usage.ru_nvcsw + usage.ru_nivcsw
 
 
-def count(results, most=None):
-    with results:
-        return sum(1 for _ in itertools.islice(results, most))
+def count(results):
+    return sum(1 for _ in results)
 
 
-def cost_of_video(rig, clip, frames, limit, rounds):
+def cost_of_video(rig, clip, limit, rounds):
     many, model = dict.fromkeys(range(CAMERAS), clip), rig.model
     contenders = {
         "decoding alone, on one thread": lambda: decode(clip),
         "stream": lambda: count(model.stream(clip, track=True)),
-        f"stream of {CAMERAS} at once": lambda: count(model.stream(many, track=True), 6 * frames),
+        f"stream of {CAMERAS} at once": lambda: count(model.stream(many, track=True)),
     }
     title = f"{clip.stem} H.264 to tracked YOLOv5 boxes, CPU time a frame"
     race(title, contenders, rounds, dict.fromkeys(list(contenders)[1:], limit))
@@ -124,7 +123,7 @@ def cost(folder, rounds):
         for size, bit_rate, frames, limit in CLIPS:
             clip = film(folder / "{}x{}.mp4".format(*size), size, bit_rate, frames)
             picture = check(rig, compute, clip)
-            cost_of_video(rig, clip, frames, limit, rounds)
+            cost_of_video(rig, clip, limit, rounds)
             cost_of_arrays(rig, picture, rounds)
 
 
@@ -183,7 +182,7 @@ def main():
     parts = {"cost": cost, "peak": peak, "motion": motion}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="cost|peak|motion")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.parts or ("cost", "peak"):
         with tempfile.TemporaryDirectory() as folder:

@@ -53,7 +53,7 @@ def test_a_chain_embeds_each_track_once_as_predict_regions_does(data, models, tm
     clip = write_clip(tmp_path / "a.mp4", [cv2.imread(str(data / "photos/zidane.jpg"))] * 4)
     with (
         Model(models / "scrfd_500m_kps.onnx") as detector,
-        Model(models / "mobilefacenet.onnx", config={"preprocess": "signed"}) as embedder,
+        Model(models / "mobilefacenet.onnx", config={"preprocess": "imagenet"}) as embedder,
     ):
         results = list(detector.stream(clip, track=True).then(embedder, name="face", per="track"))
         assert embedder.stats.frames == len(results[-1]) == 2
