@@ -128,7 +128,7 @@ def cost(folder, rounds):
 
 
 def peak(folder, rounds):
-    """The second model shares the device, so the runs of both count towards its peak."""
+    """Two models share the Metis's cores. The stand-in Hailo gives each a queue of its own."""
     for device in "hailo", "metis":
         (own := folder / device).mkdir()
         path, chip = numbered.write(own, device)
@@ -162,7 +162,8 @@ def runs_a_second(path, device, has_second, pause):
         if not has_second:
             return streams.rate(checked(stream), 2)
         with numbered.open_model(path, **halves) as second:
-            return 2 * streams.rate(checked(stream.then(second, name="again", classes=[7])), 2)
+            frames = streams.rate(checked(stream.then(second, name="again", classes=[7])), 2)
+            return frames * (2 if halves else 1)
 
 
 def motion(_folder, _rounds):
