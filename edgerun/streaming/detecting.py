@@ -54,7 +54,7 @@ class Detect:
     def examine(self, capture: Capture) -> None:
         """On the reader's thread, while the picture is still in its core's cache."""
         if self.motion and not capture.source.was_gated:
-            with suppress(InputError):  # the frame then runs, and fails in its turn
+            with suppress(Exception):  # the frame then runs, and fails in its turn
                 picture = capture.picture(self._options.color)
                 capture.thumbnail = thumbnail(picture, capture.source.region)
 

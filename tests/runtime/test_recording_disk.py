@@ -192,6 +192,32 @@ def test_a_stuck_disk_holds_up_no_frame_and_the_latest_are_kept(tmp_path, board,
     assert kept(tmp_path / "r") == [0, 17, 18, 19]
 
 
+def test_compression_gives_way_before_frames_are_lost(tmp_path, board, monkeypatch):
+    is_packing, may_go_on, pack = threading.Event(), threading.Event(), writer.pack_frame
+    clock = [0.0]
+
+    def slow_pack(*arguments):
+        is_packing.set()
+        may_go_on.wait(60)
+        clock[0] += 0.1
+        return pack(*arguments)
+
+    monkeypatch.setattr(writer, "pack_frame", slow_pack)
+    monkeypatch.setattr(writer, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(writer, "BACKLOG_BYTES", 26_000)  # three frames
+
+    def use(model):
+        for number in range(4):
+            model.predict(frame(number))
+            assert is_packing.wait(60)
+        may_go_on.set()
+
+    record(board, tmp_path / "r", use)
+    assert kept(tmp_path / "r") == [0, 1, 2, 3]
+    is_large = [recorded.path.stat().st_size > 7000 for recorded in Recording(tmp_path / "r")]
+    assert is_large == [False, True, False, False]
+
+
 def test_closing_gives_up_on_a_disk_that_never_answers(tmp_path, board, monkeypatch, caplog):
     may_go_on = threading.Event()
     monkeypatch.setattr(os, "fsync", lambda _: may_go_on.wait(60))

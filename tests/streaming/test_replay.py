@@ -145,8 +145,8 @@ def test_a_videos_planes_come_back_whole_and_small(tmp_path, sampling):
         assert np.array_equal(ours.frame, theirs.frame)
         assert (kept.index, kept.position) == (theirs.index, theirs.position)
         assert kept.inputs[0].shape == (358, 634)
-        floats = sum(array.nbytes for array in kept.outputs[0])  # which are not compressed
-        assert kept.path.stat().st_size < floats + kept.inputs[0].nbytes / 10
+        outputs = sum(array.nbytes for array in kept.outputs[0])
+        assert kept.path.stat().st_size < outputs + kept.inputs[0].nbytes / 10
 
 
 def test_tiles_and_rgb_arrays_are_replayed_as_they_ran(tmp_path):
@@ -196,10 +196,7 @@ def test_a_frame_that_unpacks_to_too_much_or_to_other_planes_is_refused(tmp_path
     rewrite(lambda header: header["inputs"][1].update(shape=[1, 320]))
     with pytest.raises(ModelError, match="planes do not fit"):
         Recording(path)
-    floats = sum(
-        4 * np.prod(o["shape"]) for o in json.loads(whole[16:end])["answers"][0]["outputs"]
-    )
-    rewrite(packed=bytes(int(floats)) + zlib.compress(bytes(100 << 20), 1))
+    rewrite(packed=zlib.compress(bytes(100 << 20), 1))
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match="more than its arrays"):
