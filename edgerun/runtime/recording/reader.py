@@ -214,5 +214,5 @@ def load_frame(path: Path) -> RecordedFrame:
         source,
         index,
         position,
-        header.yuv and header.yuv.planes(inputs),
+        header.yuv.planes(inputs) if header.yuv else None,
     )
