@@ -108,7 +108,10 @@ def test_a_weak_box_neither_displaces_nor_stretches_a_strong_piece(weak):
 
 
 def test_a_model_without_boxes_is_refused():
-    with Model(FILES / "classify.onnx") as model, pytest.raises(InputError, match="gives none"):
+    with (
+        Model(FILES / "classify.onnx", config={"preprocess": "unit"}) as model,
+        pytest.raises(InputError, match="gives none"),
+    ):
         model.stream([], track=True)
 
 
