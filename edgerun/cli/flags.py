@@ -122,7 +122,7 @@ decoder_flag = click.option(
     help="Your own function from the model's outputs to scores, class_ids and boxes.",
 )
 
-model_flags = _together(
+device_flags = _together(
     click.option("--device", help="auto, cpu, hailo or axelera, with an optional :id."),
     click.option(
         "--emulate",
@@ -132,6 +132,12 @@ model_flags = _together(
         help="Run a build with no accelerator. A split or packed folder needs no file.",
     ),
     setting_flags,
+    click.option("--timeout", type=float, help="Seconds to wait for the device.  [default: 10]"),
+    device_option_flag,
+)
+
+model_flags = _together(
+    device_flags,
     decoder_flag,
     click.option(
         "--tail",
@@ -140,8 +146,6 @@ model_flags = _together(
         help="onnx forces the graph, and kernel our own decoding, even of a HEF with NMS. "
         "A file lends the tail of the float network.",
     ),
-    click.option("--timeout", type=float, help="Seconds to wait for the device.  [default: 10]"),
-    device_option_flag,
 )
 
 replay_flag = click.option(
@@ -216,6 +220,10 @@ def take_stream_flags(flags: dict[str, Any]) -> dict[str, Any]:
 def open_model(source: str, flags: dict[str, Any], *, to_track: bool = False) -> Model:
     if to_track:
         flags = {**flags, "min_conf": WEAK_CONF}
+    return Model(source, **model_arguments(flags))
+
+
+def model_arguments(flags: dict[str, Any]) -> dict[str, Any]:
     if str(flags.get("emulate")).lower() == "true":
         flags = {**flags, "emulate": True}
-    return Model(source, **{name: value for name, value in flags.items() if value is not None})
+    return {name: value for name, value in flags.items() if value is not None}

@@ -14,6 +14,7 @@ _COMMANDS = (
     "predict",
     "serve",
     "inspect",
+    "identify",
     "doctor",
     "bench",
     "eval",

@@ -86,6 +86,8 @@ class Head(ABC):
         self, buffers: Sequence[Array], kept: Array, input_size: tuple[int, int]
     ) -> list[MaskGrid]:
         """Coefficients times prototypes, inside each box and a margin for blending only."""
+        if not len(kept):
+            return []
         features = self.prototypes
         assert features is not None
         grid, cells = np.array([features.width, features.height]), features.cells(buffers)
@@ -97,7 +99,7 @@ class Head(ABC):
         weights = self.extras(buffers, kept["row"]) * features.curve.scale[: features.channels]
         biases = -(weights * features.curve.zero_point[: features.channels]).sum(1)
         ends = np.cumsum(sizes.prod(1))
-        logits = np.empty(ends[-1] if len(ends) else 0, np.float32)
+        logits = np.empty(ends[-1], np.float32)
         windows = np.hstack([starts, sizes])
         kernels.masks.logits(
             cells, features.width, np.ascontiguousarray(weights), biases, windows, logits

@@ -1,0 +1,219 @@
+"""Runs the trials, ranks them, and says whether one of them stands out."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edgerun.core.arrays import Array
+from edgerun.core.config import CONFIG_VERSION, TASKS_WITH_BOXES, read_config_file, setting_lines
+from edgerun.core.limits import read_text
+from edgerun.core.saving import write_whole
+from edgerun.decode.source_outputs import vector_widths
+from edgerun.errors import InputError, ModelError
+from edgerun.images import list_images, load_bgr
+from edgerun.loading import ModelPlan, ModelSource, read_source
+from edgerun.loading.settings_files import settings_file_of, settings_schema
+from edgerun.model import Model
+from edgerun.tools.evaluate import read_dataset
+from edgerun.tools.evaluate.classes import match_classes
+from edgerun.tools.identify.choices import Choice, readings, recipes
+from edgerun.tools.identify.measures import sheet_row, steady_confidence
+
+_Item = TypeVar("_Item")
+_MOST_PHOTOS, _MOST_LABELLED, _MOST_ON_SHEET = 16, 200, 6
+_FEWEST_PHOTOS = 4
+_CONF = 0.05
+_FOR_READING = ("device", "labels", "device_options")
+_GOOD = {"confidence": 0.2, "accuracy": 0.8}  # below it, the right settings were not among them
+_STANDARD_ERRORS = {"confidence": 1.0, "accuracy": 2.0}  # by which the best has to lead
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: Choice
+    scores: tuple[float, ...] = ()  # for each picture
+
+    @property
+    def score(self) -> float | None:
+        return float(np.mean(self.scores)) if self.scores else None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`settings` is None if the trials cannot tell, and `verdict` says why."""
+
+    file: Path  # where the settings belong
+    verdict: str
+    settings: Choice | None = None
+    measure: str | None = None
+    trials: Sequence[Trial] = ()  # the best first
+    sheet: Array | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        ranking = [{"settings": each.settings, "score": each.score} for each in self.trials]
+        plain = {"verdict": self.verdict, "settings": self.settings, "measure": self.measure}
+        return {**plain, "ranking": ranking}
+
+
+def identify(
+    source: ModelSource,
+    pictures: Path,
+    *,
+    progress: Callable[[Sequence[Choice]], Iterable[Choice]] = iter,
+    **arguments: Any,
+) -> Report:
+    """`arguments` are `Model`'s. What they or the model's files state is held fixed."""
+    given = dict(arguments.pop("config", None) or {})
+
+    def plan_with(choice: Choice) -> ModelPlan:
+        spec, settings = read_source(
+            source,
+            config=given | choice,
+            emulated="emulate" in arguments,
+            network=arguments.get("emulate"),
+            **{name: arguments[name] for name in _FOR_READING if name in arguments},
+        )
+        try:
+            return ModelPlan(spec, settings)
+        finally:
+            spec.release()
+
+    def model_with(choice: Choice, **options: Any) -> Model:
+        return Model(source, config=given | choice, **arguments, **options)
+
+    plan = plan_with({})
+    file = settings_file_of(plan.spec)
+    if plan.feed.picture is None:
+        raise ModelError(plan.why_no_pictures)
+    start: Choice = {}
+    if _is_one_vector(plan) and _has_class_folders(pictures):
+        start = {"task": "classify"}
+    found = list(readings(plan_with, start))
+    choices = [reading | recipe for reading, each in found for recipe in recipes(each)]
+    tasks = {each.decoder.task for _, each in found}
+    if not choices:
+        raise ModelError(plan.why_no_pictures)
+    if choices == [{}]:
+        return Report(file, "The settings and the model's files leave nothing to try.", given)
+    if tasks <= set(TASKS_WITH_BOXES):
+        measure, trials = "confidence", _try_detector(model_with, progress(choices), pictures)
+    elif tasks == {"classify"} and _has_class_folders(pictures):
+        measure, trials = "accuracy", _try_classifier(model_with, progress(choices), pictures)
+    elif tasks <= {"semantic", "depth", "image", "landmarks", "text"}:
+        photos = _photos(pictures, _MOST_ON_SHEET)
+        sheet = np.vstack([_row(model_with, each, photos) for each in progress(choices)])
+        verdict = "Only a person can tell which is right. State the best row's settings."
+        return Report(file, verdict, trials=list(map(Trial, choices)), sheet=sheet)
+    else:
+        return Report(file, _why_no_trial(plan), trials=list(map(Trial, choices)))
+    trials.sort(key=lambda trial: -(trial.score or 0))
+    if doubt := _doubt(trials, measure):
+        return Report(file, f"Cannot tell: {doubt}", None, measure, trials)
+    return Report(file, "The first stands out.", given | trials[0].settings, measure, trials)
+
+
+def write_settings(file: Path, settings: Mapping[str, Any]) -> None:
+    """Adds to the file, whose own lines and comments stay."""
+    text = f"version = {CONFIG_VERSION}"
+    if file.exists():
+        text, held = read_text(file).rstrip(), read_config_file(file, settings_schema())
+        if taken := [name for name in settings if held.get(name) is not None]:
+            raise InputError(f"{file} already sets `{taken[0]}`. Change it there.")
+    write_whole(file, "\n".join([text, *setting_lines(settings), ""]).encode(), overwrite=True)
+
+
+def _try_detector(
+    model_with: Callable[..., Model], choices: Iterable[Choice], pictures: Path
+) -> list[Trial]:
+    photos, trials = _photos(pictures, _MOST_PHOTOS), []
+    if len(photos) < _FEWEST_PHOTOS:
+        raise InputError(
+            f"A detector needs a folder of at least {_FEWEST_PHOTOS} photos that show its objects, "
+            f"and {pictures} has {len(photos)}. Eight usually do."
+        )
+    for choice in choices:
+        scores = (0.0,) * len(photos)
+        # A wrong reading may give scores above 1, or NaN.
+        with model_with(choice, conf=_CONF) as model, suppress(ModelError):
+            scores = tuple(steady_confidence(model, photo) for photo in photos)
+        trials.append(Trial(choice, scores))
+    return trials
+
+
+def _try_classifier(
+    model_with: Callable[..., Model], choices: Iterable[Choice], pictures: Path
+) -> list[Trial]:
+    dataset, trials = read_dataset(pictures), []
+    samples = _spread(dataset.samples, _MOST_LABELLED)
+    truths = [sample.truths[0].class_id for sample in samples]
+    if len(set(truths)) < 2:
+        raise InputError(f"{pictures} needs pictures of at least two classes.")
+    for choice in choices:
+        with model_with(choice) as model:
+            ids = match_classes(model.info.labels, dataset).ids
+            answers = [ids.get(int(model.predict(each.image).class_ids[0])) for each in samples]
+        pairs = zip(answers, truths, strict=True)
+        trials.append(Trial(choice, tuple(float(answer == truth) for answer, truth in pairs)))
+    return trials
+
+
+def _row(model_with: Callable[..., Model], choice: Choice, photos: Sequence[Array]) -> Array:
+    with model_with(choice) as model:
+        return sheet_row(model, photos, ", ".join(setting_lines(choice)))
+
+
+def _doubt(ranked: Sequence[Trial], measure: str) -> str | None:
+    """Why the first trial is not to be believed, if it is not."""
+    best, *others = ranked
+    if (best.score or 0) < _GOOD[measure]:
+        return "none does well. Do the pictures show what the model was trained on?"
+    if "anchors" in best.settings:
+        return (
+            "no trial shows the anchors. Set `anchors` to those of your training, or give the "
+            "float network as tail=."
+        )
+    for other in others:
+        if {**other.settings, "fit": None} == {**best.settings, "fit": None}:
+            continue  # either fit gives true boxes and classes, so the better one is taken
+        leads = np.subtract(best.scores, other.scores)
+        error = leads.std(ddof=1) / math.sqrt(len(leads))
+        if leads.mean() <= _STANDARD_ERRORS[measure] * error:
+            rival = ", ".join(setting_lines(other.settings))
+            return f"{rival} does about as well as the first. More pictures may decide."
+    return None
+
+
+def _why_no_trial(plan: ModelPlan) -> str:
+    if plan.decoder.task == "classify" or _is_one_vector(plan):
+        return (
+            "Cannot tell from unlabelled pictures, since a classifier is as sure with wrong "
+            "settings as with right ones. Give a folder with a folder of pictures for each class."
+        )
+    return (
+        f"Cannot tell: no trial judges the task {plan.decoder.task!r}. Take the settings from the "
+        "code that trained the model or, if it gives a map or boxes, state its `task` or `head`."
+    )
+
+
+def _is_one_vector(plan: ModelPlan) -> bool:
+    """Logits are given as tensors, until something says that they are a classifier's."""
+    is_open = plan.decoder.task == "tensors" and plan.settings.config.task is None
+    return is_open and len(plan.tail.ports) == len(vector_widths(plan.tail)) == 1
+
+
+def _has_class_folders(pictures: Path) -> bool:
+    folders = pictures.glob("[!.]*") if pictures.is_dir() else ()
+    return any(path.is_dir() for path in folders)
+
+
+def _photos(pictures: Path, most: int) -> list[Array]:
+    return [load_bgr(path) for path in _spread(list_images([pictures]), most)]
+
+
+def _spread(items: Sequence[_Item], most: int) -> Sequence[_Item]:
+    return items[:: math.ceil(len(items) / most)]
