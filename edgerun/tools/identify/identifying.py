@@ -22,14 +22,14 @@ from edgerun.model import Model
 from edgerun.tools.evaluate import read_dataset
 from edgerun.tools.evaluate.classes import match_classes
 from edgerun.tools.identify.choices import Choice, readings, recipes
-from edgerun.tools.identify.measures import sheet_row, steady_confidence
+from edgerun.tools.identify.measures import confidences, sheet_row
 
 _Item = TypeVar("_Item")
-_MOST_PHOTOS, _MOST_LABELLED, _MOST_ON_SHEET = 16, 200, 6
+_MOST_PHOTOS, _MOST_LABELLED, _MOST_ON_SHEET = 32, 200, 6
 _FEWEST_PHOTOS = 4
 _CONF = 0.05
 _FOR_READING = ("device", "labels", "device_options")
-_GOOD = {"confidence": 0.2, "accuracy": 0.8}  # below it, the right settings were not among them
+_GOOD = {"confidence": 0.1, "accuracy": 0.8}  # below it, the right settings were not among them
 _STANDARD_ERRORS = {"confidence": 1.0, "accuracy": 2.0}  # by which the best has to lead
 
 
@@ -140,7 +140,7 @@ def _try_detector(
         scores = (0.0,) * len(photos)
         # A wrong reading may give scores above 1, or NaN.
         with model_with(choice, conf=_CONF) as model, suppress(ModelError):
-            scores = tuple(steady_confidence(model, photo) for photo in photos)
+            scores = confidences(model, photos)
         trials.append(Trial(choice, scores))
     return trials
 

@@ -1,6 +1,8 @@
-"""How well a model does on each picture, from 0 to 1, and the sheet for what has no such figure."""
+"""How well a model does on each picture, and the sheet for what has no such figure."""
 
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,30 +11,60 @@ from edgerun.core.geometry import box_iou
 from edgerun.model import Model
 from edgerun.results.lettering import lettering
 
-_BEST_BOXES = 3
-_SHRINK = 0.75
+_VIEWS = (1.0, False), (1.0, True), (0.75, True)  # the scale, and whether it is mirrored
+_BEST_BOXES, _FOLLOWED_BOXES = 10, 5
+_SURE = 0.4  # the mean score of a photo's best box
+_STEADY = 0.48  # measured: 0.6 to 0.73 for right readings, and 0.36 for a wrong one
 _GREY = 114
 _TILE_HEIGHT, _CAPTION_HEIGHT = 200, 18
 
 
-def steady_confidence(model: Model, bgr: Array) -> float:
-    """The mean score of the best boxes, each times its overlap with its twin in a moved picture.
+class _Found(NamedTuple):
+    boxes: Array  # in the photo's own pixels
+    scores: Array
+    class_ids: Array
+
+
+def confidences(model: Model, photos: Sequence[Array]) -> tuple[float, ...]:
+    """For each photo, the sum of its best scores' squares. All are 0 if the boxes are unsound.
 
     Scores alone mislead: a wrong reading, or pixels that saturate the network, can give high ones.
     Such boxes do not follow their objects when the picture is mirrored and shrunk.
     """
+    seen = [[_view(model, photo, *view) for view in _VIEWS] for photo in photos]
+    pairs = [pair for views in seen for pair in itertools.permutations(views, 2)]
+    followed = sum(_followed(*pair) for pair in pairs)
+    offered = sum(float(first.scores[:_FOLLOWED_BOXES].sum()) for first, _ in pairs)
+    best = np.mean([views[0].scores.max(initial=0) for views in seen])
+    if best < _SURE or followed < _STEADY * offered:
+        return (0.0,) * len(photos)
+    return tuple(
+        float(np.mean([np.square(each.scores[:_BEST_BOXES]).sum() for each in views]))
+        for views in seen
+    )
+
+
+def _view(model: Model, bgr: Array, scale: float, mirrored: bool) -> _Found:
     import cv2
 
     height, width = bgr.shape[:2]
-    small = cv2.resize(bgr, (max(round(width * _SHRINK), 1), max(round(height * _SHRINK), 1)))
+    small = cv2.resize(bgr, (max(round(width * scale), 1), max(round(height * scale), 1)))
     moved = np.full_like(bgr, _GREY)
-    moved[: small.shape[0], : small.shape[1]] = small[:, ::-1]
-    first, second = model.predict(bgr)[:_BEST_BOXES], model.predict(moved)
-    x1, y1, x2, y2 = (second.boxes / _SHRINK).T
-    overlaps = box_iou(first.boxes, np.column_stack([width - x2, y1, width - x1, y2]))
-    overlaps = np.nan_to_num(overlaps) * (first.class_ids[:, None] == second.class_ids)
-    scores = np.sqrt(first.scores[:, None] * second.scores)
-    return float((overlaps * scores).max(1, initial=0).sum() / _BEST_BOXES)
+    moved[: small.shape[0], : small.shape[1]] = small[:, ::-1] if mirrored else small
+    result = model.predict(moved)
+    boxes = result.boxes / np.float32(scale)
+    if mirrored:
+        boxes[:, [2, 0]] = width - boxes[:, [0, 2]]
+    return _Found(boxes, result.scores, result.class_ids)
+
+
+def _followed(first: _Found, second: _Found) -> float:
+    """The sum of the first's best scores, each as far as the second has that box too."""
+    boxes, scores, class_ids = (column[:_FOLLOWED_BOXES] for column in first)
+    overlaps = np.nan_to_num(box_iou(boxes, second.boxes)) * (
+        class_ids[:, None] == second.class_ids
+    )
+    return float((overlaps**2 * np.sqrt(scores[:, None] * second.scores)).max(1, initial=0).sum())
 
 
 def sheet_row(model: Model, pictures: Sequence[Array], caption: str) -> Array:
