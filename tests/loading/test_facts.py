@@ -158,7 +158,7 @@ def test_yolov8_cut_before_its_last_concat(tmp_path, form, classes, order):
 
 def test_picodet(tmp_path):
     strides = 8, 16, 32, 64
-    scores, bins = grids(3, strides, fill=0.01), grids(32, strides, fill=1)
+    scores, bins = grids(3, strides, fill=0.01), grids(32, strides, fill=2)
     scores[1][3, 5, 2], bins[1][3, 5, [1, 10, 19, 28]] = 0.9, 30
     result, info = on_cpu(tmp_path, [each.reshape(1, -1, each.shape[2]) for each in scores + bins])
     assert_boxes(result, [[87.5 - 16, 55.5 - 32, 87.5 + 48, 55.5 + 64]], [2])

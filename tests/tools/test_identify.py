@@ -48,7 +48,7 @@ def strongest_channel(path):
     net = networks.Builder((1, 3, 32, 32))
     channels = net.op("Relu", net.op("Conv", "images", np.eye(3).reshape(3, 3, 1, 1)))
     means = net.op("Flatten", net.op("GlobalAveragePool", channels))
-    return networks.save(net.model((means, (1, 3))), path)
+    return networks.save(net.model((net.op("Mul", means, 10), (1, 3))), path)
 
 
 def test_a_detector_whose_reading_and_colours_are_open(tmp_path, scenes):
@@ -82,7 +82,7 @@ def test_a_classifier_needs_its_classes_and_is_then_written(tmp_path, colours):
 def test_recipes_that_do_equally_well_are_not_told_apart(tmp_path, colours):
     net = networks.Builder((1, 3, 32, 32))
     means = net.op("Flatten", net.op("GlobalAveragePool", "images"))
-    network = networks.save(net.model((means, (1, 3))), tmp_path / "m.onnx")
+    network = networks.save(net.model((net.op("Mul", means, 10), (1, 3))), tmp_path / "m.onnx")
     outcome = run(network, colours, "--write")
     assert (outcome.exit_code, "about as well" in outcome.output) == (1, True)
     assert not (tmp_path / "m.edgerun.toml").exists()

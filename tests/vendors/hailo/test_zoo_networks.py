@@ -117,7 +117,7 @@ def test_with_no_name_none_is_misread_and_a_refusal_offers_what_is_right(zoo):
         else:
             assert name not in UNDECODED
             assert fault(plan, facts) is None, name
-    assert Counter(outcomes.values()) == {"right": 0, "refused": 0, "tensors": 0}
+    assert Counter(outcomes.values()) == {"right": 141, "refused": 20, "tensors": 8}
 
 
 def is_offered(facts, path, config):
