@@ -50,8 +50,15 @@ def identify(
 
 def _print_report(report: identifying.Report, sheet: Path | None, written: Path | None) -> None:
     if report.measure:
-        rows = [(f"{t.score:.3f}", ", ".join(setting_lines(t.settings))) for t in report.trials]
-        print_table(rows, header=(report.measure, "settings"))
+        is_detector = report.trials[0].steadiness is not None
+        rows = [
+            (
+                *(f"{figure:.2f}" for figure in (t.score, t.steadiness) if figure is not None),
+                ", ".join(setting_lines(t.settings)),
+            )
+            for t in report.trials
+        ]
+        print_table(rows, header=(report.measure, *["steadiness"] * is_detector, "settings"))
         click.echo()
     if sheet:
         click.echo(

@@ -58,7 +58,7 @@ def test_a_detector_whose_reading_and_colours_are_open(tmp_path, scenes):
     best = report.trials[0].settings
     assert (best["preprocess"], best["channels"]) == ("unit", "rgb")
     assert (report.settings, "anchors" in report.verdict) == (None, True)
-    assert identify(network, scenes, config={"anchors": best["anchors"]}).settings
+    assert best["anchors"] == networks.ANCHORS
 
 
 def test_a_classifier_needs_its_classes_and_is_then_written(tmp_path, colours):

@@ -22,14 +22,17 @@ from edgerun.model import Model
 from edgerun.tools.evaluate import read_dataset
 from edgerun.tools.evaluate.classes import match_classes
 from edgerun.tools.identify.choices import Choice, readings, recipes
-from edgerun.tools.identify.measures import confidences, sheet_row
+from edgerun.tools.identify.measures import judge_detector, sheet_row
 
 _Item = TypeVar("_Item")
 _MOST_PHOTOS, _MOST_LABELLED, _MOST_ON_SHEET = 32, 200, 6
 _FEWEST_PHOTOS = 4
 _CONF = 0.05
+_OF_RECIPES = ("preprocess", "mean", "std", "channels", "fit")
 _FOR_READING = ("device", "labels", "device_options")
 _GOOD = {"confidence": 0.1, "accuracy": 0.8}  # below it, the right settings were not among them
+_STEADY = 0.48  # right readings were measured at 0.6 to 0.8, and a wrong one at 0.36
+_STEADIER = 0.08  # by which a reading has to lead the others
 _STANDARD_ERRORS = {"confidence": 1.0, "accuracy": 2.0}  # by which the best has to lead
 
 
@@ -37,6 +40,12 @@ _STANDARD_ERRORS = {"confidence": 1.0, "accuracy": 2.0}  # by which the best has
 class Trial:
     settings: Choice
     scores: tuple[float, ...] = ()  # for each picture
+    steadiness: float | None = None  # of a detector's boxes
+
+    @property
+    def reading(self) -> str:
+        """Its settings that say what the outputs mean."""
+        return str({k: v for k, v in self.settings.items() if k not in _OF_RECIPES})
 
     @property
     def score(self) -> float | None:
@@ -55,7 +64,10 @@ class Report:
     sheet: Array | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        ranking = [{"settings": each.settings, "score": each.score} for each in self.trials]
+        ranking = [
+            {"settings": each.settings, "score": each.score, "steadiness": each.steadiness}
+            for each in self.trials
+        ]
         plain = {"verdict": self.verdict, "settings": self.settings, "measure": self.measure}
         return {**plain, "ranking": ranking}
 
@@ -111,7 +123,7 @@ def identify(
         return Report(file, verdict, trials=list(map(Trial, choices)), sheet=sheet)
     else:
         return Report(file, _why_no_trial(plan), trials=list(map(Trial, choices)))
-    trials.sort(key=lambda trial: -(trial.score or 0))
+    trials = _ranked(trials)
     if doubt := _doubt(trials, measure):
         return Report(file, f"Cannot tell: {doubt}", None, measure, trials)
     return Report(file, "The first stands out.", given | trials[0].settings, measure, trials)
@@ -137,11 +149,11 @@ def _try_detector(
             f"and {pictures} has {len(photos)}. Eight usually do."
         )
     for choice in choices:
-        scores = (0.0,) * len(photos)
+        trial = Trial(choice, (0.0,) * len(photos), 0.0)
         # A wrong reading may give scores above 1, or NaN.
         with model_with(choice, conf=_CONF) as model, suppress(ModelError):
-            scores = confidences(model, photos)
-        trials.append(Trial(choice, scores))
+            trial = Trial(choice, *judge_detector(model, photos))
+        trials.append(trial)
     return trials
 
 
@@ -167,22 +179,41 @@ def _row(model_with: Callable[..., Model], choice: Choice, photos: Sequence[Arra
         return sheet_row(model, photos, ", ".join(setting_lines(choice)))
 
 
+def _ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """Readings by the steadiness of their best recipe, and the recipes of each by their score."""
+    by_reading: dict[str, list[Trial]] = {}
+    for trial in sorted(trials, key=lambda trial: (not _is_steady(trial), -(trial.score or 0))):
+        by_reading.setdefault(trial.reading, []).append(trial)
+    groups = sorted(by_reading.values(), key=lambda group: -(group[0].steadiness or 0))
+    return [trial for group in groups for trial in group]
+
+
+def _is_steady(trial: Trial) -> bool:
+    return trial.steadiness is None or trial.steadiness >= _STEADY
+
+
 def _doubt(ranked: Sequence[Trial], measure: str) -> str | None:
     """Why the first trial is not to be believed, if it is not."""
     best, *others = ranked
-    if (best.score or 0) < _GOOD[measure]:
+    if (best.score or 0) < _GOOD[measure] or not _is_steady(best):
         return "none does well. Do the pictures show what the model was trained on?"
     if "anchors" in best.settings:
         return (
             "no trial shows the anchors. Set `anchors` to those of your training, or give the "
             "float network as tail=."
         )
-    for other in others:
-        if {**other.settings, "fit": None} == {**best.settings, "fit": None}:
-            continue  # either fit gives true boxes and classes, so the better one is taken
-        leads = np.subtract(best.scores, other.scores)
-        error = leads.std(ddof=1) / math.sqrt(len(leads))
-        if leads.mean() <= _STANDARD_ERRORS[measure] * error:
+    leaders = {trial.reading: trial for trial in reversed(ranked)}
+    for other in filter(_is_steady, others):
+        if other.reading != best.reading:
+            lead = (best.steadiness or 0) - (leaders[other.reading].steadiness or 0)
+            is_close = lead < _STEADIER
+        elif {**other.settings, "fit": None} == {**best.settings, "fit": None}:
+            is_close = False  # either fit gives true boxes and classes, so the better one is taken
+        else:
+            leads = np.subtract(best.scores, other.scores)
+            error = leads.std(ddof=1) / math.sqrt(len(leads))
+            is_close = leads.mean() <= _STANDARD_ERRORS[measure] * error
+        if is_close:
             rival = ", ".join(setting_lines(other.settings))
             return f"{rival} does about as well as the first. More pictures may decide."
     return None

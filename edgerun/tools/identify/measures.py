@@ -14,7 +14,6 @@ from edgerun.results.lettering import lettering
 _VIEWS = (1.0, False), (1.0, True), (0.75, True)  # the scale, and whether it is mirrored
 _BEST_BOXES, _FOLLOWED_BOXES = 10, 5
 _SURE = 0.4  # the mean score of a photo's best box
-_STEADY = 0.48  # measured: 0.6 to 0.73 for right readings, and 0.36 for a wrong one
 _GREY = 114
 _TILE_HEIGHT, _CAPTION_HEIGHT = 200, 18
 
@@ -25,23 +24,23 @@ class _Found(NamedTuple):
     class_ids: Array
 
 
-def confidences(model: Model, photos: Sequence[Array]) -> tuple[float, ...]:
-    """For each photo, the sum of its best scores' squares. All are 0 if the boxes are unsound.
+def judge_detector(model: Model, photos: Sequence[Array]) -> tuple[tuple[float, ...], float]:
+    """Each photo's confidence, which ranks recipes, and the steadiness, which ranks readings.
 
-    Scores alone mislead: a wrong reading, or pixels that saturate the network, can give high ones.
-    Such boxes do not follow their objects when the picture is mirrored and shrunk.
+    Confidence is the sum of the best scores' squares. A wrong reading can have more of it than the
+    right one, but its boxes do not follow their objects when the picture is mirrored and shrunk.
+    Steadiness is how well they do, from 0 to 1.
     """
     seen = [[_view(model, photo, *view) for view in _VIEWS] for photo in photos]
+    if np.mean([views[0].scores.max(initial=0) for views in seen]) < _SURE:
+        return (0.0,) * len(photos), 0.0
     pairs = [pair for views in seen for pair in itertools.permutations(views, 2)]
-    followed = sum(_followed(*pair) for pair in pairs)
     offered = sum(float(first.scores[:_FOLLOWED_BOXES].sum()) for first, _ in pairs)
-    best = np.mean([views[0].scores.max(initial=0) for views in seen])
-    if best < _SURE or followed < _STEADY * offered:
-        return (0.0,) * len(photos)
-    return tuple(
+    confidences = tuple(
         float(np.mean([np.square(each.scores[:_BEST_BOXES]).sum() for each in views]))
         for views in seen
     )
+    return confidences, sum(_followed(*pair) for pair in pairs) / offered
 
 
 def _view(model: Model, bgr: Array, scale: float, mirrored: bool) -> _Found:

@@ -113,7 +113,7 @@ def _rules(layout: Layout, outputs: ModelOutputs, config: Config) -> list[tuple[
     """The readings to offer. One tensor of channels a level by YOLOv5's rule is matched apart."""
     is_plain = not (layout.is_stacked or layout.is_apart)
     # Sizes that go through exp, and keypoints, cannot have passed through a sigmoid.
-    is_squashed = is_plain and (config.sigmoid or layout.tensors[0].holds_probabilities)
+    is_squashed = is_plain and (config.sigmoid or outputs.holds_probabilities(0))
     if is_squashed or (config.head == "yolov5" and is_plain):
         return []
     if config.head:

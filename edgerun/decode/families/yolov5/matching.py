@@ -54,11 +54,12 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if config.anchors or config.sigmoid:  # here even the boxes pass through the sigmoid
         evidence = Evidence.SETTINGS
     yield Candidate(
-        partial(_build, maps, anchors, prototypes, classes), evidence, description, choice
+        partial(_build, outputs, maps, anchors, prototypes, classes), evidence, description, choice
     )
 
 
 def _build(
+    outputs: ModelOutputs,
     maps: Mapping[int, FeatureMap],
     anchors: Sequence[Sequence[float]],
     prototypes: FeatureMap | None,
@@ -67,7 +68,8 @@ def _build(
 ) -> Detector:
     levels = []
     for (stride, raw), sizes in zip(maps.items(), anchors, strict=True):
-        needs_sigmoid = not sigmoid_is_applied(raw.tensor, settings)
+        seen = outputs.holds_probabilities(raw.index)
+        needs_sigmoid = not sigmoid_is_applied(raw.tensor, settings, seen=seen)
         squashed = FeatureMap(raw.index, raw.tensor, sigmoid=needs_sigmoid)
         levels.append(Level(squashed, float(stride), np.array(sizes, np.float32).reshape(-1, 2)))
     if settings.config.anchors is None:
