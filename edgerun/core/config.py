@@ -140,7 +140,9 @@ class Settings:
     @classmethod
     def merge(cls, sources: Iterable[tuple[str, Config]]) -> Settings:
         """Combine (origin, config) pairs, of which later ones override earlier ones."""
-        values, origins, schema = {}, {}, Config
+        values: dict[str, Any] = {}
+        origins: dict[str, str] = {}
+        schema = Config
         for origin, config in sources:
             if len(config.__struct_fields__) >= len(schema.__struct_fields__):
                 schema = type(config)

@@ -63,7 +63,8 @@ def candidates(
 
 def _deciding(chosen: Candidate, rivals: Sequence[Candidate]) -> dict[str, Any]:
     """The fewest settings that select `chosen`: its head, and what sets it apart in that family."""
-    deciding, left = {}, [each for each in rivals if each is not chosen]
+    deciding: dict[str, Any] = {}
+    left = [each for each in rivals if each is not chosen]
     for name in sorted(chosen.choice, key=lambda name: name != "head"):
         value = chosen.choice[name]
         same = [each for each in left if each.choice.get(name) == value]

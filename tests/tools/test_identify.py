@@ -18,6 +18,8 @@ from tests.support import networks
 from tests.support.hefs import Layer, write_hef
 from tests.support.standins.hailo import Hailo
 
+SHAPES_ANCHORS = [[22, 21, 29, 28, 38, 36], [48, 46, 60, 57, 75, 71], [93, 88, 115, 109, 142, 135]]
+
 
 def run(*arguments):
     return CliRunner().invoke(main, ["identify", *map(str, arguments)], catch_exceptions=False)
@@ -51,14 +53,27 @@ def strongest_channel(path):
     return networks.save(net.model((net.op("Mul", means, 10), (1, 3))), path)
 
 
-def test_a_detector_whose_reading_and_colours_are_open(tmp_path, scenes):
-    """The built-in model's raw heads, in floats, with nothing that says what they are."""
+def test_a_detectors_anchors_and_false_boxes_prevent_a_claim(tmp_path, scenes):
+    """The built-in model's raw heads in floats. It takes 0..1 in RGB, and is surer on -1..1."""
     network = shutil.copy(SHAPES / "device_graph.onnx", tmp_path / "heads.onnx")
-    report = identify(network, scenes)
-    best = report.trials[0].settings
-    assert (best["preprocess"], best["channels"]) == ("unit", "rgb")
+    report = identify(network, scenes, config={"preprocess": "unit", "channels": "rgb"})
     assert (report.settings, "anchors" in report.verdict) == (None, True)
-    assert best["anchors"] == networks.ANCHORS
+    report = identify(network, scenes, config={"anchors": SHAPES_ANCHORS})
+    steadiest = max(report.trials, key=lambda trial: trial.steadiness)
+    assert (report.settings, steadiest.settings) == (
+        None,
+        {"preprocess": "unit", "channels": "rgb"},
+    )
+
+
+def test_a_detectors_colours_are_found(tmp_path, scenes):
+    folder = shutil.copytree(SHAPES, tmp_path / "packed")
+    (folder / "edgerun.toml").unlink()
+    lines = run(folder, scenes).output.splitlines()
+    assert (lines[0].split(), lines[1].split()[-1]) == (
+        ["confidence", "steadiness", "settings"],
+        '"rgb"',
+    )
 
 
 def test_a_classifier_needs_its_classes_and_is_then_written(tmp_path, colours):

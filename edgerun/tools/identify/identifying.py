@@ -212,7 +212,9 @@ def _doubt(ranked: Sequence[Trial], measure: str) -> str | None:
         else:
             leads = np.subtract(best.scores, other.scores)
             error = leads.std(ddof=1) / math.sqrt(len(leads))
-            is_close = leads.mean() <= _STANDARD_ERRORS[measure] * error
+            # Too much contrast adds confident false boxes, which only their steadiness gives away.
+            is_steadier = (other.steadiness or 0) - (best.steadiness or 0) >= _STEADIER
+            is_close = is_steadier or bool(leads.mean() <= _STANDARD_ERRORS[measure] * error)
         if is_close:
             rival = ", ".join(setting_lines(other.settings))
             return f"{rival} does about as well as the first. More pictures may decide."
