@@ -2,10 +2,9 @@
 
 EDGERUN_TEST_DATA=... python -m bench.pipeline [cost] [peak] [motion] [--rounds 3]
 
-`cost` is CPU time a frame on all threads, with a stand-in Metis that answers at once; it also runs
-on 0.2, for comparison. `peak` goes by the clock, on stand-ins that take 5 ms, so it needs a quiet
-machine. `motion` runs a real network on people.mp4 twice, for some minutes, and only if
-named. No figure here is a chip's.
+`cost` is CPU time a frame on all threads, with a stand-in Metis that answers at once. `peak` goes
+by the clock, on stand-ins that take 5 ms, so it needs a quiet machine. `motion` runs a real network
+on people.mp4 twice, for some minutes, and only if named. No figure here is a chip's.
 """
 
 import argparse
