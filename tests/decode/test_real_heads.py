@@ -90,7 +90,7 @@ def test_the_kitti_graph_is_reproduced(data, tmp_path):
     ("path", "task", "head", "classes"),
     [
         ("hef/yolov5n_seg_h8.hef", "segment", "yolov5", 80),
-        ("hef/mobilenet_v2_11cls_h8.hef", "classify", None, 11),
+        ("hef/mobilenet_v2_11cls_h8.hef", "tensors", None, 0),  # logits, until labels name them
         ("hef/yolov8n_nms_320_h8.hef", "detect", "yolov8", 110),
         ("axelera/zoo-squeezenet", "classify", None, 1000),
         ("hef/xfeat_2ctx_h8.hef", "tensors", None, 0),
