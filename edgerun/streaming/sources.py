@@ -160,11 +160,13 @@ def open_sources(
         _is_local_camera(s.address) for s in given.values()
     ):
         raise InputError(_ONLY_LOCAL)
+    # First, as it refuses a misplaced address, which the error about a region would quote.
+    opened = {n: _source(n, s.address, live, s._camera(camera), stats) for n, s in given.items()}
     regions = _regions(region, named)
     can_wait = not (live or any(is_live(one.address) for one in given.values()))
     return [
         replace(
-            _source(name, one.address, live, one._camera(camera), stats),
+            opened[name],
             region=regions.get(name) if one.region is None else tuple(one.region),
             every=one.every or every,
             rotate=one.rotate % 360,
