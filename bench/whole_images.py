@@ -80,7 +80,9 @@ def hailo_input(folder):
 
 def semantic(folder):
     """DeepLabV3's real scores: as floats, and as a chip's codes."""
-    with Model(DATA / "families/models/deeplabv3_257.onnx", config={"task": "semantic"}) as model:
+    with Model(
+        DATA / "families/models/deeplabv3_257.onnx", config={"preprocess": "signed"}
+    ) as model:
         floats = [model.predict(frame).raw for frame in photos()]
     scale = max(float(np.abs(scores).max()) for scores in floats) / 127
     plan = plan_of_hef(folder, (257, 257), [((257, 257, 21), scale, 128)])

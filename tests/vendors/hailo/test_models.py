@@ -39,7 +39,8 @@ def recall(model, data):
 @pytest.mark.parametrize("sigmoid", [True, False])
 def test_real_weights_as_raw_heads(data, tmp_path, dtype, sigmoid):
     compute = hailo_yolo.raw_heads(data, tmp_path / "v5.hef", dtype, sigmoid=sigmoid)
-    with Hailo(compute).installed(), Model(tmp_path / "v5.hef") as model:
+    config = None if sigmoid else {"head": "yolov5"}  # logits could be Darknet's
+    with Hailo(compute).installed(), Model(tmp_path / "v5.hef", config=config) as model:
         assert recall(model, data) >= 0.95
         assert model.predict(IMAGE).raw.shape == (1, 25200, 85)
 
