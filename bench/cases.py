@@ -142,7 +142,7 @@ def scaling(folder):
     def decoding(name, side, classes, crowded=False):
         shapes = [(1, 3 * (5 + classes), side // stride, side // stride) for stride in STRIDES]
         manifest = builds.write_build(folder / name, (side, side), shapes, builds.UNIT)
-        decoder = ModelPlan(*read_source(folder / name)).decoder
+        decoder = ModelPlan(*read_source(folder / name, config={"anchors": ANCHORS})).decoder
         low, high = (0, 128) if crowded else (-128, -100)
         frames = [
             [random.integers(low, high, shape, np.int8) for shape in manifest["output_shapes"]]
