@@ -127,6 +127,18 @@ def check_image_size(height: int, width: int) -> None:
         )
 
 
+def read_header(encoded: bytes) -> tuple[str, int, int] | None:
+    """A file's format, width and height. None where `load_image` would say what is wrong."""
+    import PIL.Image
+
+    with (
+        suppress(Exception),  # as in `_decode`
+        PIL.Image.open(io.BytesIO(encoded), formats=_readable_formats()) as opened,
+    ):
+        return opened.format or "", opened.width, opened.height
+    return None
+
+
 def list_images(paths: list[Path]) -> list[Path]:
     """The given files, and the images in the given folders by name."""
     found = []

@@ -5,23 +5,22 @@ import math
 import socket
 import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
-import zmq
 
 from edgerun.core.arrays import Array
 from edgerun.errors import EdgerunError, InputError
 from edgerun.model import Model
+from edgerun.serve import zmtp
 from edgerun.serve.access import is_loopback
 
 _ROWS = 20
-_MAX_PART_BYTES = 1 << 24  # a 1280x1280 region has 5 MB
-_BACKLOG = 4  # messages of one client, which has one under way unless it has timed out
-_POLL_MS = 100
+_MAX_HEADER_BYTES = 4096
 _REMINDER_SECONDS = 60.0
 _NOTHING = bytes(_ROWS * 6 * 4)
 
@@ -35,23 +34,32 @@ class _Header(msgspec.Struct):
     dtype: str = ""
 
 
-def bind_address(endpoint: str) -> str:
-    """Frigate's `endpoint` setting, checked, and as ZeroMQ binds it."""
+def bind_address(endpoint: str) -> Path | tuple[str, int]:
+    """Frigate's `endpoint` setting, checked, as a socket's path or as a host and a port."""
     if endpoint.startswith("ipc://") and (path := endpoint.removeprefix("ipc://")):
         _check_unused(Path(path))
-        return endpoint
-    try:
+        return Path(path)
+    with suppress(ValueError):
         parts = urlsplit(endpoint)
-        is_valid = parts.scheme == "tcp" and parts.hostname and parts.port and not parts.username
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise InputError("--frigate takes ipc://PATH or tcp://ADDRESS:PORT.")
-    return f"tcp://127.0.0.1:{parts.port}" if parts.hostname == "localhost" else endpoint
+        if parts.scheme == "tcp" and parts.hostname and parts.port and not parts.username:
+            return parts.hostname.replace("*", "0.0.0.0"), parts.port
+    raise InputError("--frigate takes ipc://PATH or tcp://ADDRESS:PORT.")
+
+
+def _listen(address: Path | tuple[str, int]) -> socket.socket:
+    if not isinstance(address, Path):
+        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        return socket.create_server(address, family=family)
+    address.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(address))
+        address.chmod(0o666)  # Frigate runs as a user of its own, so the folder decides who may
+        listener.listen()
+        return listener.dup()
 
 
 def _check_unused(path: Path) -> None:
-    """ZeroMQ would delete whatever is there."""
+    """Only a socket that was left behind may be replaced."""
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)
@@ -69,24 +77,23 @@ class FrigateDetector:
         self._model, self._stop = model, threading.Event()
         self._complained_at = -math.inf
         address = bind_address(endpoint)
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.REP)
-        self._socket.setsockopt(zmq.MAXMSGSIZE, _MAX_PART_BYTES)
-        self._socket.setsockopt(zmq.RCVHWM, _BACKLOG)
-        self._socket.setsockopt(zmq.IPV6, "[" in address)
         try:
-            self._socket.bind(address)
-        except zmq.ZMQError as error:
-            self._context.destroy(linger=0)
-            cause = zmq.strerror(error.errno or 0)
+            listener = _listen(address)
+        except OSError as error:
+            cause = error.strerror or error
             raise InputError(f"Cannot listen for Frigate at {endpoint}: {cause}.") from error
-        if address.startswith("tcp://") and not is_loopback(urlsplit(address).hostname):
+        if not (isinstance(address, Path) or is_loopback(address[0])):
             _log.warning(
                 "Frigate's protocol has no login: whoever can reach %s can use the accelerator. "
                 "Prefer ipc://, or close that port to all but Frigate.",
                 endpoint,
             )
-        self._thread = threading.Thread(target=self._serve, name="edgerun-frigate", daemon=True)
+        self._thread = threading.Thread(
+            target=zmtp.reply,
+            args=(listener, self._answer, self._stop),
+            name="edgerun-frigate",
+            daemon=True,
+        )
 
     def __enter__(self) -> "FrigateDetector":
         self._thread.start()
@@ -96,17 +103,9 @@ class FrigateDetector:
         self._stop.set()
         self._thread.join(1)  # one that is waiting for the chip ends when the model closes
 
-    def _serve(self) -> None:
+    def _answer(self, parts: list[bytearray]) -> bytes:
         try:
-            while not self._stop.is_set():
-                if self._socket.poll(_POLL_MS):
-                    self._socket.send(self._answer(self._socket.recv_multipart()))
-        finally:
-            self._context.destroy(linger=0)
-
-    def _answer(self, parts: list[bytes]) -> bytes:
-        try:
-            header = msgspec.json.decode(parts[0], type=_Header)
+            header = msgspec.json.decode(parts[0][:_MAX_HEADER_BYTES], type=_Header)
             if header.model_request:  # whichever it names, so that it never uploads one
                 return msgspec.json.encode({"model_available": True, "model_loaded": True})
             if header.model_data:
@@ -134,7 +133,7 @@ class FrigateDetector:
             _log.error("Frigate gets no detections: %s", error, exc_info=not is_expected)
 
 
-def _picture(header: _Header, parts: list[bytes]) -> Array:
+def _picture(header: _Header, parts: list[bytearray]) -> Array:
     shape = header.shape
     if header.dtype != "uint8":  # the header does not say whether floats run to 1 or to 255
         raise InputError(f"It sends {header.dtype!r} pixels. Set its model's input_dtype to int.")

@@ -1,37 +1,18 @@
 """Starts the parts in order, and stops them in good order."""
 
 import asyncio
-import logging
-import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
-
 from edgerun.errors import InputError
 from edgerun.serve.access import check_exposure
+from edgerun.serve.connections import listening
 from edgerun.serve.frigate import FrigateDetector, bind_address
 from edgerun.serve.metrics import Metrics
 from edgerun.serve.mqtt import Broker, Publisher
 from edgerun.serve.service import Service
 from edgerun.serve.web import Site
-
-_CONNECTIONS_WAITING = 1024  # past this the kernel makes a client try again, a second later
-_GRACE_SECONDS = 3.0  # for the requests under way when it stops
-
-
-def _without_request(record: logging.LogRecord) -> bool:
-    """aiohttp's error for a malformed request quotes the line, which may hold the token."""
-    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
-        record.msg += ": it is not valid HTTP. Does a header end in a carriage return?"
-        record.exc_info = None
-    return True
-
-
-_http_log = logging.getLogger("edgerun.http")
-_http_log.addFilter(_without_request)
 
 
 @dataclass(frozen=True)
@@ -64,26 +45,8 @@ async def serving(service: Service, endpoints: Endpoints) -> AsyncIterator[int]:
             mqtt = stack.enter_context(Publisher(endpoints.mqtt, service.counts))
             service.event_sinks.append(mqtt.publish_event)
         stack.enter_context(service)
-        runner = web.AppRunner(
-            Site(service, Metrics(service, mqtt, frigate), endpoints.token).app,
-            logger=_http_log,
-            access_log=None,
-            auto_decompress=False,  # or a small body could unpack past the limits
-            handler_cancellation=True,  # a client that has gone gives up its place
-            shutdown_timeout=_GRACE_SECONDS,
-        )
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        host, port = endpoints.host, endpoints.port
-        try:
-            await web.TCPSite(runner, host, port, backlog=_CONNECTIONS_WAITING).start()
-        except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            cause = os.strerror(number) if number > 0 else "no such address"
-            raise InputError(
-                f"Cannot listen on {host} at port {port}: {cause}. Choose another --host or --port."
-            ) from error
-        yield runner.addresses[0][1]
+        site = Site(service, Metrics(service, mqtt, frigate), endpoints.token)
+        yield await stack.enter_async_context(listening(site.app, endpoints.host, endpoints.port))
 
 
 async def wait_for_end(service: Service, stop: asyncio.Event) -> None:

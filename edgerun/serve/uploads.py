@@ -4,8 +4,9 @@ import asyncio
 import base64
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import msgspec
@@ -13,13 +14,16 @@ from aiohttp import web
 
 from edgerun.core.buffers import return_free_memory
 from edgerun.errors import InputError
-from edgerun.images import load_image
+from edgerun.images import Frame, load_image, read_header
 from edgerun.model import Model
 from edgerun.serve.pictures import SIDES, to_jpeg
 
 MAX_UPLOAD_BYTES = 20 << 20
 MAX_WAITING = 64  # requests, from their first byte to their answer
 MAX_WAITING_BYTES = 64 << 20
+# Of all the pictures that are unpacked at one time, since 38 bytes can hold 79 million. Decoding
+# takes up to 12 bytes for a JPEG's pixel and 18 for another's, which therefore counts twice.
+MAX_PIXELS = 25_000_000
 UPLOAD_SECONDS = 30.0
 _ON_DEVICE = 4  # at a time, so that a burst cannot crowd out the cameras
 _IDLE_SECONDS = 1.0
@@ -41,7 +45,9 @@ class Uploads:
         self.waiting = self._waiting_bytes = 0
         self._model = model
         self._workers = ThreadPoolExecutor(_ON_DEVICE, "edgerun-upload")
-        self._decoding = threading.Lock()  # a small file can unpack to hundreds of megabytes
+        self._idle_workers = asyncio.Semaphore(_ON_DEVICE)
+        self._decoding = threading.Lock()  # one at a time, which leaves the cameras their cores
+        self._pixels, self._pixels_freed = 0, threading.Condition()
         self._trim: asyncio.TimerHandle | None = None
 
     async def predict(self, request: web.Request) -> dict[str, Any]:
@@ -59,7 +65,11 @@ class Uploads:
         self._count(1, reserved)
         try:
             body = await asyncio.wait_for(_read(request), UPLOAD_SECONDS)
-            return await asyncio.wrap_future(self._workers.submit(self._run, body, options))
+            # It waits here, since the workers' own queue would keep an abandoned picture.
+            await self._idle_workers.acquire()
+            job = asyncio.wrap_future(self._workers.submit(self._run, body, options))
+            job.add_done_callback(self._finish)
+            return await asyncio.shield(job)
         except asyncio.TimeoutError:
             raise web.HTTPRequestTimeout(
                 text=f"The picture did not arrive within {UPLOAD_SECONDS:g} s."
@@ -70,6 +80,11 @@ class Uploads:
     def close(self) -> None:
         self._workers.shutdown(wait=False, cancel_futures=True)
 
+    def _finish(self, job: asyncio.Future[Any]) -> None:
+        self._idle_workers.release()
+        if not job.cancelled():
+            job.exception()  # or asyncio would log it, if its client has gone
+
     def _count(self, requests: int, size: int) -> None:
         self.waiting += requests
         self._waiting_bytes += size
@@ -79,16 +94,51 @@ class Uploads:
             self._trim = asyncio.get_running_loop().call_later(_IDLE_SECONDS, return_free_memory)
 
     def _run(self, body: bytes, options: dict[str, Any]) -> dict[str, Any]:
+        with ExitStack() as stack:
+            with self._decoding:
+                stack.enter_context(self._room_for(_counted_pixels(body)))
+                frame = load_image(body)
+            try:
+                return self._describe(frame, options)
+            finally:
+                del frame  # before its room goes to the next
+
+    @contextmanager
+    def _room_for(self, pixels: int) -> Iterator[None]:
+        with self._pixels_freed:
+            self._pixels_freed.wait_for(lambda: self._pixels + pixels <= MAX_PIXELS)
+            self._pixels += pixels
+        try:
+            yield
+        finally:
+            if pixels > MAX_PIXELS // _ON_DEVICE:  # or each worker's heap would keep this much
+                return_free_memory()
+            with self._pixels_freed:
+                self._pixels -= pixels
+                self._pixels_freed.notify()
+
+    def _describe(self, frame: Frame, options: dict[str, Any]) -> dict[str, Any]:
         should_draw = options.pop("draw", False)
-        with self._decoding:
-            frame = load_image(body)
         result = self._model.predict(frame.pixels, color=frame.color, keep_raw=False, **options)
         values = result.to_dict()
         if should_draw:
-            with self._decoding:
-                jpeg = to_jpeg(result, frame.pixels, SIDES[-1], is_rgb=True)
+            jpeg = to_jpeg(result, frame.pixels, SIDES[-1], is_rgb=True)
             values["picture"] = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
         return values
+
+
+def _counted_pixels(body: bytes) -> int:
+    """What a picture takes of MAX_PIXELS, by its header."""
+    kind, width, height = read_header(body) or ("", 0, 0)
+    weight = 1 if kind in ("JPEG", "MPO") else 2
+    if (pixels := width * height * weight) > MAX_PIXELS:
+        raise web.HTTPRequestEntityTooLarge(
+            MAX_PIXELS,
+            pixels,
+            text=f"The picture has {width}x{height} pixels. A JPEG may have "
+            f"{MAX_PIXELS / 1e6:g} million, and other formats half as many. Shrink it.",
+        )
+    return pixels
 
 
 async def _read(request: web.Request) -> bytes:

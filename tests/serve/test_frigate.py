@@ -1,6 +1,8 @@
 """`--frigate`, against a client that behaves as Frigate's `zmq` detector does."""
 
 import json
+import socket
+import stat
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -121,8 +123,14 @@ def test_an_upload_is_declined_and_a_bad_frame_explained(shapes, ipc, caplog, mo
         assert client.detect(ball(99)[None, ..., ::-1])[0, 1] > 0.5
 
 
+def test_another_user_may_open_the_socket_also_after_a_restart(shapes, ipc):
+    for _ in range(2):
+        with FrigateDetector(shapes, ipc), closing(Frigate(ipc)):
+            assert stat.S_IMODE(Path(ipc[6:]).stat().st_mode) == 0o666
+
+
 def test_an_address_beyond_loopback_gets_a_warning(shapes, caplog, monkeypatch):
-    monkeypatch.setattr(zmq.Socket, "bind", lambda *_: None)  # no test listens there
+    monkeypatch.setattr(frigate, "_listen", lambda _: socket.create_server(("127.0.0.1", 0)))
     for host, is_open in ("*", True), ("0.0.0.0", True), ("localhost", False), ("[::1]", False):
         caplog.clear()
         with FrigateDetector(shapes, f"tcp://{host}:5555"):
