@@ -47,6 +47,7 @@ class Tracked(NamedTuple):
     seconds: float
     lost_after: float  # a track unseen for longer than this has ended
     ended: tuple[int, ...] = ()  # the ids that have, since the frame before
+    standing: tuple[int, ...] = ()  # unseen for longer, but remembered since they stood still
 
 
 class Result:

@@ -96,7 +96,12 @@ class Count:
         events = list(result.events)
         for boundary in tuple(self.boundaries.get(capture.source.name, ())):
             if not capture.is_closing:
-                events += boundary.update(result)
+                reported = boundary.error
+                try:
+                    events += boundary.update(result)
+                except InputError as error:  # the source's other lines and zones count on
+                    if str(error) != reported:
+                        capture.error = error
             if capture.ending:
                 # Whoever is in a zone in a video's last frame has not been seen to leave.
                 events += boundary.finish(keep_visible=capture.ending == "ended")

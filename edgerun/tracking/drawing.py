@@ -5,17 +5,20 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.results.drawing import color_of, draw_tag, line_width
-from edgerun.tracking.boundary import Point
 
 _LINE_COLOR, _ZONE_COLOR = 3, 2  # for `color_of`
 _ARROW_LENGTH = 14  # line widths
 
 
-def draw_line(picture: Array, ends: Array, inward: Point, text: str) -> None:
+def draw_line(picture: Array, ends: Array, text: str) -> None:
     """An arrow from its middle points the way that counts as "in"."""
     color, width = color_of(_LINE_COLOR), line_width(picture) + 1
-    middle = np.mean(ends, axis=0)
-    tip = middle + np.multiply(inward, _ARROW_LENGTH * width)
+    (x, y), (height, across) = ends[1] - ends[0], picture.shape[:2]
+    arrow = np.array([y, -x]) / np.hypot(x, y) * _ARROW_LENGTH * width
+    # It starts from the middle of the part in view, and moves to keep its tip in view too.
+    _, *in_view = cv2.clipLine((0, 0, across, height), *np.rint(ends).astype(int).tolist())
+    tip = np.clip(np.mean(in_view, axis=0) + arrow, width, (across - width, height - width))
+    middle = tip - arrow
     start, end, middle, tip = np.rint([*ends, middle, tip]).astype(int).tolist()
     cv2.line(picture, start, end, color, width, cv2.LINE_AA)
     cv2.arrowedLine(picture, middle, tip, color, width, cv2.LINE_AA, tipLength=0.35)

@@ -6,6 +6,10 @@ from typing import Any, Literal
 from edgerun.results.row import to_json_value
 
 Direction = Literal["in", "out"]
+Box = tuple[float, float, float, float]
+# A track moved over the line or the zone's edge; appeared or vanished inside the zone; or was in
+# the zone when counting started or stopped, as at a restart or a camera's outage.
+Reason = Literal["moved", "appeared", "vanished", "started", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -24,16 +28,27 @@ class Event:
     source: Any = None
     index: int | None = None
     timestamp: float | None = None
+    box: Box | None = None  # the track's latest, in pixels of the frame that it was seen in
+    reason: Reason = "moved"
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it added to the counts. A restart or an outage is nobody's visit."""
+        return self.reason not in ("started", "stopped")
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON. What does not apply is left out."""
         values = {name: to_json_value(v) for name, v in vars(self).items() if v is not None}
+        if self.box:
+            values["box"] = [round(side, 1) for side in self.box]
         return values | {n: round(values[n], 3) for n in ("seconds", "dwell") if n in values}
 
     def __str__(self) -> str:
         who = f"{self.label} #{self.track_id}"
         if self.kind == "line":
             return f"{who} crossed {self.name} ({self.direction})"
+        if not self.is_counted:
+            return f"{who} was in {self.name} when counting {self.reason}"
         if self.dwell is None:
             return f"{who} entered {self.name}"
         return f"{who} left {self.name} after {self.dwell:.1f} s"

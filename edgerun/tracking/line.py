@@ -6,8 +6,17 @@ from dataclasses import dataclass
 
 from edgerun.core.arrays import Array
 from edgerun.errors import InputError
-from edgerun.tracking.boundary import MARGIN, Anchor, Boundary, Sighting, Visit
-from edgerun.tracking.events import Event
+from edgerun.tracking.boundary import (
+    MARGIN,
+    Anchor,
+    Boundary,
+    Classes,
+    Coordinate,
+    Counts,
+    Sighting,
+    Visit,
+)
+from edgerun.tracking.events import Event, Reason
 
 
 @dataclass
@@ -31,9 +40,13 @@ class Line(Boundary[_Passage]):
     ...         print(event.label, event.direction)
 
     Args:
-        start, end: x and y in pixels of the image.
+        start, end: x and y, in pixels or as percentages such as "50%".
         name: For its events and its tag.
         anchor: The point of a box that has to cross: its "center", or the middle of its "bottom".
+        classes: The labels or class ids that it counts. By default, all.
+        image_size: The height and width that its pixels refer to; by default the first frame's.
+            It scales with a picture of another size.
+        counts: Totals to go on from, in the form of its own `counts`.
     """
 
     kind = "line"
@@ -41,24 +54,30 @@ class Line(Boundary[_Passage]):
 
     def __init__(
         self,
-        start: Sequence[float],
-        end: Sequence[float],
+        start: Sequence[Coordinate],
+        end: Sequence[Coordinate],
         *,
         name: str | None = None,
         anchor: Anchor = "center",
+        classes: Classes | None = None,
+        image_size: Sequence[int] | None = None,
+        counts: Counts | None = None,
     ) -> None:
-        super().__init__([start, end], name, anchor)
-        (x1, y1), (x2, y2) = self.points
+        super().__init__([start, end], name, anchor, classes, image_size, counts)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.counts['in'].total()} in, {self.counts['out'].total()} out"
+
+    def _lay_out(self, size: tuple[int, int]) -> None:
+        (x1, y1), (x2, y2) = self._pixels(size).tolist()
+        self._start: tuple[float, float] = x1, y1
         self._length = math.hypot(x2 - x1, y2 - y1)
         if not self._length:
             raise InputError(f"A line needs two different points, but both are {x1:g}, {y1:g}.")
         self._heading = (x2 - x1) / self._length, (y2 - y1) / self._length
 
-    def __str__(self) -> str:
-        return f"{self.name}: {self.counts['in'].total()} in, {self.counts['out'].total()} out"
-
     def _see(self, visit: _Passage, sighting: Sighting) -> Event | None:
-        (start_x, start_y), (cos, sin) = self.points[0], self._heading
+        (start_x, start_y), (cos, sin) = self._start, self._heading
         x, y = sighting.x - start_x, sighting.y - start_y
         along, across = x * cos + y * sin, x * sin - y * cos
         if not across:  # on the line is on neither side
@@ -73,7 +92,7 @@ class Line(Boundary[_Passage]):
         visit.was_clear = True
         return self._settle(visit)
 
-    def _end(self, visit: _Passage) -> Event | None:
+    def _end(self, visit: _Passage, reason: Reason) -> Event | None:
         """One who vanishes just past the line, as through a door, has crossed it too."""
         return self._settle(visit) if visit.was_clear else None
 
@@ -81,12 +100,11 @@ class Line(Boundary[_Passage]):
         if visit.across * visit.side > 0:
             return None
         visit.side = -visit.side
-        if not visit.went_through:
+        if not (visit.went_through and self._is_wanted(visit)):
             return None
-        return self._count("in" if visit.side > 0 else "out", visit.track_id, visit.class_id)
+        return self._count("in" if visit.side > 0 else "out", visit, visit.class_id)
 
     def _draw(self, picture: Array, points: Array) -> None:
         from edgerun.tracking.drawing import draw_line
 
-        cos, sin = self._heading
-        draw_line(picture, points, (sin, -cos), str(self))
+        draw_line(picture, points, str(self))

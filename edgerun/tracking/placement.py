@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edgerun.errors import InputError
-from edgerun.tracking.boundary import Anchor, Point
+from edgerun.tracking.boundary import Anchor, Coordinate
 from edgerun.tracking.line import Line
 from edgerun.tracking.zone import Zone
 
@@ -19,7 +19,7 @@ class Placement:
     """A line or a zone as a flag gives it: `[NAME][@SOURCE]=X1,Y1,X2,Y2...`."""
 
     kind: Kind
-    points: tuple[Point, ...]
+    points: tuple[tuple[Coordinate, Coordinate], ...]
     name: str | None = None
     source: str | None = None  # None is every source
 
@@ -31,12 +31,13 @@ class Placement:
         name = name.encode(errors="backslashreplace").decode()  # a shell may pass any bytes
         words = coordinates.translate(str.maketrans(",;()[]", "      ")).split()
         try:
-            numbers = [float(word) for word in words]
+            numbers: list[Coordinate] = [w if w.endswith("%") else float(w) for w in words]
         except ValueError:
             numbers = []
         if len(numbers) < 4 or len(numbers) % 2 or (kind == "line" and len(numbers) > 4):
             raise InputError(
-                f"A {kind} is [NAME[@SOURCE]=]{COORDINATES[kind]} in pixels, not {text!r:.200}."
+                f"A {kind} is [NAME[@SOURCE]=]{COORDINATES[kind]}, in pixels or as percentages "
+                f"such as 50%, not {text!r:.200}."
             )
         points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
         placement = cls(kind, points, name.strip() or None, source.strip() or None)
@@ -51,7 +52,8 @@ class Placement:
     def flag(self) -> str:
         """What to type in a shell to get it again, such as `--line door@front=320,0,320,480`."""
         title = (self.name or "") + (f"@{self.source}" if self.source else "")
-        numbers = ",".join(f"{number:.10g}" for point in self.points for number in point)
+        values = (value for point in self.points for value in point)
+        numbers = ",".join(v if isinstance(v, str) else f"{v:.10g}" for v in values)
         return f"--{self.kind} {shlex.quote(f'{title}={numbers}' if title else numbers)}"
 
 

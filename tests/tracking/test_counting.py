@@ -60,7 +60,7 @@ def test_an_event_has_the_label_that_most_frames_gave():
     (event,) = walk(line, [(280, 200, 0.6, 1), (300, 200, 0.6, 1), (340, 200, 0.7, 0)])
     assert event.to_dict() == {
         "kind": "line", "name": "gate", "direction": "in", "track_id": 7, "class_id": 1,
-        "label": "truck", "seconds": 0.2,
+        "label": "truck", "seconds": 0.2, "box": [320, 160, 360, 240], "reason": "moved",
     }  # fmt: skip
     assert line.counts == {"in": {"truck": 1}, "out": {}}
 
@@ -95,7 +95,10 @@ def test_a_cameras_absence_is_neither_dwell_nor_a_crossing():
     for seconds, x in (0, 305), (0.1, 305), (0.6, 305), (60, 335), (60.1, 335):
         tracked = tracker.update(seen((x, 200)), seconds)
         events += zone.update(tracked) + line.update(tracked)
-    told = ["car #1 entered zone", "car #1 left zone after 0.5 s", "car #2 entered zone"]
+    told = [
+        f"car #{n} was in zone when counting {why}"
+        for n, why in [(1, "started"), (1, "stopped"), (2, "started")]
+    ]
     assert list(map(str, events)) == told
 
 
@@ -124,15 +127,18 @@ def test_marks_scale_with_the_picture():
     assert not half[200, 100].any()
 
 
-def test_mistakes_are_named(caplog):
+def test_mistakes_are_named():
     for make, cause in [
         (lambda: Line((0, 0), (9, 9)).update(seen((1, 1))), "track=True"),
         (lambda: Line((0, 0, 0), (9, 9)), "an x and a y"),
         (lambda: Line((0, 0), (9, 9), anchor="feet"), "bottom"),
         (lambda: Zone([(0, 0), (5, 5), (9, 9)]), "not all in one line"),
         (lambda: Zone([(0, 0), (0.5, 0), (1, 1)]), "in pixels"),
+        (lambda: Line(("half%", 0), (9, 9)), "50%"),
+        (lambda: Line((0, 0), (9, 9), classes=[]), "classes="),
+        (lambda: walk(Line((0, 0), (9, 9), classes="cra"), [None]), "no class"),
+        (lambda: Line((0, 0), (9, 9), image_size=(0, 640)), "image_size="),
+        (lambda: Line((0, 0), (9, 9), counts={"in": 5}), "counts="),
     ]:
         with pytest.raises(InputError, match=cause):
             make()
-    walk(Line((960, 0), (960, 1080)), [None] * 3)
-    assert caplog.text.count("outside the picture") == 1

@@ -160,6 +160,8 @@ def predict(
         def report(outcome: Result | EdgerunError) -> None:
             if isinstance(outcome, Result):
                 reporter.result(outcome)
+            elif any(boundary.error for boundary in placed.get(outcome.source, ())):
+                raise outcome  # a mistake in the command, which no later frame mends
             else:  # one bad frame does not cost the others
                 reporter.failure(outcome)
             if reporter.total.results + reporter.total.failures == frames:
