@@ -159,7 +159,7 @@ def test_count_gives_the_events_of_a_loop_and_ends_a_files_tracks_in_its_last_re
     clip = clips.write_clip(tmp_path / "a.mp4", [*seen, np.full_like(seen[0], 220)], rate=10)
     ours, theirs = ([Line((320, 0), (320, 120)), Zone(TOP)] for _ in range(2))
     expected = [e for r in shapes.stream(clip, track=True) for b in theirs for e in b.update(r)]
-    expected += [event for boundary in theirs for event in boundary.finish()]
+    expected += [event for boundary in theirs for event in boundary.finish(keep_visible=True)]
     results = list(shapes.stream(clip, track=True).count(*ours))
     assert [result.index for result in results] == list(range(7))
     assert [str(e) for r in results for e in r.events] == list(map(str, expected))
