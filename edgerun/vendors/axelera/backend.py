@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -40,6 +41,7 @@ __all__ = ["AxeleraBackend", "AxeleraOptions", "describe", "is_fitted"]
 
 _POLL_SECONDS = 0.05
 _L2_SHARES = (1, 2, 3, 4)  # the runtime deals out a card's L2 memory in quarters
+_ABOUT_MEMORY = re.compile("alloc|memory", re.IGNORECASE)
 
 
 class AxeleraOptions(DeviceOptions):
@@ -175,7 +177,7 @@ class AxeleraBackend:
         """A better error than the runtime's, if the cause shows."""
         names = [card.name for card in cards]
         if isinstance(refusal, LoadRefused):
-            if not neighbours(names):
+            if not (neighbours(names) and _ABOUT_MEMORY.search(str(refusal.__cause__))):
                 return None
             return DeviceBusy(
                 f"{refusal} Other Models of this process hold part of that memory. Close one, or "

@@ -110,6 +110,15 @@ def test_a_build_that_cannot_fit_leaves_its_neighbour_as_it_was(tmp_path, metis)
         assert (first.parallel, answer(first, 1)) == (4, [-1])
 
 
+def test_a_broken_build_does_not_blame_its_neighbour(tmp_path, metis):
+    with opened(build(tmp_path / "good"), cores=2):
+        metis.failures["load_model_instance"] = "InternalError: invalid kernel binary"
+        with pytest.raises(DeviceError, match="invalid kernel binary") as caught:
+            opened(build(tmp_path / "broken"))
+    assert not isinstance(caught.value, DeviceBusy)
+    assert "Other Models" not in str(caught.value)
+
+
 @pytest.mark.parametrize(
     "knobs",
     [
