@@ -112,7 +112,10 @@ class HailoBackend:
             if self._closing.locked():
                 raise DeviceError(CLOSED)
             if (network := self._networks[index]).has_ended:
-                self._adopt(self._open(network.chip.id), index)
+                try:
+                    self._adopt(self._open(network.chip.id), index)
+                except ModelError as error:  # only a DeviceError makes the model unhealthy
+                    raise DeviceError(f"Cannot reopen {self.device}. {error}") from error
             return self._networks[index]
 
     def _adopt(self, network: Network, index: int) -> None:

@@ -27,6 +27,15 @@ _ASYNC = 1
 _TO_CHIP, _FROM_CHIP = 0, 1
 _COMPLETION = struct.Struct("=i4xQ16x")  # a transfer's status and address; then size and `opaque`
 _MOST_KEPT = 8  # slots that results may hold. Mapped memory is pinned, so later ones get copies
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
 
 
 class _Stream(NamedTuple):
@@ -61,15 +70,20 @@ class _Slot:
 
 
 class _Outputs(list[Array]):
-    """Its slot is lent again once HailoRT and every result have dropped this list."""
+    """Its slot is lent again once HailoRT and every result have dropped this list.
 
-    __slots__ = ("slot", "spares")
+    Not so if the process forked while a result had it, since the child reads the same memory.
+    """
+
+    __slots__ = ("forks", "slot", "spares")
+    forks: int | None  # their count when a caller got this list
     slot: _Slot
     spares: deque[_Slot]
 
     def __del__(self) -> None:
-        try:  # noqa: SIM105 - runs for each frame
-            self.spares.append(self.slot)
+        try:
+            if self.forks in (None, _forks):
+                self.spares.append(self.slot)
         except AttributeError:  # Ctrl-C came between making and lending it
             pass
 
@@ -93,7 +107,7 @@ class DirectLink:
                 *(self._open_stream(tensor, _FROM_CHIP) for tensor in spec.outputs),
             ]
             self.queue_size = min(stream.queue_size for stream in self._streams)
-            self._most_slots = _MOST_KEPT + 2 * (batch or 1)
+            self._most_in_use = _MOST_KEPT + 2 * (batch or 1)
             _Slot(self._streams, -1)  # compiles, so that no frame has to
             completions, self._pipe = os.pipe()
         except BaseException:
@@ -107,7 +121,7 @@ class DirectLink:
     def submit(self, inputs: Sequence[Array], finish: Finish, seconds: float) -> Sequence[Array]:
         slot = self._spares.pop() if self._spares else self._new_slot()
         outputs = _Outputs(slot.outputs)
-        outputs.slot, outputs.spares = slot, self._spares
+        outputs.slot, outputs.spares, outputs.forks = slot, self._spares, None
         for buffer, values in zip(slot.inputs, inputs, strict=True):
             buffer.write(values)
         writes, reads = slot.transfers
@@ -122,14 +136,17 @@ class DirectLink:
         assert isinstance(outputs, _Outputs)
         for reorder in outputs.slot.reorders:
             reorder()
-        if not self._spares and len(self._slots) >= self._most_slots * len(self._streams):
+        in_use = len(self._slots) // len(self._streams) - len(self._spares)
+        if in_use > self._most_in_use:
             return [tensor.copy() for tensor in outputs]
+        outputs.forks = _forks
         return outputs
 
     def close(self) -> None:
         """If this raises, the chip may still write to the buffers, so the link must be kept."""
         self._library.call("shutdown_network_group", self._group)  # ends every transfer
-        os.write(self._pipe, bytes(_COMPLETION.size))  # a forked child may hold the pipe open
+        # A null record stops the listener. Closing the pipe would not, if a forked child has it.
+        os.write(self._pipe, bytes(_COMPLETION.size))
         self._listener.join()
         os.close(self._pipe)
         self._mappings.close()

@@ -33,7 +33,7 @@ _PIPELINE_FRAMES = 4  # on their way in, through the chip's layers, and on their
 _MOST_PROGRAMS = 32
 _GRACE_SECONDS = 0.5  # for running frames, when a model closes
 _CLOSE_SECONDS = 2.0
-_stuck: list[Link] = []  # the chip may still write to their buffers
+_stuck: list[Link] = []  # not closed, so kept: the chip may still write to their buffers
 
 
 class Network:
@@ -61,7 +61,7 @@ class Network:
             self, api, device_id, options.multi_process_service, patience
         )
         try:
-            # One that is too large is only an "invalid operation".
+            # HailoRT calls too large a batch only an "invalid operation", so name the setting.
             setting = f" with batch_size={options.batch_size}" if options.batch_size else ""
             with vendor_errors(f"load {spec.program} on {self.chip.id}{setting}"):
                 self._link = self._load()

@@ -146,6 +146,37 @@ def test_buffers_are_mapped_once_and_results_keep_their_own(hef, hailo):
     assert [result.outputs[0].max() * 2 - 1 for result in kept] == list(range(50))
 
 
+def test_results_of_frames_in_flight_together_pin_bounded_memory(hef, hailo):
+    def run(value):
+        return device.run([np.full((1, 8, 8, 3), value, np.uint8)])
+
+    hailo.service_time = 0.001
+    with Model(hef) as model, ThreadPoolExecutor(4) as pool:
+        device, kept = model._inference.device, []
+        for start in range(0, 120, 4):
+            kept += pool.map(run, range(start, start + 4))
+        assert hailo.functions.maps <= 3 * (10 + 4)
+    assert [outputs[0].max() - 1 for outputs in kept] == list(range(120))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_result_in_a_forked_child_is_not_overwritten(hef, hailo):
+    with Model(hef) as model:
+        outputs = model._inference.device.run([np.full((1, 8, 8, 3), 7, np.uint8)])
+        reader, writer = os.pipe()
+        if not (child := os.fork()):
+            os.read(reader, 1)
+            os._exit(int(outputs[1].max() != 7 * 256))
+        del outputs
+        try:
+            for value in range(20, 24):
+                ask(model, value)
+        finally:
+            os.write(writer, b"x")
+            os.close(reader), os.close(writer)
+        assert os.waitpid(child, 0)[1] == 0
+
+
 def test_threads_get_their_own_answers(hef, hailo):
     with Model(hef) as model, ThreadPoolExecutor(9) as pool:
         assert list(pool.map(lambda n: ask(model, n % 250), range(500))) == [*range(250)] * 2
@@ -257,6 +288,17 @@ def test_a_replaced_file_is_not_run_after_a_fault(tmp_path, hef, hailo):
             ask(model, 1)
         with pytest.raises(DeviceError, match="has been replaced"):
             ask(model, 1)
+
+
+def test_a_neighbour_that_cannot_be_reopened_is_unhealthy(tmp_path, hef, hailo):
+    (tmp_path / "other").mkdir()
+    with Model(hef) as idle, Model(write(tmp_path / "other")) as faulty:
+        hef.unlink()
+        hailo.fail = 1
+        for model in faulty, idle:
+            with pytest.raises(DeviceError):
+                ask(model, 1)
+        assert hef.name in str(idle._inference.device.fault)
 
 
 def test_exit_with_a_hung_frame(hef):
