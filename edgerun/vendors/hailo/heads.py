@@ -56,6 +56,8 @@ def why_heads_stay_hidden(spec: HefModelSpec, nms: NmsSpec) -> str | None:
         return "the chip itself decodes its boxes, so the heads never reach the host"
     if nms.kind not in _HEADS:
         return f"no kernel decodes the heads behind HailoRT's {nms.kind} op"
+    if len(nms.levels) == 1 and not nms.levels[0].anchors:
+        return "the kernels need several grids of a head without anchors"
     if nms.background is not None:
         return "its NMS removes a background class, which the kernels would report"
     if len(spec.outputs) > 1:

@@ -134,6 +134,17 @@ def test_masks_come_from_the_kernel_where_hailort_is_too_old_for_its_own(tmp_pat
         assert (model.info.task, len(model.predict(IMAGE))) == ("segment", 0)
 
 
+@pytest.mark.parametrize("levels", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("kind", "channels"), [("yolov5", (24,)), ("yolov8", (64, 3)), ("yolox", (4, 1, 3))]
+)
+def test_a_file_with_an_nms_detects_by_default(tmp_path, kind, channels, levels):
+    layers = heads(*channels)[: levels * len(channels)]
+    write_hef(path := tmp_path / "m.hef", [PICTURE], layers, nms=Nms(kind, 3))
+    with Hailo(library=True).installed(), Model(path) as model:
+        assert (model.info.task, model.info.head) == ("detect", kind)
+
+
 def test_only_the_chosen_group_is_edited(tmp_path):
     groups = [Group(name, [PICTURE], heads(24), Nms("yolov5", 3)) for name in ("day", "night")]
     write_hef(tmp_path / "m.hef", [], [], groups=groups)
