@@ -15,6 +15,7 @@ from edgerun.runtime.recording.reader import RecordedFrame, Shot, load_frame
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming.capture import Capture
 from edgerun.streaming.decoding import Timed
+from edgerun.streaming.playing import play
 from edgerun.streaming.sources import FrameSource
 from edgerun.streaming.video import DamagedFrame
 from edgerun.tracking.clock import PICTURES_A_SECOND
@@ -39,6 +40,19 @@ class Reader:
         self._wakeup = Wakeup()
         self._thread: threading.Thread | None = None
         self._is_down = False
+        self.must_wait = not source.is_listed  # for its frames, and so needs a thread
+
+    @property
+    def is_file(self) -> bool:
+        """Whether its frames are stored, so that reading it again gives the same ones."""
+        source = self.source
+        is_download = source.is_live and not self.is_live
+        return source.is_video or source.is_listed or source.is_recorded or is_download
+
+    def pace(self, *, loop: bool) -> None:
+        """Before `start`: a file is to play in real time."""
+        self._captures = play(self._read, lambda: self.is_file, loop, self._stop)
+        self.must_wait = True
 
     def start(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
         """Both run on the reader's thread: one before a frame can be taken, and one after."""

@@ -34,7 +34,7 @@ _BACKLOG_FRAMES, _BACKLOG_PIXELS = 64, 16_000_000
 
 class Scheduler:
     def __init__(self, sources: Sequence[FrameSource], detect: Detect, on_error: OnError) -> None:
-        self._detect, self._pipeline, self._on_error = detect, detect.pipeline, on_error
+        self._detect, self._pipeline, self.on_error = detect, detect.pipeline, on_error
         # Ends the readers, cancels the jobs, and makes drops of the frames not yet delivered.
         self.stop = Flag()
         self.readers = [Reader(source, self._pipeline.stats, self.stop) for source in sources]
@@ -101,7 +101,7 @@ class Scheduler:
         """A list needs no thread: whoever starts its frames reads them too."""
         with self._filling:
             for reader in self.readers:
-                if self._detect.motion or not reader.source.is_listed:
+                if self._detect.motion or reader.must_wait:
                     reader.start(self._detect.examine, self._fill)
 
     def _fill(self) -> None:
@@ -211,10 +211,10 @@ class Scheduler:
         capture.source.health.error = str(error)
         if not self._pipeline.dispatcher.is_closing:
             self._pipeline.check()  # a model that has given up ends the stream
-        if self._on_error == "raise":
+        if self.on_error == "raise":
             raise error
-        if callable(self._on_error):
-            self._on_error(error)
+        if callable(self.on_error):
+            self.on_error(error)
         else:
             logging.getLogger("edgerun").info(
                 "Skipped frame %d of %s: %s", error.index, printable(error.source), error

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.core.options import class_ids_of
-from edgerun.errors import InputError
+from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
 from edgerun.runtime.pipeline import Pipeline
 from edgerun.streaming.cascade import Per, Then
@@ -26,6 +27,17 @@ class SecondModel(Protocol):
     """A `Model`, which is a layer above this one."""
 
     def _lend(self) -> Pipeline: ...
+
+
+@dataclass(frozen=True)
+class Served:
+    """What the server has to know of a stream that someone else has put together."""
+
+    model: Any  # a `Model`, as are the next
+    second_models: Mapping[str, Any]
+    counted: Sequence[dict[Any, Sequence[Line | Zone]]]  # by source, for each `count`
+    is_file: Callable[[Any], bool]  # by a source's name
+    is_closed: Callable[[], bool]
 
 
 class Stream:
@@ -52,8 +64,9 @@ class Stream:
             self._scheduler.add(track)
         self._results = self._scheduler.results()
         self._plan = detect.pipeline.plan
-        self._models = [owner]  # a model closes when it is dropped
-        self._names: set[str] = set()
+        self._owner = owner  # a model closes when it is dropped
+        self._second_models: dict[str, SecondModel] = {}
+        self._counts: list[Count] = []
         self._track, self._may_have_tracks = track, track is not None
 
     @property
@@ -89,10 +102,9 @@ class Stream:
         ids = None if chosen is None else class_ids_of(list(chosen), self._plan.labels)
         scheduler = self._scheduler
         stage = Then(model._lend(), name, ids, per, margin, scheduler.stop, scheduler.wake)
-        if name in self._names:
+        if name in self._second_models:
             raise InputError(f"Two second models are named {name}. Give each its own name.")
-        self._names.add(name)
-        self._models.append(model)
+        self._second_models[name] = model
         scheduler.add(stage.ask)
         scheduler.add(stage.answer, waits=True)
         return self
@@ -104,7 +116,8 @@ class Stream:
         may be changed while the stream runs. A source's tracks end when it ends or goes down.
         """
         self._check_open_to("count", needs_tracks=True)
-        self._scheduler.add(Count(boundaries, self.sources.keys()))
+        self._counts.append(Count(boundaries, self.sources.keys()))
+        self._scheduler.add(self._counts[-1])
         self._scheduler.ends_tracks = True
         if self._track:
             self._track.ends_tracks = True
@@ -157,6 +170,23 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _lend(self, on_error: Callable[[EdgerunError], object], *, loop: bool) -> Served:
+        """To the server. Files then play in real time, and a lost frame ends nothing."""
+        self._check_open_to("serve")
+        scheduler = self._scheduler
+        if not callable(scheduler.on_error):
+            scheduler.on_error = on_error
+        readers = {reader.source.name: reader for reader in scheduler.readers}
+        for reader in readers.values():
+            reader.pace(loop=loop)
+        return Served(
+            self._owner,
+            self._second_models,
+            [stage.boundaries for stage in self._counts],
+            lambda name: readers[name].is_file,
+            lambda: scheduler.is_closed,
+        )
 
     def _check_open_to(self, stage: str, *, needs_tracks: bool = False) -> None:
         if inspect.getgeneratorstate(self._results) != inspect.GEN_CREATED:
