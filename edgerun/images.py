@@ -127,15 +127,16 @@ def check_image_size(height: int, width: int) -> None:
         )
 
 
-def read_header(encoded: bytes) -> tuple[str, int, int] | None:
-    """A file's format, width and height. None where `load_image` would say what is wrong."""
+def read_header(encoded: bytes) -> tuple[int, int, bool] | None:
+    """A file's width, height and whether it is a JPEG as cameras write them, or None."""
     import PIL.Image
 
     with (
         suppress(Exception),  # as in `_decode`
         PIL.Image.open(io.BytesIO(encoded), formats=_readable_formats()) as opened,
     ):
-        return opened.format or "", opened.width, opened.height
+        is_plain = _is_photo(opened) and "progressive" not in opened.info
+        return opened.width, opened.height, is_plain
     return None
 
 
@@ -214,8 +215,8 @@ def _decode(source: object) -> Array:
         if isinstance(source, str | os.PathLike | io.BytesIO):
             with PIL.Image.open(source, formats=_readable_formats()) as opened, _unmapped(opened):
                 check_image_size(opened.height, opened.width)
-                is_photo = opened.format in ("JPEG", "MPO") and opened.mode == "RGB"
-                return _upright(_jpeg_pixels(opened) if is_photo else _pixels(opened), opened)
+                pixels = _jpeg_pixels(opened) if _is_photo(opened) else _pixels(opened)
+                return _upright(pixels, opened)
     except InputError:
         raise
     except PIL.UnidentifiedImageError as error:
@@ -249,6 +250,10 @@ def _unmapped(image: Any) -> Iterator[None]:
         yield
     finally:
         image.filename = name
+
+
+def _is_photo(opened: PIL.Image.Image) -> bool:
+    return opened.format in ("JPEG", "MPO") and opened.mode == "RGB"
 
 
 def _jpeg_pixels(opened: Any) -> Array:
@@ -306,7 +311,8 @@ def _upright(pixels: Array, image: PIL.Image.Image) -> Array:
         return pixels
     import cv2
 
+    copy = None  # once there is one, it is flipped in place
     if orientation >= 5:
-        pixels = cv2.transpose(pixels)
+        pixels = copy = cv2.transpose(pixels)
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)  # 1 mirrors left and right
-    return pixels if flip is None else cv2.flip(pixels, flip)
+    return pixels if flip is None else cv2.flip(pixels, flip, copy)

@@ -17,7 +17,7 @@ _ACCEPTED_AT_ONCE = 16
 _CONNECTIONS_WAITING = 1024  # past this the kernel makes a client try again, a second later
 _MAX_HEADERS = 64
 _GRACE_SECONDS = 3.0  # for the requests under way when it stops
-_MALFORMED = "The request is not valid HTTP. Does a header end in a carriage return?"
+_MALFORMED = "is not valid HTTP. Does a header end in a carriage return?"
 
 
 class _Connection(web.RequestHandler):
@@ -60,8 +60,8 @@ class _Connection(web.RequestHandler):
         if not isinstance(exc, HttpProcessingError):
             return super().handle_error(request, status, exc, message)
         # aiohttp's own answer and log quote the line at fault, which may hold the token.
-        self.logger.warning("From %s: %s", request.remote, _MALFORMED)
-        response = web.json_response({"error": _MALFORMED}, status=status)
+        self.logger.warning("A request from %s: it %s", request.remote, _MALFORMED)
+        response = web.json_response({"error": f"The request {_MALFORMED}"}, status=status)
         response.force_close()
         return response
 

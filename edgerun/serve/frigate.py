@@ -103,7 +103,7 @@ class FrigateDetector:
         self._stop.set()
         self._thread.join(1)  # one that is waiting for the chip ends when the model closes
 
-    def _answer(self, parts: list[bytearray]) -> bytes:
+    def _answer(self, parts: list[memoryview]) -> bytes:
         try:
             header = msgspec.json.decode(parts[0][:_MAX_HEADER_BYTES], type=_Header)
             if header.model_request:  # whichever it names, so that it never uploads one
@@ -133,7 +133,7 @@ class FrigateDetector:
             _log.error("Frigate gets no detections: %s", error, exc_info=not is_expected)
 
 
-def _picture(header: _Header, parts: list[bytearray]) -> Array:
+def _picture(header: _Header, parts: list[memoryview]) -> Array:
     shape = header.shape
     if header.dtype != "uint8":  # the header does not say whether floats run to 1 or to 255
         raise InputError(f"It sends {header.dtype!r} pixels. Set its model's input_dtype to int.")

@@ -22,7 +22,7 @@ MAX_UPLOAD_BYTES = 20 << 20
 MAX_WAITING = 64  # requests, from their first byte to their answer
 MAX_WAITING_BYTES = 64 << 20
 # Of all the pictures that are unpacked at one time, since 38 bytes can hold 79 million. Decoding
-# takes up to 12 bytes for a JPEG's pixel and 18 for another's, which therefore counts twice.
+# takes up to 8 bytes for a pixel of a camera's JPEG, and 18 for any other, which counts as three.
 MAX_PIXELS = 25_000_000
 UPLOAD_SECONDS = 30.0
 _ON_DEVICE = 4  # at a time, so that a burst cannot crowd out the cameras
@@ -46,7 +46,8 @@ class Uploads:
         self._model = model
         self._workers = ThreadPoolExecutor(_ON_DEVICE, "edgerun-upload")
         self._idle_workers = asyncio.Semaphore(_ON_DEVICE)
-        self._decoding = threading.Lock()  # one at a time, which leaves the cameras their cores
+        # One thread decodes, since each would keep a heap as large as its largest picture.
+        self._decoder = ThreadPoolExecutor(1, "edgerun-decode")
         self._pixels, self._pixels_freed = 0, threading.Condition()
         self._trim: asyncio.TimerHandle | None = None
 
@@ -78,7 +79,8 @@ class Uploads:
             self._count(-1, -reserved)
 
     def close(self) -> None:
-        self._workers.shutdown(wait=False, cancel_futures=True)
+        for threads in self._workers, self._decoder:
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _finish(self, job: asyncio.Future[Any]) -> None:
         self._idle_workers.release()
@@ -94,25 +96,23 @@ class Uploads:
             self._trim = asyncio.get_running_loop().call_later(_IDLE_SECONDS, return_free_memory)
 
     def _run(self, body: bytes, options: dict[str, Any]) -> dict[str, Any]:
-        with ExitStack() as stack:
-            with self._decoding:
-                stack.enter_context(self._room_for(_counted_pixels(body)))
-                frame = load_image(body)
-            try:
-                return self._describe(frame, options)
-            finally:
-                del frame  # before its room goes to the next
+        def decode() -> Frame:
+            room.enter_context(self._room_for(_counted_pixels(body)))
+            return load_image(body)
+
+        with ExitStack() as room:
+            return self._describe(self._decoder.submit(decode).result(), options)
 
     @contextmanager
     def _room_for(self, pixels: int) -> Iterator[None]:
         with self._pixels_freed:
             self._pixels_freed.wait_for(lambda: self._pixels + pixels <= MAX_PIXELS)
             self._pixels += pixels
+        if pixels > MAX_PIXELS // _ON_DEVICE:  # or it would come on top of what others left
+            return_free_memory()
         try:
             yield
         finally:
-            if pixels > MAX_PIXELS // _ON_DEVICE:  # or each worker's heap would keep this much
-                return_free_memory()
             with self._pixels_freed:
                 self._pixels -= pixels
                 self._pixels_freed.notify()
@@ -129,14 +129,13 @@ class Uploads:
 
 def _counted_pixels(body: bytes) -> int:
     """What a picture takes of MAX_PIXELS, by its header."""
-    kind, width, height = read_header(body) or ("", 0, 0)
-    weight = 1 if kind in ("JPEG", "MPO") else 2
-    if (pixels := width * height * weight) > MAX_PIXELS:
+    width, height, is_photo = read_header(body) or (0, 0, False)
+    if (pixels := width * height * (1 if is_photo else 3)) > MAX_PIXELS:
         raise web.HTTPRequestEntityTooLarge(
             MAX_PIXELS,
             pixels,
-            text=f"The picture has {width}x{height} pixels. A JPEG may have "
-            f"{MAX_PIXELS / 1e6:g} million, and other formats half as many. Shrink it.",
+            text=f"The picture has {width}x{height} pixels. A camera's JPEG may have "
+            f"{MAX_PIXELS / 1e6:g} million, and any other a third as many. Shrink it.",
         )
     return pixels
 

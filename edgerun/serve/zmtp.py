@@ -3,6 +3,7 @@
 libzmq gathers every part of a message before it shows the first, and has no limit on their number.
 """
 
+import mmap
 import selectors
 import socket
 import threading
@@ -13,12 +14,13 @@ from time import monotonic
 MAX_CLIENTS = 8
 MAX_PARTS = 8
 MAX_MESSAGE_BYTES = 1 << 24  # a 1280x1280 region has 5 MB
+_MAPPED_BYTES = 1 << 21  # the heap would keep the room of a larger part after it has gone
 _POLL_SECONDS = 0.1
 _MORE, _LONG, _COMMAND = 1, 2, 4  # a frame's flags
 _GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
 _READY = b"\x05READY\x0bSocket-Type\0\0\0\x03REP"
 
-Answer = Callable[[list[bytearray]], bytes]
+Answer = Callable[[list[memoryview]], bytes]
 
 
 def _frame(flags: int, body: bytes) -> bytes:
@@ -43,16 +45,16 @@ class _Client:
                 return
             self.link.sendall(_frame(_COMMAND, _READY))
             while parts := (yield from self._message()):
-                if b"" in parts:  # it ends the envelope, which goes back with the reply
-                    body = parts.index(bytearray()) + 1
+                if not all(parts):  # it ends the envelope, which goes back with the reply
+                    body = parts.index(memoryview(b"")) + 1
                     envelope = b"".join(_frame(_MORE, bytes(part)) for part in parts[:body])
                     self.link.sendall(envelope + _frame(0, self._answer(parts[body:])))
                     self.has_asked, self.used_at = True, monotonic()
                 parts.clear()
 
-    def _message(self) -> Generator[None, None, list[bytearray]]:
+    def _message(self) -> Generator[None, None, list[memoryview]]:
         """Its parts, or none if it is past a limit."""
-        parts: list[bytearray] = []
+        parts: list[memoryview] = []
         while len(parts) < MAX_PARTS:
             (flags,) = yield from self._read(1)
             size = int.from_bytes((yield from self._read(8 if flags & _LONG else 1)), "big")
@@ -65,8 +67,8 @@ class _Client:
                 return parts
         return []
 
-    def _read(self, size: int) -> Generator[None, None, bytearray]:
-        rest = memoryview(whole := bytearray(size))
+    def _read(self, size: int) -> Generator[None, None, memoryview]:
+        rest = whole = memoryview(mmap.mmap(-1, size) if size > _MAPPED_BYTES else bytearray(size))
         while rest:
             yield
             if not (count := self.link.recv_into(rest)):
