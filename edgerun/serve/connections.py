@@ -23,12 +23,14 @@ _MALFORMED = "is not valid HTTP. Does a header end in a carriage return?"
 class _Connection(web.RequestHandler):
     """When there are too many, a new one takes the place of the one that is least in use."""
 
+    _link: asyncio.Transport
+
     def __init__(self, server: web.Server, others: set["_Connection"]) -> None:
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
             logger=logging.getLogger("edgerun.http"),
-            access_log=None,
+            access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,  # or a small body could unpack past the limits
             max_headers=_MAX_HEADERS,
             read_bufsize=1 << 16,

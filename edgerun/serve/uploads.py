@@ -65,7 +65,7 @@ class Uploads:
             )
         self._count(1, reserved)
         try:
-            body = await asyncio.wait_for(_read(request), UPLOAD_SECONDS)
+            body = await _read(request)
             # It waits here, since the workers' own queue would keep an abandoned picture.
             await self._idle_workers.acquire()
             job = asyncio.wrap_future(self._workers.submit(self._run, body, options))
@@ -143,10 +143,17 @@ def _counted_pixels(body: bytes) -> int:
 async def _read(request: web.Request) -> bytes:
     """Not `request.read`, whose copy would live for as long as the connection."""
     chunks, size = [], 0
-    async for chunk in request.content.iter_any():
-        if (size := size + len(chunk)) > MAX_UPLOAD_BYTES:
-            raise _too_large(size)
-        chunks.append(chunk)
+    # Nor `wait_for`, which before Python 3.12 can overlook that the client has gone.
+    alarm = asyncio.get_running_loop().call_later(
+        UPLOAD_SECONDS, request.content.set_exception, asyncio.TimeoutError()
+    )
+    try:
+        async for chunk in request.content.iter_any():
+            if (size := size + len(chunk)) > MAX_UPLOAD_BYTES:
+                raise _too_large(size)
+            chunks.append(chunk)
+    finally:
+        alarm.cancel()
     return b"".join(chunks)
 
 

@@ -1,7 +1,6 @@
 """What once took the server down. It has its own process here, so that its memory can be read."""
 
 import io
-import os
 import re
 import resource
 import socket
@@ -108,7 +107,7 @@ def test_1040_idle_connections_keep_nobody_out_and_end_no_stream(server, process
             link = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
             link.sendall(start)
         assert server.get("/status").status == 200
-        assert len(os.listdir(f"/proc/{process.pid}/fd")) < 512
+        assert len(list(Path(f"/proc/{process.pid}/fd").iterdir())) < 512
         watcher.sock.setblocking(False)
         with pytest.raises(BlockingIOError):  # still open, and quiet
             watcher.sock.recv(1)
