@@ -27,10 +27,12 @@ def assert_no_leak(cycle, count=500):
     tracemalloc.start()
     try:
         warm = _traced_after(cycle, RECORD_LENGTH)
-        growth = _traced_after(cycle, count - RECORD_LENGTH) - warm
+        middle, end = (_traced_after(cycle, (count - RECORD_LENGTH) // 2) for _ in range(2))
     finally:
         tracemalloc.stop()
-    assert growth < 32_000, f"grew by {growth} bytes"
+    # A leak shows in both halves. Python 3.10's cache for a function, at its 1,024th call, in one.
+    growth = middle - warm, end - middle
+    assert min(growth) < 16_000, f"grew by {growth} bytes"
     deadline = time.monotonic() + 10
     while (now := _handles())[0] > threads or now[1] > files:
         assert time.monotonic() < deadline, f"{now} threads and files, from {(threads, files)}"
