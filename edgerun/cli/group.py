@@ -27,7 +27,7 @@ _COMMANDS = (
     "split",
 )
 _MODULES = {"eval": "evaluate"}
-_NEVER_QUOTED = ("arguments", "mqtt", "frigate", "token")  # `arguments` are the SOURCES
+_NEVER_QUOTED = ("arguments", "mqtt", "frigate", "token", "read_token")  # the first is SOURCES
 
 
 class _Commands(click.Group):

@@ -3,12 +3,15 @@
 import hmac
 import ipaddress
 import re
+from typing import Literal
 from urllib.parse import urlsplit
 
 from aiohttp import hdrs, web
 
 from edgerun.errors import InputError
 
+# Of a route: it tells nothing of the cameras, gives their numbers, or shows or changes more.
+Level = Literal["public", "numbers", "full"]
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,512}")  # what a header and a link can both carry
 _MAKE_ONE = 'python3 -c "import secrets; print(secrets.token_urlsafe())"'
 
@@ -32,20 +35,28 @@ def is_loopback(host: str | None) -> bool:
         return (host or "").lower() == "localhost"
 
 
-def check_exposure(host: str, token: str | None) -> None:
+def check_exposure(host: str, token: str | None, read_token: str | None) -> None:
     if token is None and not is_loopback(host):
         raise InputError(
             f"--host {host or repr(host)} would show the cameras to the network, so it needs a "
             f"token. Set EDGERUN_TOKEN or pass --token. To make one: {_MAKE_ONE}"
         )
-    if token is not None and not _TOKEN.fullmatch(token):
+    if not all(one is None or _TOKEN.fullmatch(one) for one in (token, read_token)):
         raise InputError(
             f"A token has 16 to 512 letters, digits and any of ._~+/=-. To make one: {_MAKE_ONE}"
         )
+    if read_token is not None and token in (None, read_token):
+        raise InputError(
+            "A token that only reads needs another, different one for all the rest. Set "
+            f"EDGERUN_TOKEN or pass --token. To make one: {_MAKE_ONE}"
+        )
 
 
-def check_request(request: web.Request, token: str | None, *, is_public: bool) -> None:
-    """Raise the refusal, if there is one. What `is_public` tells nothing of the cameras."""
+def check_request(
+    request: web.Request, level: Level, token: str | None, read_token: str | None
+) -> None:
+    """Raise the refusal, if there is one."""
+    is_public = level == "public"
     # A site can point its own name at 127.0.0.1, and then counts as the same origin.
     if token is None and not is_loopback(_host_name(request.host)):
         raise web.HTTPForbidden(
@@ -53,14 +64,21 @@ def check_request(request: web.Request, token: str | None, *, is_public: bool) -
         )
     if _is_from_another_site(request) and not (is_public and _is_followed_link(request)):
         raise web.HTTPForbidden(text="Requests from other sites are refused.")
-    if token is not None and not is_public:
-        scheme, _, given = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        is_right = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
-        if not (is_right and scheme.lower() == "bearer"):
-            raise web.HTTPUnauthorized(
-                text="Send the token in the header Authorization, after the word Bearer.",
-                headers={hdrs.WWW_AUTHENTICATE: "Bearer"},
-            )
+    if token is None or is_public or _bears(request, token):
+        return
+    if read_token is None or not _bears(request, read_token):
+        raise web.HTTPUnauthorized(
+            text="Send the token in the header Authorization, after the word Bearer.",
+            headers={hdrs.WWW_AUTHENTICATE: "Bearer"},
+        )
+    if level != "numbers":
+        raise web.HTTPForbidden(text="This token may only read numbers.")
+
+
+def _bears(request: web.Request, token: str) -> bool:
+    scheme, _, given = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    is_right = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
+    return is_right and scheme.lower() == "bearer"
 
 
 def _host_name(host_header: str) -> str | None:

@@ -33,6 +33,7 @@ class Metrics(Collector):
     ) -> None:
         self.responses: dict[tuple[str, int], int] = {}  # by route and status
         self._service, self._mqtt, self._frigate = service, mqtt, frigate
+        self._labels: dict[str, set[str]] = {}  # by shape: a gauge falls to 0, and does not vanish
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -41,18 +42,23 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        status, info = self._service.status(), self._service.model.info
-        about = [(self._service.name, info.task, status["device"], 1)]
-        yield family("model_info", "What is served.", "model task device", about)
+        status, store = self._service.status(), self._service.store
+        yield family("build_info", "edgerun's release.", "version", [(status["version"], 1)])
+        about = [
+            (one["name"], one["task"], one["device"], one["sha256"], one["then"] or "", 1)
+            for one in status["models"]
+        ]
+        yield family("model_info", "What is served.", "model task device sha256 then", about)
+        yield family("database_up", "Whether counts are being saved.", "", [[store.is_saving]])
         yield from _of_device(status)
         yield from _of_sources(status["sources"])
-        yield from _of_boundaries(status["sources"])
+        yield from _of_boundaries(self._service.stored_counts(), self._labels)
         responses = [(*key, count) for key, count in self.responses.copy().items()]
         yield family("http_responses_total", "Answers over HTTP.", "route status", responses)
         if mqtt := self._mqtt:
             yield family("mqtt_up", "Whether the broker is connected.", "", [[mqtt.is_connected]])
-            lost = [[mqtt.lost_events]]
-            yield family("mqtt_lost_events_total", "Events that found the queue full.", "", lost)
+            lost = [[store.lost_events]]
+            yield family("mqtt_lost_events_total", "Events dropped before delivery.", "", lost)
         if self._frigate:
             outcomes = self._frigate.outcomes.items()
             yield family("frigate_frames_total", "Frames from Frigate.", "outcome", outcomes)
@@ -79,6 +85,8 @@ def _of_device(status: Mapping[str, Any]) -> Iterator[Metric]:
 def _of_sources(sources: Sequence[Mapping[str, Any]]) -> Iterator[Metric]:
     up = [(one["name"], one["state"] == "live") for one in sources]
     yield family("source_up", "Whether it gives results.", "source", up)
+    errors = [(one["name"], one["error"], 1) for one in sources if one["error"]]
+    yield family("source_error", "Why it is down, or fails.", "source error", errors)
     rates = [(one["name"], one["fps"]) for one in sources]
     yield family("source_fps", "Its recent results a second.", "source", rates)
     frames = [(one["name"], word, one[key]) for one in sources for key, word in _OUTCOMES.items()]
@@ -89,12 +97,17 @@ def _of_sources(sources: Sequence[Mapping[str, Any]]) -> Iterator[Metric]:
     yield family("objects", "Rows of its latest result.", "source label", in_view)
 
 
-def _of_boundaries(sources: Sequence[Mapping[str, Any]]) -> Iterator[Metric]:
+def _of_boundaries(
+    sources: Mapping[str, Mapping[str, Any]], seen: dict[str, set[str]]
+) -> Iterator[Metric]:
+    """Of stored totals. Prometheus takes the least fall for a new start, and adds all again."""
     crossings, inside = [], []
-    for source in sources:
-        for boundary in source["boundaries"]:
-            place = source["name"], boundary["name"]
-            for label in {**boundary["in"], **boundary["out"]}:
+    for source, counts in sources.items():
+        for boundary in counts["boundaries"]:
+            place = source, boundary["name"]
+            known = seen.setdefault(boundary["id"], set())
+            known.update(boundary["in"], boundary["out"], boundary.get("occupancy", ()))
+            for label in sorted(known):
                 crossings += [(*place, d, label, boundary[d].get(label, 0)) for d in ("in", "out")]
                 if boundary["kind"] == "zone":
                     inside.append((*place, label, boundary["occupancy"].get(label, 0)))

@@ -3,8 +3,11 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
+from typing import NamedTuple
 
 import cv2
+import msgspec
+import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.results.result import Result
@@ -15,6 +18,12 @@ _QUALITY = 80
 _SHORTEST_INTERVAL = 1 / 15  # seconds between two pictures of one source
 _LONGEST_WAIT = 1.0  # a browser has six connections, and the page may have more cameras
 _POLL_SECONDS = 0.015  # polling here spares the stream's thread from waking anybody
+_MARKED_BOXES = 100  # which a header has room for
+
+
+class Picture(NamedTuple):
+    jpeg: bytes
+    headers: dict[str, str]
 
 
 def to_jpeg(result: Result, picture: Array, side: int, *, is_rgb: bool = False) -> bytes:
@@ -41,16 +50,16 @@ class LivePictures:
         self.drawn = 0
         self._painter = ThreadPoolExecutor(1, "edgerun-picture")
         # By source and side: the latest picture's serial number, when it was begun, and its bytes.
-        self._latest: dict[tuple[str, int], tuple[int, float, asyncio.Future[bytes]]] = {}
+        self._latest: dict[tuple[str, int], tuple[int, float, asyncio.Future[Picture]]] = {}
 
-    async def newer(self, feed: Feed, seen: int, width: int) -> tuple[int, bytes] | None:
-        """A picture other than number `seen`, and its number. None if none comes for a while."""
+    async def newer(self, feed: Feed, seen: int, width: int) -> Picture | None:
+        """A picture other than number `seen`. None if none comes for a while."""
         side = next((side for side in SIDES if side >= width), SIDES[-1])
         deadline = monotonic() + _LONGEST_WAIT
         while monotonic() < deadline:
             self._refresh(feed, side)
             if (latest := self._latest.get((feed.name, side))) and latest[0] != seen:
-                return latest[0], await asyncio.shield(latest[2])  # others may be waiting too
+                return await asyncio.shield(latest[2])  # others may be waiting too
             await asyncio.sleep(_POLL_SECONDS)
         return None
 
@@ -66,10 +75,14 @@ class LivePictures:
             if before[0] == serial or is_recent or not before[2].done():
                 return
         self.drawn += 1
-        jpeg = asyncio.wrap_future(self._painter.submit(_draw_frame, result, side))
-        self._latest[feed.name, side] = serial, monotonic(), jpeg
+        picture = asyncio.wrap_future(self._painter.submit(_draw_frame, serial, result, side))
+        self._latest[feed.name, side] = serial, monotonic(), picture
 
 
-def _draw_frame(result: Result, side: int) -> bytes:
+def _draw_frame(serial: int, result: Result, side: int) -> Picture:
+    """The boxes go with it, so that the page marks their anchors on the very same frame."""
     assert result.frame is not None
-    return to_jpeg(result, result.frame, side)
+    boxes = result.boxes[:_MARKED_BOXES] if hasattr(result, "boxes") else np.empty((0, 4))
+    shares = (boxes.astype(float) / (result.image_size[::-1] * 2)).round(3).tolist()
+    headers = {"Frame": str(serial), "Boxes": msgspec.json.encode(shares).decode()}
+    return Picture(to_jpeg(result, result.frame, side), headers)

@@ -1,13 +1,15 @@
 """The HTTP routes. docs/serve.md lists them."""
 
 import asyncio
+import sqlite3
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import resources
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from aiohttp import hdrs, web
+from msgspec import UNSET, UnsetType
 
 from edgerun.errors import DecoderError, EdgerunError, InputError
 from edgerun.serve import access
@@ -16,11 +18,16 @@ from edgerun.serve.listeners import BACKLOG, Listener
 from edgerun.serve.metrics import CONTENT_TYPE, Metrics
 from edgerun.serve.pictures import SIDES, LivePictures
 from edgerun.serve.service import Service
+from edgerun.serve.shapes import NoSuchShape
+from edgerun.serve.totals import to_csv, totals
 from edgerun.serve.uploads import Uploads
-from edgerun.tracking.placement import Placement
+from edgerun.tracking.boundary import Anchor
+from edgerun.tracking.placement import Kind
 
 MAX_LISTENERS = 32
 MAX_PICTURE_REQUESTS = 128
+MAX_EVENTS = 10_000  # in one answer
+_NUMBERS = ("/status", "/metrics", "/totals")  # all that the token for reading may ask for
 _MAX_JSON_BYTES = 1 << 16
 _HEARTBEAT_SECONDS = 15.0
 _PAGE_TYPES = {
@@ -33,17 +40,34 @@ _PAGE_TYPES = {
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class _NewBoundary(msgspec.Struct, forbid_unknown_fields=True):
-    kind: Literal["line", "zone"]
-    points: tuple[tuple[float, float], ...]
-    name: Annotated[str, msgspec.Meta(max_length=100)] | None = None
+class _Drawing(msgspec.Struct, forbid_unknown_fields=True):
+    """A new line or zone, or what is to change of one."""
+
+    kind: Kind | UnsetType = UNSET
+    points: tuple[tuple[float | str, float | str], ...] | UnsetType = UNSET
+    name: str | UnsetType | None = UNSET
+    anchor: Anchor | UnsetType = UNSET
+    classes: tuple[int | str, ...] | UnsetType | None = UNSET
+    size: tuple[int, int] | UnsetType = UNSET  # the width and height that the points refer to
+
+
+class _TotalsQuery(msgspec.Struct, forbid_unknown_fields=True):
+    by: Literal["hour", "day"] = "hour"
+    format: Literal["json", "csv"] = "json"
+    last: int | None = None
+    since: str | None = None
+    until: str | None = None
+    source: str | None = None
+    name: str | None = None
 
 
 class Site:
     """`app` is the aiohttp application."""
 
-    def __init__(self, service: Service, metrics: Metrics, token: str | None) -> None:
-        self._service, self._metrics, self._token = service, metrics, token
+    def __init__(
+        self, service: Service, metrics: Metrics, token: str | None, read_token: str | None
+    ) -> None:
+        self._service, self._metrics, self._tokens = service, metrics, (token, read_token)
         self._uploads, self._pictures = Uploads(service.model), LivePictures()
         self._picture_requests = 0
         self._streaming: set[asyncio.Task[Any]] = set()
@@ -70,7 +94,10 @@ class Site:
                 web.get("/picture", self._get_picture),
                 web.get("/stream", self._get_stream, allow_head=False),
                 web.post("/predict", self._predict),
-                web.post("/boundaries", self._add_boundary),
+                web.get("/totals", self._get_totals),
+                web.get("/events", self._get_events),
+                web.post("/boundaries", self._draw),
+                web.patch("/boundaries", self._draw),
                 web.delete("/boundaries", self._remove_boundary),
             ]
         )
@@ -81,8 +108,10 @@ class Site:
     async def _answer(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
         """Every refusal is JSON with an `error`."""
         try:
-            is_public = request.path in self._page or request.path == "/healthz"
-            access.check_request(request, self._token, is_public=is_public)
+            level: access.Level = "numbers" if request.path in _NUMBERS else "full"
+            if request.path in self._page or request.path == "/healthz":
+                level = "public"
+            access.check_request(request, level, *self._tokens)
             return await handler(request)
         except web.HTTPError as refusal:
             response = _json({"error": refusal.text}, refusal.status)
@@ -91,8 +120,10 @@ class Site:
                     response.headers[name] = refusal.headers[name]
             return response
         except EdgerunError as error:
-            status = {InputError: 400, DecoderError: 500}.get(type(error), 503)
+            status = {InputError: 400, NoSuchShape: 404, DecoderError: 500}.get(type(error), 503)
             return _json({"error": str(error)}, status)
+        except sqlite3.Error as error:
+            return _json({"error": f"The database cannot be read ({error})."}, 503)
 
     async def _before_response(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(access.HEADERS)
@@ -148,8 +179,7 @@ class Site:
             self._picture_requests -= 1
         if picture is None:
             return web.Response(status=204)
-        serial, jpeg = picture
-        return web.Response(body=jpeg, content_type="image/jpeg", headers={"Frame": str(serial)})
+        return web.Response(body=picture.jpeg, content_type="image/jpeg", headers=picture.headers)
 
     async def _get_stream(self, request: web.Request) -> web.StreamResponse:
         service, task = self._service, asyncio.current_task()
@@ -174,21 +204,53 @@ class Site:
             service.listeners = tuple(one for one in service.listeners if one is not listener)
             self._streaming.discard(task)
 
-    async def _add_boundary(self, request: web.Request) -> web.Response:
-        feed = self._feed(request)
+    async def _get_totals(self, request: web.Request) -> web.Response:
         try:
-            new = msgspec.json.decode(await request.read(), type=_NewBoundary)
+            query = msgspec.convert(dict(request.query), _TotalsQuery, strict=False)
+        except msgspec.ValidationError as error:
+            keys = ", ".join(_TotalsQuery.__struct_fields__)
+            raise InputError(f"Totals go by hour or day, and take {keys}: {error}") from None
+        asked = msgspec.structs.asdict(query)
+        is_csv = asked.pop("format") == "csv"
+        found = await asyncio.to_thread(totals, self._service.store, **asked)
+        if not is_csv:
+            return _json(found)
+        saved_as = {hdrs.CONTENT_DISPOSITION: f'attachment; filename="totals-by-{query.by}.csv"'}
+        body = await asyncio.to_thread(to_csv, found["rows"])
+        return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=saved_as)
+
+    async def _get_events(self, request: web.Request) -> web.Response:
+        if not 0 < (last := _number(request, "last", 100)) <= MAX_EVENTS:
+            raise InputError(f"last= is a number of events, from 1 to {MAX_EVENTS}.")
+        before = None
+        if "before" in request.query:
+            number = request.query["before"].rpartition("-")[2]
+            if not (number.isdecimal() and len(number) < 18):
+                raise InputError("before= is an event's id.")
+            before = int(number)
+        return _json({"events": await asyncio.to_thread(self._service.events, last, before)})
+
+    async def _draw(self, request: web.Request) -> web.Response:
+        feed, is_new = self._feed(request), request.method == hdrs.METH_POST
+        try:
+            drawing = msgspec.json.decode(await request.read(), type=_Drawing)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise InputError(f"Expected JSON with kind, points and perhaps name: {error}") from None
-        if new.kind == "line" and len(new.points) != 2:
-            raise InputError(f"A line has two points, not {len(new.points)}.")
-        placement = Placement(new.kind, new.points, new.name)
-        # On a thread, since the first one may have to compile the tracker's kernels.
-        return _json(await asyncio.to_thread(self._service.place, feed, placement), 201)
+        fields = {k: v for k, v in msgspec.structs.asdict(drawing).items() if v is not UNSET}
+        if is_new and not fields.keys() >= {"kind", "points"}:
+            raise InputError("Expected JSON with kind, points and perhaps name.")
+        if drawing.name is None:
+            del fields["name"]
+        if drawing.classes == ():
+            raise InputError("Choose at least one class to count.")
+        if size := fields.pop("size", None):
+            fields["image_size"] = size[::-1]
+        name = None if is_new else request.query.get("name", "")
+        drawn = await asyncio.to_thread(self._service.draw, feed, name, fields)
+        return _json(drawn, 201 if is_new else 200)
 
     async def _remove_boundary(self, request: web.Request) -> web.Response:
-        if not self._feed(request).remove(request.query.get("name", "")):
-            raise web.HTTPNotFound(text="This source has no line or zone of that name=.")
+        self._feed(request).shapes.remove(request.query.get("name", ""))
         return web.Response(status=204)
 
     def _feed(self, request: web.Request) -> Feed:

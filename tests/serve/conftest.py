@@ -1,6 +1,6 @@
 import pytest
 
-from edgerun.serve import feed, service
+from edgerun.serve import feed, service, store
 from tests.serve.rigs import Camera
 
 
@@ -16,3 +16,8 @@ def impatient(monkeypatch):
     monkeypatch.setattr(feed, "SILENCE_SECONDS", 1.0)
     monkeypatch.setattr("edgerun.streaming.sources.SILENCE_SECONDS", 1.0)
     monkeypatch.setattr(service, "_ROUND_SECONDS", 0.05)
+
+
+@pytest.fixture(autouse=True)
+def quick_to_save(monkeypatch):
+    monkeypatch.setattr(store, "SAVE_SECONDS", 0.05)

@@ -19,8 +19,9 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from edgerun.serve.server import Endpoints, serving
-from edgerun.serve.service import Service, Watched
+from edgerun.serve.server import Options, serving
+from edgerun.serve.service import Service
+from edgerun.serve.store import Store
 
 PASSWORD = "hunter2"
 TOKEN = "0123456789abcdef-token"
@@ -116,14 +117,24 @@ class Client:
 
 
 @contextmanager
-def served(model, sources=None, *, token=None, mqtt=None, frigate=None, port=0, **watching):
-    """A client of a server in this process."""
-    service, started = Service(model, Watched(sources or {}, **watching)), Queue()
+def served(model, sources=None, *, boundaries=None, stream_options=None, port=0, **keywords):
+    """A client of a server in this process. With no `state` it saves nothing, at any port."""
+    options, stream = Options(port=port, **keywords), model
+    if sources:
+        stream = model.stream(sources, **stream_options or {})
+    if boundaries:
+        stream.count(boundaries)
+    with options.store() if options.state else Store(None, has_broker=bool(options.mqtt)) as store:
+        yield from _running(Service(stream, store, loop=options.loop), options)
+
+
+def _running(service, options):
+    started = Queue()
 
     async def run():
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         try:
-            async with serving(service, Endpoints("127.0.0.1", port, token, mqtt, frigate)) as at:
+            async with serving(service, options) as at:
                 started.put((at, lambda: loop.call_soon_threadsafe(stop.set)))
                 await stop.wait()
         except Exception as error:

@@ -87,7 +87,7 @@ def test_it_exits_with_1_when_the_device_stays_dead(tmp_path, camera, monkeypatc
 
 
 def test_without_the_extra_it_says_how_to_get_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "edgerun.serve.mqtt", None)
+    monkeypatch.setitem(sys.modules, "edgerun.serve.server", None)
     advice = CliRunner().invoke(main, ["serve", "shapes"]).output.partition("pip install -U")[2]
     extra = re.search("^serve = (.*)", (EXAMPLES.parent / "pyproject.toml").read_text(), re.M)[1]
     assert advice.split() == re.findall(r'"([a-z-]+)>', extra)

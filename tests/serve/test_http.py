@@ -6,6 +6,8 @@ import itertools
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -195,7 +197,8 @@ def test_the_stream_has_results_and_events_of_a_posted_line(shapes, camera):
                 )
             assert next(data for kind, data in everything if kind == "event")["direction"] == "in"
         until(lambda: not client.service.listeners)
-        assert client.metrics()["edgerun_crossings_total", "in", "red circle", "line", "door"] == 1
+        crossings = "edgerun_crossings_total", "in", "red circle", "line", "door"
+        assert until(lambda: client.metrics().get(crossings)) == 1
         assert [client.ask("DELETE", "/boundaries?name=line").status for _ in "12"] == [204, 404]
         for bad, cause in [
             ({"points": [[5, 5]] * 2}, "two different points"),
@@ -260,7 +263,7 @@ def test_a_failed_device_is_reported_then_reopened_or_given_up(tmp_path, monkeyp
         }
         assert client.metrics()["edgerun_device_up",] == 0
         with pytest.raises(DeviceError, match="Gave up"):
-            client.service.failure.result(30)
+            client.service.end.result(30)
 
 
 @pytest.mark.parametrize(
@@ -292,26 +295,36 @@ def test_labels_and_names_stay_text_in_metrics(camera):
     assert metrics["edgerun_objects", label, name] == metrics["edgerun_healthy",] == 1
 
 
-@pytest.mark.parametrize("loop", [False, True])
-def test_a_file_plays_at_its_own_pace_and_loses_no_frame(shapes, tmp_path, loop):
-    writer = cv2.VideoWriter(
-        str(tmp_path / "a.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 20, (480, 270)
-    )
+@pytest.fixture(params=["file", "http"])
+def clip(request, tmp_path):
+    """0.8 s in which a ball crosses the gate."""
+    path = tmp_path / "a.avi"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 20, (480, 270))
     for x in range(160, 320, 10):
         writer.write(ball(x))
     writer.release()
-    line, name, times = Line(*GATE["points"]), f"clip {loop}", []
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever, args=(0.02,), daemon=True).start()
+        yield path if request.param == "file" else f"http://127.0.0.1:{site.server_port}/a.avi"
+        site.shutdown()
+
+
+@pytest.mark.parametrize("loop", [False, True])
+def test_a_file_plays_at_its_own_pace_and_loses_no_frame(shapes, clip, loop):
+    line, name = Line(*GATE["points"]), f"clip {loop} {type(clip).__name__}"
     counting = {"boundaries": {name: [line]}, "stream_options": {"track": True}}
-    with served(shapes, {name: tmp_path / "a.avi"}, loop=loop, **counting) as client:
-        client.service.event_sinks.append(times.append)
+    with served(shapes, {name: clip}, loop=loop, **counting) as client:
         if loop:
-            until(lambda: len(times) >= 2)
-            assert times[1]["timestamp"] - times[0]["timestamp"] > 0.4  # it lasts 0.8 s
+            until(lambda: len(client.get("/events").json["events"]) >= 3)
+            first, _, third, *_ = client.get("/events").json["events"]
+            assert third["timestamp"] - first["timestamp"] > 1.0
             assert not line.counts["out"]
         else:
             until(lambda: client.source()["state"] == "ended")
             assert (client.source()["results"], line.counts["in"]) == (16, {"red circle": 1})
             assert client.get("/healthz").status == client.get("/picture").status == 200
+        assert not client.source()["is_camera"]
 
 
 @pytest.mark.parametrize("task", ["classify", "embed", "map", "picture", "segment"])

@@ -13,6 +13,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from edgerun import InputError, Line
 from edgerun.serve import mqtt
 from edgerun.serve.mqtt import Broker, Publisher, topic_level
+from edgerun.serve.store import Store
 from tests.serve.rigs import PASSWORD, Mosquitto, program, served, until
 
 
@@ -40,6 +41,12 @@ def subscribed(broker):
         client.loop_stop()
 
 
+@contextmanager
+def publishing(address):
+    with Store(None, has_broker=True) as store, Publisher(address, store, dict) as publisher:
+        yield publisher
+
+
 def payloads(messages, topic):
     return [json.loads(text) for name, text in list(messages) if name == topic]
 
@@ -49,7 +56,7 @@ def test_events_outlast_the_brokers_absence(shapes, camera, tmp_path, caplog):
     counting = {"boundaries": {name: [Line((240, 0), (240, 270))]}, "stream_options": {"track": 1}}
     saved = "persistence true", f"persistence_location {tmp_path}/"
     with Mosquitto(tmp_path, "allow_anonymous true", *saved) as broker:
-        address = Broker.from_url(f"mqtt://127.0.0.1:{broker.port}/shop/a/")
+        address = f"mqtt://127.0.0.1:{broker.port}/shop/a/"
         with served(shapes, {name: camera.address}, mqtt=address, **counting) as client:
             until(lambda: "cannot be reached" in caplog.text)
             broker.start()
@@ -90,9 +97,9 @@ def test_a_login_is_sent_and_never_shown(tmp_path, caplog):
             Broker.from_url(f"mqtt://me:{text}@127.0.0.1:{broker.port}")
             for text in (quote(secret, ""), PASSWORD)
         )
-        with Publisher(right, dict) as publisher:
+        with publishing(right) as publisher:
             until(lambda: publisher.is_connected)
-        with Publisher(wrong, dict):
+        with publishing(wrong):
             until(lambda: "refuses the connection (Not authorized)" in caplog.text)
     assert PASSWORD not in caplog.text + repr(wrong)
 
@@ -106,23 +113,15 @@ def test_tls_needs_a_trusted_certificate_and_says_so(tmp_path, caplog, monkeypat
     with Mosquitto(tmp_path, "allow_anonymous true", *files) as broker:
         broker.start()
         address = Broker.from_url(f"mqtts://127.0.0.1:{broker.port}")
-        with Publisher(address, dict):
+        with publishing(address):
             until(lambda: "not trusted (self" in caplog.text)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        with Publisher(address, dict) as publisher:
+        with publishing(address) as publisher:
             until(lambda: publisher.is_connected)
     with Mosquitto(tmp_path, "allow_anonymous true") as broker:
         broker.start()
-        with Publisher(Broker.from_url(f"mqtts://127.0.0.1:{broker.port}"), dict):
+        with publishing(Broker.from_url(f"mqtts://127.0.0.1:{broker.port}")):
             until(lambda: "use mqtt://" in caplog.text)
-
-
-def test_waiting_events_have_a_limit(monkeypatch):
-    monkeypatch.setattr(mqtt, "MAX_WAITING_EVENTS", 5)
-    publisher = Publisher(Broker.from_url("mqtt://never-entered.invalid"), dict)
-    for _ in range(8):
-        publisher.publish_event({"source": "door"})
-    assert publisher.lost_events == 3
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from edgerun import EdgerunError, InputError, Model, Recording, VideoWriter
 from edgerun.cli import main
 from edgerun.cli.predict.sources import parse_sources
 from edgerun.core.addresses import camera_name, is_address
-from edgerun.serve.mqtt import Broker
 from tests.serve.rigs import TOKEN, Camera, Mosquitto, ball, served, until
 from tests.serve.test_mqtt import subscribed
 from tests.support.clips import write_clip
@@ -232,7 +231,7 @@ def test_what_the_server_shows_and_publishes(shapes, camera, tmp_path, caplog, p
     [(name, source)] = parse_sources([prefix + camera.address]).items()
     with Mosquitto(tmp_path, "allow_anonymous true") as broker:
         broker.start()
-        mqtt = Broker.from_url(f"mqtt://127.0.0.1:{broker.port}")
+        mqtt = f"mqtt://127.0.0.1:{broker.port}"
         with (
             subscribed(broker) as messages,
             served(shapes, {name: source.address}, token=TOKEN, mqtt=mqtt) as client,
