@@ -10,11 +10,13 @@ import zlib
 from pathlib import Path
 
 import cv2
+import msgspec
 import numpy as np
 import pytest
 
 from edgerun import InputError, Line, Model, ModelError, Recording, Source, Zone
 from edgerun.runtime.recording import writer
+from edgerun.runtime.recording.format import Answer, layouts, pack_frame, read_frame, read_header
 from edgerun.streaming import sources
 from tests.cli.test_recording import cli
 from tests.runtime.test_recording import STORED
@@ -204,3 +206,16 @@ def test_a_frame_that_unpacks_to_too_much_or_to_other_planes_is_refused(tmp_path
         assert tracemalloc.get_traced_memory()[1] < 20 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype", ["|b1", "|i1", "<u2", "<i8", "<f4"])
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (0, 3), (5, 1), (2, 0, 3), (1, 4, 5, 3)])
+def test_any_array_comes_back_as_it_was_packed(tmp_path, dtype, shape):
+    header = read_header(min(STORED.glob("*.frame")))
+    array = np.array(np.random.default_rng(0).integers(-(2**40), 2**40, shape)).astype(dtype)
+    answer = Answer(layouts([array]))
+    header = msgspec.structs.replace(header, call="run", inputs=answer.outputs, answers=(answer,))
+    (tmp_path / "a.frame").write_bytes(pack_frame(header, [array, array]))
+    _, [given], [[answered]] = read_frame(tmp_path / "a.frame")
+    np.testing.assert_array_equal(given, array, strict=True)
+    np.testing.assert_array_equal(answered, array, strict=True)

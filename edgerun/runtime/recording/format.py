@@ -131,11 +131,6 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     def arrays(self) -> list[Layout]:
         return [*self.inputs, *(layout for answer in self.answers for layout in answer.outputs)]
 
-    @property
-    def picture_arrays(self) -> int:
-        """How many of the first arrays are of a picture."""
-        return 0 if self.call == "run" else len(self.inputs)
-
 
 def stored_name(source: object) -> SourceName:
     """A source's name as JSON can hold it. A file's name need not be Unicode."""
@@ -156,21 +151,31 @@ def layouts(arrays: Sequence[Any]) -> tuple[Layout, ...]:
 def pack_frame(header: Header, arrays: Sequence[Array], level: int = 1) -> bytes:
     """`arrays` are C-contiguous: the inputs, then each answer's outputs. `level` is zlib's."""
     text = msgspec.json.encode(header)
-    # On the differences between rows, runs alone pack tighter and sooner than a search for matches.
+    # On differences, runs alone pack tighter and sooner than a search for matches.
     packer = zlib.compressobj(level, strategy=zlib.Z_RLE)
     floats, packed = [], []  # floats would take longest to compress, and shrink by only a fifth
-    for number, array in enumerate(arrays):
-        is_picture = number < header.picture_arrays
-        values = np.diff(array, axis=0, prepend=np.uint8(0)) if is_picture else array
-        data = values.reshape(-1).view(np.uint8).data
+    for array in arrays:
         if array.dtype.kind == "f":
-            floats.append(data)
+            floats.append(array.reshape(-1).view(np.uint8).data)
         else:
-            packed.append(packer.compress(data))
+            packed.append(packer.compress(_differences(array).reshape(-1).data))
     body = b"".join(
         [_START.pack(MAGIC, VERSION, len(text)), text, *floats, *packed, packer.flush()]
     )
     return body + _CHECKSUM.pack(zlib.crc32(body))
+
+
+def _differences(array: Array) -> Array:
+    """Along the last axis but one, where neighbours are alike: pixels, or the cells of a head."""
+    rows = np.atleast_2d(array).view(np.uint8)
+    differences = rows.copy()
+    differences[..., 1:, :] -= rows[..., :-1, :]
+    return differences
+
+
+def _sums(differences: Array) -> Array:
+    sums = np.atleast_2d(differences).view(np.uint8).cumsum(-2, np.uint8)
+    return sums.view(differences.dtype).reshape(differences.shape)
 
 
 def read_header(path: Path) -> Header:
@@ -190,11 +195,10 @@ def read_frame(path: Path) -> tuple[Header, list[Array], list[list[Array]]]:
         if len(unpacked) > packed_size:
             raise ValueError("there is more than its arrays")
         unread, arrays = {False: data[:plain_size], True: memoryview(unpacked)}, []
-        for number, (layout, packed) in enumerate(zip(header.arrays, is_packed, strict=True)):
+        for layout, packed in zip(header.arrays, is_packed, strict=True):
             own, unread[packed] = unread[packed][: layout.nbytes], unread[packed][layout.nbytes :]
             array = np.frombuffer(own, layout.dtype).reshape(layout.shape)
-            is_differenced = packed and number < header.picture_arrays
-            arrays.append(array.cumsum(0, np.uint8) if is_differenced else array.copy())
+            arrays.append(_sums(array) if packed else array.copy())
     except (zlib.error, ValueError) as error:
         raise _not_described(path, error) from error
     rest = iter(arrays[len(header.inputs) :])
@@ -228,7 +232,7 @@ def _check(header: Header) -> None:
         shapes = [layout.shape for layout in header.inputs if layout.dtype == "|u1"]
         height, width = shapes[0] if shapes else (0, 0)
         check_image_size(height, width)
-        if shapes != header.yuv.shapes(height, width) or header.picture_arrays != len(shapes):
+        if shapes != header.yuv.shapes(height, width) or len(header.inputs) != len(shapes):
             raise ValueError("its planes do not fit each other")
 
 
