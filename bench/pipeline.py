@@ -1,15 +1,19 @@
 """What a stream costs the host, and how full it keeps a device.
 
-EDGERUN_TEST_DATA=... python -m bench.pipeline [cost] [peak] [motion] [--rounds 3]
+EDGERUN_TEST_DATA=... python -m bench.pipeline [cost] [peak] [motion] [--rounds 3] [--of CHECKOUT]
 
 `cost` is CPU time a frame on all threads, with a stand-in Metis that answers at once. `peak` goes
 by the clock, on stand-ins that take 5 ms, so it needs a quiet machine. `motion` runs a real network
-on people.mp4 twice, for some minutes, and only if named. No figure here is a chip's.
+on people.mp4 twice, for some minutes, and only if named. `--of` measures another checkout, such as
+0.2's, in the same way (0.2 needs a PyAV before 19). No figure here is a chip's.
 """
 
 import argparse
 import itertools
+import os
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +25,7 @@ import numpy as np
 
 from bench import rigs, streams
 from bench.race import Race
-from edgerun import Line, Model, Tracker
+from edgerun import Line, Model, Stream, Tracker
 from tests.support import numbered
 from tests.support.clips import write_clip
 
@@ -50,7 +54,7 @@ def film(path, size, bit_rate, count):
 
 def check(rig, compute, clip):
     """With the real network, the stream finds and tracks what a loop over BGR frames does."""
-    rig.chip.compute, tracker = compute, Tracker()
+    rig.chip.compute, rig.chip.is_strict, tracker = compute, True, Tracker()
     with rig.model.stream(clip, track=True) as stream:
         ours = list(itertools.islice(stream, 3))
     for result in ours:
@@ -61,6 +65,7 @@ def check(rig, compute, clip):
         assert (distances.min(1) <= 0.01 * result.image_size[1]).all()
         assert ((result.track_ids[distances.argmin(1)] > 0) == (clear.track_ids > 0)).all()
     rig.learn([ours[0].frame]).predict(0)  # from here on, the chip copies this answer
+    rig.chip.is_strict = False  # or its checks and its spoiling of buffers would count as ours
     return ours[0].frame
 
 
@@ -138,7 +143,8 @@ def peak(folder, rounds):
             else:
                 most = streams.metis_peak(next(own.rglob("model.json")), 1, 1)
             print(f"\nA stand-in {device} that takes 5 ms, whose peak is {most:.0f} runs a second")
-            for has_second, pause in itertools.product((False, True), (0, PAUSE)):
+            seconds = (False, True) if hasattr(Stream, "then") else (False,)
+            for has_second, pause in itertools.product(seconds, (0, PAUSE)):
                 share = runs_a_second(path, device, has_second, pause) / most
                 name = "stream" + ".then" * has_second + ", with pauses" * bool(pause)
                 print(f"  {name:42}{share:9.1%}   {streams.verdict(share >= 0.98)}", flush=True)
@@ -183,7 +189,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="cost|peak|motion")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--of", type=Path, metavar="CHECKOUT")
     arguments = parser.parse_args()
+    if arguments.of:  # this file, on that checkout's library and stand-ins
+        command = [sys.executable, __file__, *arguments.parts, f"--rounds={arguments.rounds}"]
+        environment = {**os.environ, "PYTHONPATH": str(arguments.of.resolve())}
+        sys.exit(subprocess.call(command, env=environment))
     for name in arguments.parts or ("cost", "peak"):
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder), arguments.rounds)
