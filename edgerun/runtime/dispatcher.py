@@ -20,7 +20,7 @@ from edgerun.runtime.stats import Outcome, StatsCollector
 
 _CLOSE_GRACE = 1.0  # seconds that `close` gives the running jobs
 _DRAIN_POLL = 0.002
-_THREADS_A_PLACE = 8  # at most; more than one only while futures' callbacks are slow
+_THREADS_PER_SLOT = 8  # at most; more than one only while futures' callbacks are slow
 
 
 class _ThreadState(threading.local):
@@ -179,7 +179,7 @@ class Dispatcher:
         startable = min(len(self._waiting) + arriving, depth - self._running)
         wanted = self._running + self._in_callbacks + startable
         if not self.is_closing:  # then callbacks may be waiting in `drain` for the other jobs
-            wanted = min(wanted, _THREADS_A_PLACE * depth)
+            wanted = min(wanted, _THREADS_PER_SLOT * depth)
         while len(self._threads) < wanted and not self._is_closed:
             thread = threading.Thread(target=self._serve, name="edgerun-frame", daemon=True)
             try:

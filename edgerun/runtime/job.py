@@ -91,4 +91,4 @@ class Job(Generic[T]):
             self.error = None
         if self._notify is not None:
             self._notify()
-        self.work = None  # last, since it may hold the only reference to the model
+        self._notify = self.work = None  # last, as they may hold the only reference to the model

@@ -39,12 +39,21 @@ class Capture:
     pending: Any = None  # what a stage that has started jobs leaves for the one that reads them
     result: Result | None = None
     is_closing: bool = False  # the result is of no frame, and is there only to end tracks
-    error: BaseException | None = None
+    error: BaseException | None = None  # of this frame or its source: `on_error` may pass over it
+    fault: BaseException | None = None  # of a stage, which ends the stream in this frame's turn
     _loaded: tuple[_Pixels, Frame | Planes] | None = None
 
     @property
     def is_ready(self) -> bool:
         return all(job.is_done for job in self.jobs)
+
+    @property
+    def shown(self) -> Result | None:
+        """The result for the user's eyes. A closing one is that only if it has ended something."""
+        result = self.result
+        if result is None or not self.is_closing:
+            return result
+        return result if result.events or (result._tracked and result._tracked.ended) else None
 
     def picture(self, color: Color) -> Frame | Planes:
         """Upright, and loaded once. `color` describes the caller's own arrays."""

@@ -138,7 +138,7 @@ class Then:
             look.has_failed = True
             try:
                 self.pipeline.device.check()
-            except DeviceError as given_up:  # which `on_error` must not pass over
+            except DeviceError as given_up:
                 raise ModelError(f"The second model, {self.name}: {given_up}") from error
             self._note(error)
         else:

@@ -1,5 +1,6 @@
 """A stream's first stage: its own model on each frame, whole or in tiles."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
@@ -48,7 +49,7 @@ class Detect:
         self.pipeline, self.in_tiles, self.motion = pipeline, in_tiles, motion
         self._options, self._keep_raw, self._weak_below = options, keep_raw, weak_below
         self._as_bgr = msgspec.structs.replace(options, color="bgr")
-        self._gates: dict[FrameSource, MotionGate] = {}
+        self._gates: defaultdict[FrameSource, MotionGate] = defaultdict(MotionGate)
         self._latest: dict[FrameSource, Result] = {}  # with `motion`, the result to repeat
 
     def examine(self, capture: Capture) -> None:
@@ -61,13 +62,35 @@ class Detect:
     def start(self, capture: Capture, stop: Flag, on_done: Callable[[], None]) -> None:
         """Is given the frames in order. One in which nothing has changed gets no job."""
         assert capture.origin is not None
-        if capture.is_reused:
+        cells, seconds = capture.thumbnail, capture.origin.seconds
+        is_still = cells is not None and not self._gates[capture.source].admits(cells, seconds)
+        if not (is_still or capture.is_reused):
+            self._submit(capture, stop, on_done)
+
+    def collect(self, capture: Capture) -> None:
+        source = capture.source
+        if capture.ending == "down":
+            self.pipeline.inference.note_down(source.name)
+        if capture.origin is None or capture.error:
             return
-        if capture.thumbnail is not None:
-            gate = self._gates.get(capture.source) or MotionGate()
-            self._gates[capture.source] = gate
-            if not gate.admits(capture.thumbnail, capture.origin.seconds):
-                return
+        if not capture.jobs and source in self._latest:
+            result = self._latest[source][:]
+            result.reused, result.timing = True, dict.fromkeys(result.timing, 0.0)
+            capture.picture(self._options.color)
+            self.pipeline.inference.note_reused(capture.origin)
+        else:
+            self._latest.pop(source, None)
+            if not capture.jobs:  # the frame that it was to repeat has failed
+                self._submit(capture)
+            result = self._read_jobs(capture)
+            if self.motion or source.was_gated:
+                self._latest[source] = result[:]  # a copy, as the caller may change its arrays
+        capture.result = capture.describe(result)
+
+    def _submit(
+        self, capture: Capture, stop: Flag | None = None, on_done: Callable[[], None] | None = None
+    ) -> None:
+        """One job loads the picture. It then runs it, or adds a job for each tile."""
 
         def run(waited: float) -> Result | None:
             call = self._call(capture)
@@ -86,31 +109,6 @@ class Detect:
         except BaseException:
             capture.jobs = []
             raise
-
-    def collect(self, capture: Capture) -> None:
-        source = capture.source
-        if capture.ending == "down":
-            self.pipeline.inference.note_down(source.name)
-        if capture.origin is None or capture.error:
-            return
-        if capture.jobs:
-            try:
-                result = self._read_jobs(capture)
-            except Exception:
-                # Frames that would have repeated this one are dropped, and the next one runs.
-                self._latest.pop(source, None)
-                self._gates.pop(source, None)
-                raise
-            if self.motion or source.was_gated:
-                self._latest[source] = result[:]  # a copy, as the caller may change its arrays
-        elif source in self._latest:
-            result = self._latest[source][:]
-            result.reused, result.timing = True, dict.fromkeys(result.timing, 0.0)
-            capture.picture(self._options.color)
-            self.pipeline.inference.note_reused(capture.origin)
-        else:
-            return
-        capture.result = capture.describe(result)
 
     def _call(self, capture: Capture) -> Call:
         picture, region = capture.picture(self._options.color), capture.source.region
@@ -131,11 +129,13 @@ class Detect:
         )
 
     def _read_jobs(self, capture: Capture) -> Result:
-        (call, trips), jobs = capture.pending or (None, None), capture.jobs
-        capture.pending, capture.jobs = None, []
-        if trips:
-            trips.finish()
-        whole, *of_tiles = (job.result() for job in jobs)
+        try:
+            whole, *of_tiles = (job.result() for job in capture.jobs)
+        finally:
+            call, trips = capture.pending or (None, None)
+            capture.pending, capture.jobs = None, []
+            if trips:
+                trips.finish()
         if call and call.kind == "tiles":
             return tiles.merge(of_tiles, call.parts, self._options, self._weak_below)
         return cast("Result", whole)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from edgerun.core.wakeup import Wakeup
@@ -16,11 +17,14 @@ from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming.capture import Capture
 from edgerun.streaming.decoding import Timed
 from edgerun.streaming.playing import play
-from edgerun.streaming.sources import FrameSource
+from edgerun.streaming.sources import FrameSource, SourceStatus
 from edgerun.streaming.video import DamagedFrame
 from edgerun.tracking.clock import PICTURES_A_SECOND
 
 _READ_AHEAD = 2
+# A video file's frames are handed over several at once. Each later step then wakes once for all of
+# them, and finds its code still in the cache.
+_BURST = 4
 _POLL_SECONDS = 0.1  # Ctrl-C can cost a reader its wake-up call
 
 
@@ -40,6 +44,7 @@ class Reader:
         self._wakeup = Wakeup()
         self._thread: threading.Thread | None = None
         self._is_down = False
+        self._burst = _BURST if source.is_video else 1
         self.must_wait = not source.is_listed  # for its frames, and so needs a thread
 
     @property
@@ -52,7 +57,7 @@ class Reader:
     def pace(self, *, loop: bool) -> None:
         """Before `start`: a file is to play in real time."""
         self._captures = play(self._read, lambda: self.is_file, loop, self._stop)
-        self.must_wait = True
+        self.must_wait, self._burst = True, 1
 
     def start(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
         """Both run on the reader's thread: one before a frame can be taken, and one after."""
@@ -75,8 +80,13 @@ class Reader:
             self._is_down = True
             return Capture(self.source, ending="down")
         self._is_down = False
-        self.wake()
+        if not self._waiting:
+            self.wake()
         return capture
+
+    def status(self) -> SourceStatus:
+        status = self.source.health.status(self.is_live)
+        return replace(status, state="ended") if self._stop.is_set else status
 
     def wake(self) -> None:
         self._wakeup.set()
@@ -88,7 +98,7 @@ class Reader:
 
     def _serve(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
         for capture in self._captures:
-            while len(self._waiting) >= _READ_AHEAD and not self._stop.is_set:
+            while len(self._waiting) >= max(_READ_AHEAD, self._burst) and not self._stop.is_set:
                 self._wakeup.wait(_POLL_SECONDS)
             if self._stop.is_set:
                 continue  # which ends the reading
@@ -99,7 +109,8 @@ class Reader:
                     with suppress(IndexError):
                         self._stats.end(self._waiting.pop(), "drops")
             self._waiting.append(capture)
-            on_frame()
+            if len(self._waiting) >= self._burst or capture.ending:
+                on_frame()
 
     def _read(self) -> Iterator[Capture]:
         """A stored frame is held until the next has been read, so that the last is known."""

@@ -48,7 +48,7 @@ class Scheduler:
         self._in_flight: set[Capture] = set()  # started, and not yet delivered
         self._on_device: set[Capture] = set()  # those that the first model has yet to answer
         self._latest: dict[FrameSource, Result] = {}
-        self._backlog = 0
+        self._most_pixels = 0  # of any frame so far
         self._device_seconds = math.inf  # of the quickest frame, which did not have to queue
 
     def add(self, stage: Stage, *, waits: bool = False) -> None:
@@ -71,6 +71,8 @@ class Scheduler:
     def results(self) -> Generator[Result, None, None]:
         pipeline, (queue, stages), stager = self._pipeline, self._legs[-1], None
         try:
+            if pipeline.device.is_inherited:  # before any thread can send the parent's chip a frame
+                pipeline.check()
             if len(self._legs) > 1:
                 stager = threading.Thread(target=self._stage, name="edgerun-stages", daemon=True)
                 stager.start()
@@ -82,7 +84,12 @@ class Scheduler:
                     capture = queue.popleft()
                     self._in_flight.discard(capture)
                     self._fill()  # before the stages and the caller take their time
-                    _apply(stages, capture)
+                    if self.stop.is_set:  # which may have cancelled this frame's jobs
+                        break
+                    if capture.fault:
+                        raise capture.fault
+                    for stage in stages:
+                        stage(capture)
                     yield from self._deliver(capture)
                     capture.source.health.has_ended |= capture.ending == "ended"
                     del capture  # or its picture would stay while the sources are silent
@@ -128,7 +135,8 @@ class Scheduler:
             window = min(device.depth, device.parallel * (1 + int(shortest / self._device_seconds)))
             return len(self._on_device) < window and in_flight < window * len(self._legs)
         window = device.depth + _QUEUED_AHEAD
-        most = window * len(self._legs) + self._backlog
+        backlog = self._most_pixels and min(_BACKLOG_FRAMES, _BACKLOG_PIXELS // self._most_pixels)
+        most = window * len(self._legs) + backlog
         return len(self._on_device) < window and in_flight < most
 
     def _start_next(self) -> bool:
@@ -165,7 +173,12 @@ class Scheduler:
         while not self.stop.is_set:
             for (queue, stages), (following, _) in zip(self._legs, self._legs[1:], strict=False):
                 if _is_ready(queue):
-                    _apply(stages, capture := queue.popleft())
+                    capture = queue.popleft()
+                    try:
+                        for stage in () if capture.fault else stages:
+                            stage(capture)
+                    except BaseException as error:
+                        capture.fault = error
                     following.append(capture)
             self.wake()
             self._stager.wait(_POLL_SECONDS)
@@ -179,7 +192,7 @@ class Scheduler:
             capture.error = error
         if (result := capture.result) is not None:
             height, width = result.image_size
-            self._backlog = min(_BACKLOG_FRAMES, _BACKLOG_PIXELS // (height * width))
+            self._most_pixels = max(self._most_pixels, height * width)
             if not result.reused:
                 self._device_seconds = min(self._device_seconds, result.timing["inference"] / 1e3)
             if self.ends_tracks:
@@ -191,17 +204,12 @@ class Scheduler:
 
     def _deliver(self, capture: Capture) -> Generator[Result, None, None]:
         """Count the frame's outcome, and give its error or its result."""
-        result, error, stats = capture.result, capture.error, self._pipeline.stats
+        error, stats = capture.error, self._pipeline.stats
         capture.error = None  # a cycle through its traceback would hold the picture
-        if self.stop.is_set:  # which cancelled the jobs
-            return
-        is_dropped = result is None or capture.is_closing
-        stats.end(capture, "failures" if error else "drops" if is_dropped else "results")
+        stats.end(capture, "failures" if error else "results")
         if error:
             self._report(error, capture)
-        if result is None or self.stop.is_set:  # as `on_error` may have closed the stream
-            return
-        if not capture.is_closing or result.events or (result._tracked and result._tracked.ended):
+        if (result := capture.shown) is not None:
             yield result
 
     def _report(self, error: BaseException, capture: Capture) -> None:
@@ -229,7 +237,6 @@ class Scheduler:
         deadline = monotonic() + _THREAD_GRACE
         for reader in self.readers:
             reader.join(deadline)
-            reader.source.health.has_ended = True
         if stager and stager.ident and stager is not threading.current_thread():
             stager.join(max(deadline - monotonic(), 0))
         for queue, _ in self._legs:
@@ -244,14 +251,3 @@ def _is_ready(queue: deque[Capture]) -> bool:
         return queue[0].is_ready
     except IndexError:  # asked of the deque itself, as another thread may be taking from it
         return False
-
-
-def _apply(stages: Sequence[Stage], capture: Capture) -> None:
-    """An error takes the place of the frame's result, and reaches the caller in its turn."""
-    try:
-        for stage in stages:
-            stage(capture)
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        capture.result, capture.error = None, error

@@ -123,7 +123,7 @@ class FrameSource:
     every: int = 1
     rotate: int = 0
     is_listed: bool = False  # its frames are there already, so reading never waits
-    is_video: bool = False  # a file on this machine
+    is_video: bool = False  # a file on this machine, and no pipe
     health: Health = field(default_factory=Health)
     can_wait: bool = False  # no source of its stream is live
     is_recorded: bool = False  # `read` yields the entries of a `Timeline`
@@ -265,7 +265,9 @@ def _source(
             hint = " For a camera, pass its number as an int." * str(source).isdecimal()
             raise InputError(f"There is no file or folder {path}.{hint}")
         if not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES:
-            return FrameSource(name, lambda _: video.play(path), is_bgr=True, is_video=True)
+            return FrameSource(
+                name, lambda _: video.play(path), is_bgr=True, is_video=path.is_file()
+            )
         source = list_images([path])
     elif isinstance(source, bytes) or not isinstance(source, Iterable) or _is_one_image(source):
         raise InputError(

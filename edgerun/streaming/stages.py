@@ -118,7 +118,7 @@ class Map:
         self._function = function
 
     def __call__(self, capture: Capture) -> None:
-        if capture.result is None or (mapped := self._function(capture.result)) is None:
+        if (result := capture.shown) is None or (mapped := self._function(result)) is None:
             return
         if not isinstance(mapped, Result):
             raise TypeError(

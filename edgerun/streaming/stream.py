@@ -72,8 +72,7 @@ class Stream:
     @property
     def sources(self) -> dict[Any, SourceStatus]:
         """By name, each source's `state` and its last `error`. Safe from any thread."""
-        readers = self._scheduler.readers
-        return {r.source.name: r.source.health.status(r.is_live) for r in readers}
+        return {reader.source.name: reader.status() for reader in self._scheduler.readers}
 
     def then(
         self,

@@ -20,7 +20,7 @@ from tests.streaming.test_streaming import balanced, until
 from tests.streaming.test_video import model  # noqa: F401
 from tests.support import walkers
 from tests.support.clips import set_display_matrix, write_clip
-from tests.support.numbered import frame
+from tests.support.numbered import frame, running
 
 # ruff: noqa: F811 - `model` is a fixture
 
@@ -96,13 +96,14 @@ def test_a_step_of_the_wall_clock_counts_nobody_twice(shapes, monkeypatch, step)
             yield picture
 
     zone, own, stamps = Zone([(0, 0), (640, 0), (640, 360), (0, 360)]), Tracker(), []
+    events = []
     for result in shapes.stream(camera(), live=True, track=True):
-        zone.update(result)
+        events += zone.update(result)
         result._tracked = None
         ids = own.update(result).track_ids
         stamps.append(result.timestamp)
         taken.release()
-    assert (zone.counts["in"].total(), zone.counts["out"].total(), ids.max()) == (3, 0, 3)
+    assert ([event.direction for event in events], ids.max()) == (["in"] * 3, 3)
     assert stamps[-1] - stamps[0] == pytest.approx(step, abs=60)
 
 
@@ -170,11 +171,14 @@ def test_a_repeated_result_is_its_own_frames_and_keeps_tracks_and_answers(shapes
     assert (model.stats.frames, all(results[-1].data["x"])) == (3, True)
 
 
-def test_a_failed_frame_is_not_repeated(model):
-    errors, frames = [], [frame(1), b"junk", frame(1), frame(1)]
-    results = list(model.stream(frames, motion=True, on_error=errors.append))
-    assert ([error.index for error in errors], balanced(model.stats)) == ([1], True)
-    assert results[0].index == 0
+@pytest.mark.parametrize("tiles", [False, True])
+def test_a_failed_frame_is_not_repeated_and_costs_no_other(tmp_path, tiles):
+    errors, frames = [], [frame(1)] * 3 + [b"junk"] + [frame(1)] * 2
+    with running(tmp_path, fail=1, service_time=0.1) as (flaky, _):
+        stream = flaky.stream(frames, motion=True, tiles=tiles, on_error=errors.append)
+        seen = [(result.index, result.reused) for result in stream]
+    assert seen == [(1, False), (2, True), (4, False), (5, True)]
+    assert ([error.index for error in errors], flaky.stats.drops) == ([0, 3], 0)
 
 
 def test_the_flag(tmp_path):

@@ -212,15 +212,40 @@ def test_map_adds_columns_and_chooses_what_the_second_model_sees(shapes, scene, 
 
 
 @pytest.mark.parametrize("before_then", [False, True])
-def test_an_error_in_map_comes_after_the_frames_before_it(second, before_then):
-    stream = second.stream(map(frame, range(9)), on_error="skip")
-    stream.map(lambda result: {}["mine"] if result.index == 5 else None)
+@pytest.mark.parametrize("kind", [KeyError, InputError, KeyboardInterrupt])
+def test_an_error_in_map_comes_after_the_frames_before_it(second, before_then, kind):
+    def step(result):
+        if result.index == 5:
+            raise kind("mine")
+
+    stream = second.stream(map(frame, range(9)), on_error="skip").map(step)
     if before_then:
         stream.then(second, name="x")
     numbers = []
-    with pytest.raises(KeyError, match="mine"):
+    with pytest.raises(kind, match="mine"):
         numbers.extend(map(number_of, stream))
     assert numbers == list(range(5))
+    until(lambda: balanced(second.stats))
+
+
+def test_map_sees_no_result_that_the_caller_does_not(shapes):
+    seen, empty = [], np.full((90, 160, 3), 220, np.uint8)
+    stream = shapes.stream(iter([empty] * 2), track=True).count(Line((5, 0), (5, 9)))
+    assert [r.index for r in stream.map(lambda r: seen.append(r.index))] == seen == [0, 1]
+
+
+def test_a_stream_that_is_closed_unread_has_ended(second):
+    with second.stream([frame(0)]) as stream:
+        assert stream.sources[None].state == "connecting"
+    assert stream.sources[None].state == "ended"
+
+
+def test_the_largest_frame_sets_how_many_may_wait(second):
+    large, small = frame(1, (2000, 2000)), frame(2)
+    with second.stream([large, *[small] * 200]) as stream:
+        next(stream), next(stream)
+        time.sleep(0.2)
+        assert second.stats.frames <= 2 + second._pipeline.device.depth + 2 + 4
 
 
 def test_writing_to_a_result_raises():
