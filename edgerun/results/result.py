@@ -48,6 +48,8 @@ class Tracked(NamedTuple):
     lost_after: float  # a track unseen for longer than this has ended
     ended: tuple[int, ...] = ()  # the ids that have, since the frame before
     standing: tuple[int, ...] = ()  # unseen for longer, but remembered since they stood still
+    first_boxes: tuple[tuple[int, Any], ...] = ()  # by id, of the tracks confirmed just now
+    is_ambiguous: bool = False  # frames are too far apart to tell which way objects move
 
 
 class Result:

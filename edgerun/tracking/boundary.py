@@ -16,7 +16,7 @@ from edgerun.core.options import class_ids_of
 from edgerun.errors import InputError
 from edgerun.results.result import Result, Tracked
 from edgerun.results.row import to_json_value
-from edgerun.tracking.clock import LOST_AFTER, check_source, seconds_of
+from edgerun.tracking.clock import LOST_AFTER, RATE_TOO_LOW, check_source, seconds_of
 from edgerun.tracking.events import Box, Direction, Event, Reason
 
 Anchor = Literal["center", "bottom"]
@@ -121,22 +121,20 @@ class Boundary(ABC, Generic[_Visit]):
             events = self.finish()
         self._frame_size, self._started = result.image_size, min(self._started, now)
 
-        scale_x, scale_y = _scale(result.image_size, self.image_size)
+        scale, first_boxes = _scale(result.image_size, self.image_size), dict(tracked.first_boxes)
         columns = result.track_ids, result.boxes, result.class_ids, result.scores
         for track_id, box, class_id, score in zip(*(c.tolist() for c in columns), strict=True):
             if track_id < 0:
                 continue
             if (visit := self._visits.get(track_id)) is None:
                 visit = self._visits[track_id] = self._visit_type(track_id, now)
-            visit.last_seen, visit.box = now, tuple(box)
+            visit.last_seen = now
             visit.votes[class_id] = visit.votes.get(class_id, 0.0) + score
-            left, right = box[0] * scale_x, box[2] * scale_x
-            top, bottom = box[1] * scale_y, box[3] * scale_y
-            y = bottom if self.anchor == "bottom" else (top + bottom) / 2
-            if event := self._see(
-                visit, Sighting((left + right) / 2, y, right - left, bottom - top)
-            ):
-                events.append(event)
+            # A fast object may cross before its track is confirmed.
+            for seen in (first_boxes[track_id], box) if track_id in first_boxes else (box,):
+                visit.box = tuple(seen)
+                if event := self._see(visit, self._sight(seen, *scale)):
+                    events.append(event)
         return events
 
     def finish(self, *, keep_visible: bool = False) -> list[Event]:
@@ -160,6 +158,7 @@ class Boundary(ABC, Generic[_Visit]):
             "anchor": self.anchor,
             "classes": self.classes and list(self.classes),
             "error": self.error,
+            "warning": RATE_TOO_LOW if self._tracked.is_ambiguous else None,
             **{str(direction): dict(labels) for direction, labels in self.counts.items()},
         }
         return {key: value for key, value in values.items() if value is not None}
@@ -228,6 +227,13 @@ class Boundary(ABC, Generic[_Visit]):
             raise
         self.error = None
 
+    def _sight(self, box: Sequence[float], scale_x: float, scale_y: float) -> Sighting:
+        left, top, right, bottom = box
+        x, y = (left + right) / 2, bottom if self.anchor == "bottom" else (top + bottom) / 2
+        return Sighting(
+            x * scale_x, y * scale_y, (right - left) * scale_x, (bottom - top) * scale_y
+        )
+
     def _is_wanted(self, visit: _Visit) -> bool:
         return self._class_ids is None or visit.class_id in self._class_ids
 
@@ -246,9 +252,10 @@ class Boundary(ABC, Generic[_Visit]):
         reason: Reason = "moved",
         dwell: float | None = None,
     ) -> Event:
-        who = visit.track_id, class_id, label_of(class_id, self._names)
+        label = label_of(class_id, self._names)
         when = self._tracked.seconds, dwell, self._source, *self._frame
-        event = Event(self.kind, self.name, direction, *who, *when, visit.box, reason)
+        what = self.kind, self.name, direction, visit.track_id, class_id, label
+        event = Event(*(*what, *when, visit.box, reason))
         if event.is_counted:
             self.counts[direction][event.label] += 1
         return event

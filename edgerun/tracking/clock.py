@@ -11,6 +11,10 @@ from edgerun.results.result import Result
 
 LOST_AFTER = 1.5  # seconds
 PICTURES_A_SECOND = 30  # for frames that have no times of their own
+RATE_TOO_LOW = (
+    "The frame rate is too low to tell which way the objects move, so ids and counts may be "
+    "wrong. Use more frames a second, until each moves less than a third of the way to the next."
+)
 
 
 def seconds_of(result: Result, given: float | None) -> float:

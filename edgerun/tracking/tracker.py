@@ -10,13 +10,15 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.errors import InputError
 from edgerun.results.result import Result, Tracked
-from edgerun.tracking.clock import LOST_AFTER, check_source, seconds_of
+from edgerun.tracking.clock import LOST_AFTER, RATE_TOO_LOW, check_source, seconds_of
+from edgerun.tracking.events import Box
 
 WEAK_CONF = 0.1  # the lowest score that helps to keep hold of an object
 MAX_BOXES = 2000  # in a frame. Pairing takes memory by the square
 MAX_TRACKS = 2 * MAX_BOXES
 _FRAMES_OF_GRACE = 2.5  # however slow a source is, its tracks last from one frame to the next
 _STALLED_FRAMES = 5  # this many in a row with one time are no accident
+_JUDGED_STEPS = 50  # the frame rate is too low if most of this many steps are ambiguous
 
 
 class Tracker:
@@ -28,7 +30,8 @@ class Tracker:
 
     Args:
         conf: The lowest score that begins a track. Weaker boxes only continue one.
-        lost_after: Seconds for which an object may go unseen and keep its id.
+        lost_after: Seconds for which an object may go unseen and keep its id. One that has stood
+            still keeps it six times as long.
     """
 
     def __init__(self, *, conf: float = 0.25, lost_after: float = LOST_AFTER) -> None:
@@ -46,6 +49,9 @@ class Tracker:
         self._image_size = (0, 0)
         self._seconds, self._interval = math.inf, 0.0
         self._stalled, self._has_warned = 0, False
+        self._standing: tuple[int, ...] = ()
+        self._moved = self._ambiguous = 0  # steps, since the frame rate was last judged
+        self._is_ambiguous = False
         # Compiles the kernels now, so that no frame waits for that.
         self._step(np.zeros((1, 4)), np.full(1, -1.0), np.zeros(1), 0.0, 0.0)
 
@@ -66,14 +72,17 @@ class Tracker:
         self._source = check_source(self, self._source, result)
         elapsed = now - self._seconds
         self._check_clock(elapsed)
-        before = self._ids()
+        before, first_new_id = self._ids(), self._next_id
         if elapsed < 0 or result.image_size != self._image_size:  # another scene begins
             self._count, elapsed = 0, 0.0
         lost_after = max(self._lost_after, _FRAMES_OF_GRACE * min(self._interval, elapsed))
+        if elapsed > lost_after:  # nobody knows what happened meanwhile
+            self._count = 0
         self._seconds, self._interval, self._image_size = now, elapsed, result.image_size
         ids = self._step(result.boxes, result.scores, result.class_ids, elapsed, lost_after)
         ended = tuple(sorted(before - self._ids()))
-        return result._with_tracks(ids, Tracked(self._key, now, lost_after, ended))
+        news = ended, self._standing, self._first_boxes(first_new_id), self._is_ambiguous
+        return result._with_tracks(ids, Tracked(self._key, now, lost_after, *news))
 
     def _end_all(self) -> tuple[int, ...]:
         """Gives the ids that this ends. None of them is used again."""
@@ -83,6 +92,23 @@ class Tracker:
     def _ids(self) -> set[int]:
         """Of the confirmed tracks."""
         return set(self._tracks["id"][: self._count].tolist()) - {-1}
+
+    def _first_boxes(self, from_id: int) -> tuple[tuple[int, Box], ...]:
+        if from_id == self._next_id:
+            return ()
+        tracks = self._tracks[: self._count]
+        fields = ["id", "first_left", "first_top", "first_right", "first_bottom"]
+        return tuple((row[0], row[1:]) for row in tracks[tracks["id"] >= from_id][fields].tolist())
+
+    def _check_rate(self, moved: int, ambiguous: int) -> None:
+        self._moved, self._ambiguous = self._moved + moved, self._ambiguous + ambiguous
+        if self._moved < _JUDGED_STEPS:
+            return
+        if 2 * self._ambiguous > self._moved and not self._is_ambiguous:
+            self._is_ambiguous = True  # for good, since the counts stay in doubt
+            of = "" if self._source is None else f"{self._source}: "
+            logging.getLogger("edgerun").warning("%s%s", of, RATE_TOO_LOW)
+        self._moved = self._ambiguous = 0
 
     def _check_clock(self, elapsed: float) -> None:
         self._stalled = 0 if elapsed else self._stalled + 1
@@ -102,6 +128,7 @@ class Tracker:
 
         tracks, ids = self._tracks, np.empty(len(boxes), np.int64)
         count = kernels.advance(tracks[: self._count], elapsed, lost_after)
+        self._standing = tuple(tracks["id"][:count][tracks["unseen"][:count] > lost_after].tolist())
         rows = (
             np.ascontiguousarray(boxes, np.float32),
             np.ascontiguousarray(scores, np.float32),
@@ -114,6 +141,9 @@ class Tracker:
         costs = np.zeros((side, side))
         kernels.fill_costs(tracks[:count], *rows, is_weak, costs)
         _, track_of_row = lap.lapjv(costs, return_cost=False)
+        self._check_rate(
+            *kernels.count_ambiguous(tracks, rows[0], rows[2], is_weak, costs, track_of_row)
+        )
         self._count, self._next_id = kernels.apply_pairs(
             tracks, count, *rows, is_weak, costs, track_of_row, self._next_id, ids
         )

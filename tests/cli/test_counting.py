@@ -69,6 +69,19 @@ def test_a_short_files_last_record_does_not_wait_for_a_long_one(clip, tmp_path):
     assert (sources.count("a"), sources[-5:]) == (10, ["b"] * 5)
 
 
+def test_flags_take_percentages(clip):
+    flags = "--line", "50%,0,50%,100%", "--zone", "55%,0,100%,0,100%,30%,55%,30%"
+    told = edgerun("predict", "shapes", f"hall={clip}", *flags).stdout
+    assert "hall: line: 2 in, 1 out" in told
+    assert "hall: zone: 1 inside, 1 entered" in told
+    assert Placement.parse("line", flags[1]).flag() == "--line 50%,0,50%,100%"
+
+
+def test_a_line_outside_the_picture_ends_the_command(clip):
+    done = edgerun("predict", "shapes", clip, "--line", "960,0,960,360", status=1)
+    assert done.stderr.count("outside the picture") == 1
+
+
 def test_a_name_that_is_not_utf8_becomes_text():
     assert Placement.parse("line", "t\udcfcr=5,0,5,9").name == r"t\udcfcr"
 

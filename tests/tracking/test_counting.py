@@ -71,6 +71,18 @@ def test_the_anchor_is_what_crosses(anchor, count):
     assert len(walk(line, [(100, 230), (100, 170)])) == count == line.counts["in"]["car"]
 
 
+@pytest.mark.parametrize(("classes", "count"), [("truck", 1), ([1], 1), (["car"], 0), (None, 1)])
+def test_only_the_chosen_classes_count(classes, count):
+    path = [(150, 200, 0.9, 1), (280, 200, 0.9, 1), (340, 200, 0.5, 0)]
+    for boundary in Line((320, 0), (320, 480), classes=classes), Zone(SQUARE, classes=classes):
+        assert [event.label for event in walk(boundary, path)] == ["truck"] * count
+
+
+def test_a_lines_arrow_stays_in_the_picture():
+    picture = Line((635, -2000), (635, 400)).draw(np.zeros((*SIZE, 3), np.uint8))
+    assert picture[200, 610:630].any(axis=1).all()
+
+
 def test_a_zone_times_one_stay_through_wobbles_and_missed_frames():
     zone = Zone(SQUARE)
     (entry,) = walk(zone, along(150, 204, 196, 204, 196, 300, None, None, 300))

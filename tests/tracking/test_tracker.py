@@ -69,6 +69,12 @@ def test_a_track_outlasts_a_short_gap_only(gap, last):
     assert ids == last
 
 
+def test_what_stood_still_keeps_its_id_and_takes_none_from_what_passes_in_front():
+    passing = [[(x, 100)] for x in (*range(100, 300, 10), 300, 301, *range(310, 400, 10))]
+    ids = follow([[(300, 100)]] * 20 + passing + [[(300, 100)]], rate=10)
+    assert ids[21:] == [[2]] * 30 + [[1]]
+
+
 def test_a_source_slower_than_lost_after_is_still_tracked():
     assert follow([[(100, 100)]] * 5, rate=0.2)[2:] == [[1]] * 3
 
