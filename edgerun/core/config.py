@@ -116,9 +116,9 @@ class Settings:
     inferred: dict[str, str] = field(default_factory=dict)  # topic -> what, and from what
     assumed: dict[str, str] = field(default_factory=dict)  # topic -> what, and how to change it
     warnings: set[str] = field(default_factory=set)  # the topics of `assumed` that are also logged
-    # A folder or recording that an earlier release stored. It was made under the likeliest choice.
+    # A packed or split folder, or a recording of 0.2. What it does not state was the first choice.
     is_stored: bool = False
-    recorded: Config | None = None  # the pixels that a recording or a folder was made with
+    recorded: Config | None = None  # the preprocessing of a replay, in place of any convention
 
     def require(self, reason: str, *choices: Mapping[str, Any]) -> None:
         """Refuse to choose. This returns only for what `is_stored`, which takes the first."""

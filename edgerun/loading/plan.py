@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -281,18 +280,16 @@ class ModelPlan:
             self.settings.assumed["fourth channel"] = "the X of RGBX; if it is data, use model.run"
         if self.spec.split and self.spec.split.unfolded:
             check_folded(self.spec.inputs[0], self.spec.split.unfolded, self.settings)
+        config, recorded = self.settings.config, self.settings.recorded
+        usual = [("", self.decoder.preprocess_defaults), ("", recorded or Config())]
+        defaults, likeliest = Settings.merge(usual).config, self.decoder.likeliest_recipe
         if self.spec.folds_normalization:
-            return folded_preprocessing(self.decoder.preprocess_defaults, self.settings)
-        defaults, config = self.decoder.preprocess_defaults, self.settings.config
-        is_stated = (config.preprocess, config.mean, config.std) != (None, None, None)
-        scale = None if is_stated else takes_bytes(self.spec)
-        infer = partial(infer_preprocessing, feed.picture, feed.tensors[0], feed.graph)
-        try:
-            return infer(defaults, self.settings, self.decoder.likeliest_recipe, scale)
-        except MissingSetting:
-            if not (recorded := self.settings.recorded):
-                raise
-            return infer(Settings.merge([("", defaults), ("", recorded)]).config, self.settings)
+            return folded_preprocessing(defaults, self.settings)
+        is_known = recorded or (config.preprocess, config.mean, config.std) != (None, None, None)
+        scale = None if is_known else takes_bytes(self.spec)
+        return infer_preprocessing(
+            feed.picture, feed.tensors[0], feed.graph, defaults, self.settings, likeliest, scale
+        )
 
 
 def _is_all_nan(values: Array) -> bool:
@@ -304,7 +301,6 @@ def prepare_floats(
     *,
     config: Mapping[str, Any] | None = None,
     labels: Labels | None = None,
-    for_pack: bool = False,
 ) -> tuple[Callable[[ImageSource], Floats], Config]:
     """How an image becomes an ONNX file's input, and the settings that a build of it needs."""
     plan = ModelPlan(*read_source(network, device="cpu", config=config, labels=labels))
@@ -323,9 +319,7 @@ def prepare_floats(
         plan.settings.config,
         # Quantized outputs show less than float ones, so what these were read as is written down.
         task=plan.settings.config.task if task in BOX_TASKS else task,
-        head=family
-        if for_pack and not (family or "yolo").startswith("yolo")
-        else plan.settings.config.head,
+        head=plan.settings.config.head if (family or "yolo").startswith("yolo") else family,
         preprocess=None,
         labels=plan.labels if is_fitted else plan.settings.config.labels,
         fit=plan.preprocessing.fit,

@@ -58,7 +58,7 @@ def _build(
         from edgerun.onnx_graph.splitting import first_border, split_network
 
         model = load_model(network)
-        prepare, resolved = prepare_floats(network, config=config, labels=labels, for_pack=True)
+        prepare, resolved = prepare_floats(network, config=config, labels=labels)
         if len(model.graph.input) > 1:
             raise ModelError(f"{network} has more inputs than the picture, so it cannot be packed.")
         extremes = [prepare(np.full((64, 64, 3), pixel, np.uint8)) for pixel in (0, 255)]

@@ -56,6 +56,19 @@ def test_an_order_that_nothing_shows_is_asked_for(tmp_path):
         model.predict(WHITE)
 
 
+@pytest.mark.parametrize("unit", [1, SIDE], ids=["pixels", "fractions"])
+@pytest.mark.parametrize("fields", ["box_score_class", "box_class_score", "class_score_box"])
+def test_a_recording_of_0_2_needs_no_order(tmp_path, monkeypatch, fields, unit):
+    values = {"box": np.divide(BOX, unit), "score": 0.9, "class": 1}
+    row = np.hstack([0, *(values[name] for name in fields.split("_"))])
+    path = write_blind_to_noise(tmp_path / "m.onnx", [[row]])
+    monkeypatch.setattr("edgerun.__version__", "0.2.0")
+    with Model(path, config={**PLAIN, "fields": fields}, record=tmp_path / "r") as model:
+        model.predict(WHITE)
+    with Model(path, replay=tmp_path / "r") as model:
+        assert_boxes(model.predict(WHITE), [BOX], [1])
+
+
 def test_an_outputs_name_may_show_the_order(tmp_path):
     path = write_blind_to_noise(tmp_path / "m.onnx", [[[0, 0, 0.55, 0.2, 0.6, 0.7, 1]]])
     network = onnx.load(path)

@@ -15,7 +15,7 @@ from edgerun.loading import ModelPlan
 from edgerun.loading.devices import parse_device
 from edgerun.runtime.inference import Inference
 from edgerun.runtime.recording.format import describe_session, model_hash
-from edgerun.runtime.recording.reader import Recording, recording_path
+from edgerun.runtime.recording.reader import Recording, parts_of, recording_path
 from edgerun.runtime.recording.recorder import Recorder
 from edgerun.runtime.recording.replay import RecordedAnswers, Replay
 from edgerun.runtime.recording.writer import FrameFolder, FrameWriter
@@ -99,9 +99,16 @@ class _Replaying(Mode):
         own = [h for h in self._recording._headers.values() if h.session.sha256 == sha256]
         versions = {header.session.versions.get("edgerun", "") for header in own}
         settings.is_stored = any(version.startswith("0.2.") for version in versions)
-        if kept := next((h.preprocessing for h in reversed(own) if h.preprocessing), None):
-            values = {**kept.get("normalization", {}), "channels": kept.get("channels")}
-            settings.recorded = parse_config(values, str(self._recording.path))
+        if not (pictures := [header for header in reversed(own) if header.preprocessing]):
+            return
+        # The newest whole picture's, since a region may be fitted otherwise.
+        values = dict(max(pictures, key=lambda header: None in parts_of(header)).preprocessing)
+        values |= values.pop("normalization", {})
+        recorded = settings.recorded = parse_config(values, str(self._recording.path))
+        # A later release may read the model's own files more exactly.
+        stale = [name for name in values if settings.origins.get(name) == spec.metadata_origin]
+        changes = {name: recorded.get(name) for name in stale}
+        settings.config = msgspec.structs.replace(settings.config, **changes)
 
     def default_options(self, plan: ModelPlan) -> Options:
         self._answers = RecordedAnswers(self._recording, plan)

@@ -1,6 +1,7 @@
 """The two things that are compared: a build on its device, and its float network on the CPU."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -100,11 +101,13 @@ class FloatNetwork:
         if spec.format != "onnx":
             spec.release()
             raise ModelError(f"{path} is a compiled model. Give its float ONNX file second.")
-        if build.plan.settings.is_stored:  # `pack` and `split` wrote down this network's own
+        settings = without(settings, *_ABOUT_RAW_HEADS)
+        plan_with = partial(ModelPlan, spec, decoder=build.plan.decode_function)
+        plan = plan_with(deepcopy(settings))
+        if plan.missing and build.plan.settings.is_stored:  # `pack` and `split` wrote it down
             settings.recorded = Config(mean=known.mean, std=known.std, channels=known.channels)
-        self.plan = plan = ModelPlan(
-            spec, without(settings, *_ABOUT_RAW_HEADS), decoder=build.plan.decode_function
-        )
+            plan = plan_with(settings)
+        self.plan = plan
         if plan.preprocessing is None:
             raise ModelError(f"{plan.why_no_pictures} For {path}, config= is --float-config.")
         ours, theirs = plan.decoder, build.plan.decoder

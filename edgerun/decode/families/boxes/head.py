@@ -11,7 +11,7 @@ from edgerun.core.config import BoxFormat, Config
 from edgerun.core.options import Options
 from edgerun.decode.detector import NO_PROBABILITY
 from edgerun.decode.head import Head, Suppression, as_corners, class_mask, corners_of
-from edgerun.decode.samples import SPECK_PIXELS, are_class_ids
+from edgerun.decode.samples import SPECK_PIXELS, are_class_ids, are_corners
 from edgerun.errors import DecoderError, ModelError
 
 Fields = Literal["box_score_class", "box_class_score", "class_score_box"]
@@ -61,6 +61,17 @@ def read_rows(fields: Fields, outputs: Sequence[Array]) -> Records:
     return Records(rows[:, :4], rows[:, score], rows[:, class_id])
 
 
+def read_in_any_order(readers: Sequence[Reader], outputs: Sequence[Array]) -> Records:
+    """For what 0.2 stored, which holds no `fields`: the order that fits these rows best."""
+
+    def signs(records: Records) -> tuple[bool, bool, bool]:
+        used = records.scores > 0
+        has_fractions = not are_class_ids(records.scores[used])
+        return records.fit, are_corners(records.boxes[used]), has_fractions
+
+    return max((read(outputs) for read in readers), key=signs)
+
+
 class RecordsHead(Head):
     """Boxes may be in pixels or in fractions of the input, which their size shows."""
 
@@ -84,7 +95,8 @@ class RecordsHead(Head):
         if not records.fit:
             raise DecoderError(
                 "The model's rows are not a box, a score from 0 to 1 and a class number, in the "
-                'order that was settled. Set `fields`, pass decoder=, or set `task` to "tensors".'
+                "order that was settled. Set `fields`, which `edgerun identify` finds, or pass "
+                "decoder=."
             )
         rows = np.flatnonzero((scores > np.float32(options.conf)) & (class_ids >= 0))
         if class_ids[rows].max(initial=0) >= self.classes:

@@ -20,6 +20,7 @@ from edgerun.decode.families.boxes.head import (
     Records,
     RecordsHead,
     SeparateOutputs,
+    read_in_any_order,
     read_rows,
 )
 from edgerun.decode.family import Candidate, Evidence, Family
@@ -62,7 +63,9 @@ def _one_output(outputs: ModelOutputs) -> Readers:
     if len(shapes) != 1 or len(shapes[0]) < 2 or shapes[0][-1] not in (6, 7):
         return {}
     (shape,), (sample,) = shapes, outputs.sample
-    orders = get_args(Fields)[:: -1 if len(shape) == 4 else 1]  # four axes are Caffe's
+    caffe, yolov7 = len(shape) == 4, shape[-1] == 7
+    likeliest = "class_score_box" if caffe else "box_class_score" if yolov7 else "box_score_class"
+    orders = sorted(get_args(Fields), key=lambda fields: fields != likeliest)
     readers: Readers = {fields: partial(read_rows, fields) for fields in orders}
     if not sample.size:
         return readers
@@ -129,7 +132,8 @@ def _settle_fields(readers: Readers, outputs: ModelOutputs, settings: Settings) 
             return read
     reason = "Noise gives no rows that show the order of box, score and class"
     settings.require(reason, *({"fields": fields} for fields in readers))
-    return next(iter(readers.values()))
+    settings.assume("fields", "whichever order fits a frame, as when it was stored; set `fields`")
+    return partial(read_in_any_order, list(readers.values()))
 
 
 def _are_detections(records: Records) -> bool:
