@@ -17,7 +17,7 @@ class Evidence(IntEnum):
     POSSIBLE = 0  # the outputs fit, but so do those of other networks in common use
     LIKELY = 1  # the same, with the usual number of classes
     SHAPES = 2  # the shapes and ranges fit, and nothing else in common use has them
-    USUAL_COUNT = 3  # they fit with COCO's 80 classes, and there are no labels: a convention
+    USUAL_COUNT = 3  # they fit with COCO's 80 classes; it is taken only if nothing else fits
     CLASS_COUNT = 4  # they fit with as many classes as there are labels
     VALUES = 5  # a trial on noise shows a trait that only this reading has
     METADATA = 6  # the file names this reading

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edgerun.core.config import BOX_TASKS, Settings, setting_lines
+from edgerun.core.config import BOX_TASKS, Settings
 from edgerun.decode.decoder import Decoder, PlainTensors
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.outputs import ModelOutputs
@@ -22,19 +22,13 @@ def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family
     best, *others = ranked
     if _is_left_out_of_pack(best, outputs, settings):
         return PlainTensors()
-    tied = [each for each in others if each.evidence == best.evidence]
-    if best.evidence < Evidence.SHAPES or tied:
-        rivals = [best, *(tied if best.evidence >= Evidence.SHAPES else others)]
+    # Someone's own model may have just the class count that makes it look like COCO's.
+    is_weak = best.evidence < Evidence.SHAPES or best.evidence == Evidence.USUAL_COUNT
+    rivals = [best, *(each for each in others if is_weak or each.evidence == best.evidence)]
+    if rivals[1:] or best.evidence < Evidence.SHAPES:
         readings = [each.description for each in rivals[:3]] + ["something else"] * (not rivals[1:])
         choices = (_deciding(each, rivals) for each in rivals)
         settings.require(f"The outputs can be read as {', or '.join(readings)}", *choices)
-    elif best.evidence == Evidence.USUAL_COUNT and others:
-        hints = (
-            f"for {each.description}, set {setting_lines(_deciding(each, ranked))[0]}"
-            for each in others
-        )
-        topic = next(iter(_deciding(best, ranked)))
-        settings.assume(topic, "; ".join([best.description, *hints]), warn=True)
     decoder = best.build(settings)
     if decoder.reads_codes:
         outputs.drop_session()

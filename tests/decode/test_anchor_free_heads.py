@@ -99,7 +99,7 @@ def test_equal_widths_of_logits_are_refused_until_roles_decide(tmp_path, branche
 def test_yolov8_cut_after_its_concat_is_not_taken_for_yolov5(tmp_path):
     raw = Raw(tmp_path / "m.hef", (64 + 80, False))
     levels = [(both[:, :64], plain.sigmoid(both[:, 64:])) for (both,) in raw.levels]
-    check_boxes(raw.predict(), plain.anchor_free_rows(levels, STRIDES), 80)
+    check_boxes(raw.predict({"head": "yolov8"}), plain.anchor_free_rows(levels, STRIDES), 80)
     raw = Raw(tmp_path / "m.hef", (64 + 32, False))
     with pytest.raises(ModelError, match="YOLOv5's with 27 classes"):
         raw.predict()

@@ -199,17 +199,18 @@ def table(form, classes=80):
 @pytest.mark.parametrize("head", [None, "yolov8", "yolo26"])
 @pytest.mark.parametrize("form", ["centres", "corners", "centres, fractions", "corners, fractions"])
 def test_a_tables_format_and_units_are_told_from_its_values(tmp_path, form, head):
-    for values in (table(form), table(form).T):
-        assert_boxes(on_cpu(tmp_path, [values[None]], config={"head": head})[0], [BOX], [2])
+    for values, stated in (table(form), head or "yolov8"), (table(form).T, head):
+        assert_boxes(on_cpu(tmp_path, [values[None]], config={"head": stated})[0], [BOX], [2])
 
 
-def test_cocos_class_count_wins_but_names_its_rival(tmp_path, caplog):
+def test_cocos_class_count_breaks_no_tie(tmp_path):
     rows = table("centres", 81)[None]  # or an objectness and 80 classes
-    assert on_cpu(tmp_path, [rows])[1].head == "yolox"
-    assert 'with 81 classes, set head = "yolov8"' in caplog.text
+    with pytest.raises(ModelError, match=r'(?s)YOLOv8\'s with 81 classes.*head = "yolox"'):
+        on_cpu(tmp_path, [rows])
     assert_boxes(on_cpu(tmp_path, [rows], config={"head": "yolov8"})[0], [BOX], [2])
-    on_hailo(tmp_path, [(level, LOGITS) for level in grids(3 * (5 + 43))])
-    assert 'with 43 classes, set head = "yolov5"' in caplog.text
+    traffic_signs = [(level, LOGITS) for level in grids(3 * (5 + 43))]  # or 64 bins and 80 classes
+    with pytest.raises(ModelError, match="YOLOv5's with 43 classes"):
+        on_hailo(tmp_path, traffic_signs)
 
 
 @pytest.mark.parametrize("given", [{"labels": ["a"]}, {"config": {"head": "yolov8"}}])

@@ -115,6 +115,9 @@ def test_every_form_gives_the_twins_boxes(tmp_path, name, form):
     twin = TWINS[name]
     levels = random_levels(twin, FORMS.index(form))
     plan, buffers = form(twin, levels, tmp_path)
+    if name == "nanodet-plus" and form is not as_tables:  # PicoDet's levels are the same
+        assert choices(plan)[:2] == [{"head": "nanodet"}, {"head": "picodet"}]
+        plan = open_plan(plan.spec.path, config={"head": "nanodet", **NO_NMS})
     assert (plan.decoder.task, plan.decoder.family) == ("detect", twin.head)
     assert_agrees(decode(plan, buffers, twin.size, conf=CONF), twin, levels)
 
@@ -246,13 +249,10 @@ def test_nanodets_joined_heads_are_not_taken_for_yolov8_in_silence(tmp_path):
 
 
 @pytest.mark.parametrize(("scores", "head"), [(slice(80), "nanodet"), (slice(64, None), "yolov8")])
-def test_in_floats_the_values_tell_nanodet_from_yolov8(tmp_path, scores, head):
+def test_in_floats_the_values_suggest_nanodet_or_yolov8(tmp_path, scores, head):
     twin, random = TWINS["nanodet"], np.random.default_rng(0)
     heads = [random.normal(1, 1, (1, 112, *grid)) for grid in twin.grids()]
     for each in heads:
         each[:, scores] -= 7
     plan, _ = as_onnx(twin, heads, tmp_path, None)
-    if head == "nanodet":  # with COCO's count
-        assert plan.decoder.family == head
-    else:
-        assert choices(plan) == [{"head": head}]
+    assert choices(plan)[0] == {"head": head}

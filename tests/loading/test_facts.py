@@ -9,13 +9,14 @@ import onnx
 import pytest
 
 from edgerun import Model, ModelError
+from edgerun.core.labels import COCO
 from edgerun.loading import ModelPlan, read_source
 from edgerun.preprocess.weights import takes_bytes
 from edgerun.tools.pack import pack
 from edgerun.tools.split import split
-from tests.decode.test_lookalike_heads import BOX, assert_boxes, grids, on_cpu, table
+from tests.decode.test_lookalike_heads import BOX, assert_boxes, grids, on_cpu, queries, table
 from tests.support import families, networks, upstream
-from tests.support.fixed_outputs import state
+from tests.support.fixed_outputs import state, write_fixed
 from tests.support.weightless import choices
 
 RGB = np.uint8([[[200, 100, 50]]]).repeat(32, 0).repeat(32, 1)
@@ -87,6 +88,22 @@ def test_recipes_replace_a_files_numbers_and_a_regression_gives_tensors(
     np.testing.assert_allclose(result.raw[0], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
+@pytest.mark.parametrize("has_sidecar", [False, True])
+def test_a_replay_has_the_preprocessing_that_it_recorded(
+    regression, tmp_path, monkeypatch, version, has_sidecar
+):
+    monkeypatch.setattr("edgerun.__version__", version)
+    config = {"preprocess": "clip", "channels": "bgr", "fit": "crop", "resample": "area"}
+    with Model(regression, config={**config, "task": "tensors"}, record=tmp_path / "r") as model:
+        live = model.predict(RGB).raw
+    if has_sidecar:
+        sidecar = {"size": 32, "image_mean": 0.5, "image_std": 0.5, "resample": 2}
+        (tmp_path / "preprocessor_config.json").write_text(json.dumps(sidecar))
+    with Model(regression, config={"task": "tensors"}, replay=tmp_path / "r") as model:
+        np.testing.assert_array_equal(model.predict(RGB).raw, live)
+
+
 def test_a_packed_regression_stays_one(tmp_path):
     network = state(networks.save(networks.classifier(3), tmp_path / "m.onnx"), preprocess="unit")
     assert plan(pack(network, [RGB], tmp_path / "packed")).decoder.task == "tensors"
@@ -156,6 +173,15 @@ def test_yolov8_cut_before_its_last_concat(tmp_path, form, classes, order):
     assert (info.head, len(info.labels), len(result.outputs)) == ("yolov8", classes, 2)
 
 
+@pytest.mark.parametrize(
+    ("width", "std"), [(92, tuple(STD)), (91, tuple(STD)), (80, (1,)), (5, None)]
+)
+def test_a_retrained_detr_may_be_rt_detr_or_rf_detr(tmp_path, width, std):
+    outputs = dict(zip(("labels", "dets"), queries(width), strict=True))
+    settled = plan(write_fixed(tmp_path / "m.onnx", outputs, preprocess=None)).preprocessing
+    assert (settled and settled.normalization.std) == std
+
+
 def test_picodet(tmp_path):
     strides = 8, 16, 32, 64
     scores, bins = grids(3, strides, fill=0.01), grids(32, strides, fill=2)
@@ -163,6 +189,24 @@ def test_picodet(tmp_path):
     result, info = on_cpu(tmp_path, [each.reshape(1, -1, each.shape[2]) for each in scores + bins])
     assert_boxes(result, [[87.5 - 16, 55.5 - 32, 87.5 + 48, 55.5 + 64]], [2])
     assert info.head == "picodet"
+
+
+def test_picodets_last_convolutions_are_not_taken_for_nanodet_plus(tmp_path):
+    levels = grids(80 + 32, (8, 16, 32, 64), fill=-8)
+    for level in levels:
+        level[..., 80:] = 2
+    levels[1][3, 5, [2, 81, 90, 99, 108]] = 30
+    outputs = [level.transpose(2, 0, 1)[None] for level in levels]
+    for labels in None, COCO:
+        with pytest.raises(ModelError, match="NanoDet-Plus's with 80 classes, or PicoDet's"):
+            on_cpu(tmp_path, outputs, labels=labels)
+    result, _ = on_cpu(tmp_path, outputs, config={"head": "picodet", "preprocess": "imagenet"})
+    assert_boxes(result, [[87.5 - 16, 55.5 - 32, 87.5 + 48, 55.5 + 64]], [2])
+
+
+def test_split_writes_down_a_head_that_quantization_would_hide(data, tmp_path):
+    split(data / "families/models/nanodet_m_320.onnx", "hailo8", tmp_path / "split")
+    assert 'head = "nanodet"' in (tmp_path / "split/edgerun.toml").read_text()
 
 
 def test_with_no_settings_27_real_files_are_read_and_14_refused(data):

@@ -145,8 +145,10 @@ def test_what_counts_as_one_model(tmp_path):
 def test_a_packed_folder_is_one_model(tmp_path):
     folder = shutil.copytree(SHAPES, tmp_path / "packed")
     (folder / "edgerun.toml").write_text('fit = "stretch"\npreprocess = "unit"')
-    for source in (folder, folder / "manifest.json", folder / "device_graph.onnx"):
+    for source in (folder, folder / "manifest.json"):
         assert plan(source).preprocessing.fit == "stretch"
+    heads = plan(folder / "device_graph.onnx", config={"anchors": networks.ANCHORS})
+    assert heads.preprocessing.fit == "stretch"
 
 
 def test_a_crop_in_a_packs_named_file_is_the_users_choice(tmp_path):

@@ -134,6 +134,8 @@ def upgraded(source, arguments):
         config = {"task": "classify", **config}
     if source == "v5.hef":
         config = {"anchors": ANCHORS, **config}
+    if config.get("channels") == "bgr":
+        config = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), **config}
     task = "prompts" if "prompts" in config else config.get("task")
     if task in GUESSED and not config.keys() & {"mean", "std"}:
         config = {"preprocess": GUESSED[task], **config}

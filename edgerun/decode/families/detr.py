@@ -44,6 +44,8 @@ class QueryHead(Head):
     family = "detr"
     reads_codes = False
     suppression = "not needed"
+    # Retrained, an RT-DETR, which takes 0..1, looks just like an RF-DETR, which takes ImageNet's.
+    preprocess_defaults = Config(fit="stretch")
     settings = ("box_format", "no_object", "sigmoid")
 
     def __init__(
@@ -58,8 +60,10 @@ class QueryHead(Head):
         self._scores_are_logits = not is_squashed
         self._has_no_object = _has_no_object(sample, outputs, settings)
         self.classes = width - self._has_no_object
-        is_original = self._has_no_object or width == _COCO_IDS
-        self.preprocess_defaults = CONVENTIONS["detr" if is_original else "rtdetr"]
+        if self._has_no_object or width == _COCO_IDS:
+            self.preprocess_defaults = CONVENTIONS["detr"]
+        elif width == len(COCO) or boxes.index == scores.index:
+            self.preprocess_defaults = CONVENTIONS["rtdetr"]
 
     def __str__(self) -> str:
         kind = 'a softmax with "no object"' if self._has_no_object else "independent scores"

@@ -23,7 +23,6 @@ from edgerun.decode.priors.network import Anchors, Size
 _STRIDES, _PLUS_STRIDES = (8, 16, 32), (8, 16, 32, 64)
 _BINS = 8
 _REPVGG_BINS = 11
-_LARGEST_PLUS = 416
 
 
 def _priors(size: Size, strides: Sequence[int], anchors: Anchors) -> Floats:
@@ -73,8 +72,7 @@ def _joined(network: PriorNetwork, outputs: ModelOutputs, config: Config) -> Ite
     reading = readings[0]
     evidence = class_count_evidence(network.classes, config, otherwise=Evidence.POSSIBLE)
     if network.classes == len(COCO) and not config.labels:
-        # YOLOs with a fourth level are made for large inputs.
-        is_plus = network.strides == _PLUS_STRIDES and max(outputs.input_size) <= _LARGEST_PLUS
+        is_plus = network.strides == _PLUS_STRIDES
         evidence = Evidence.USUAL_COUNT if is_plus or reading.has_values else Evidence.LIKELY
     scores = reading.indices("scores")
     if reading.has_values and all(reading.holds_probabilities(i, "scores") for i in scores):
