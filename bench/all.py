@@ -4,7 +4,7 @@
 
 A bench that lacks its data or a program is skipped, with the reason. The exit status is 1 if one
 fails, as when its answers are wrong. A missed target is printed as MISSED, and is no failure here,
-except in `soak` and `serve`, which say so with their own status.
+except in `soak`, `serve` and `crashes`, which say so with their own status.
 """
 
 import argparse
@@ -38,6 +38,7 @@ BENCHES = {
     "live": Bench("streams live --seconds 4", "--seconds 1 --device hailo", False),
     "growth": Bench("growth", "--rounds 1", False),
     "serve": Bench("serve --seconds 4", "--seconds 1 --rounds 1 --requests 20", False),
+    "crashes": Bench("crashes", "--kills 1 --events-a-day 100", False),
     "soak": Bench(
         "soak --frames 20000 --cycles 50 --tracks 20000",
         "--frames 500 --cycles 10 --tracks 4000",

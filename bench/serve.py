@@ -3,11 +3,11 @@
     python bench/serve.py [--seconds 8] [--rounds 3] [--requests 200]
 
 A tiny model on the tests' Hailo stand-in and a small camera make a frame as cheap as it can be, so
-the server's share is at its largest. Linux only. The exit status is 1 if a target is missed.
+the server's share is at its largest. Its database is on. In a second case both count a box that
+crosses a line twice a second. Linux only. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import json
 import signal
 import statistics
 import subprocess
@@ -23,8 +23,8 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-from edgerun import Model
-from edgerun.cli import main as edgerun
+from edgerun import Line, Model
+from edgerun.serve import serve
 from edgerun.tools.scenes import draw_scene
 from tests.serve.rigs import Camera, Client, encoded, free_port, until
 from tests.support import numbered
@@ -34,40 +34,50 @@ MOST_GROWTH_MB = 10
 SETTLE_SECONDS = 2  # the server returns free memory after a second with no request
 
 
-def child(mode: str, port: str, *sources: str) -> None:
-    """Streams or serves. For each line of input, prints its CPU seconds and results so far."""
-    models, open_model = [], Model.__init__
+class Swing:
+    """A decoder whose one box goes to and fro."""
 
-    def remember(model: Model, *arguments, **keywords) -> None:
-        open_model(model, *arguments, **keywords)
-        models.append(model)
+    frames = 0
+
+    def __call__(self, _outputs) -> dict:
+        self.frames += 1
+        left = 2 + abs(self.frames % 30 - 15) * 1.2
+        return {"scores": [0.9], "class_ids": [0], "boxes": [[left, 10, left + 10, 22]]}
+
+
+def child(mode: str, port: str, case: str, *sources: str) -> None:
+    """Streams or serves. For each line of input, prints its CPU seconds and results so far."""
 
     def report() -> None:
         for _ in sys.stdin:
-            print(time.process_time(), models[0].stats.results if models else -1, flush=True)
+            print(time.process_time(), model.stats.results, flush=True)
 
-    Model.__init__ = remember
-    threading.Thread(target=report, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
         path, chip = numbered.write(Path(folder), "hailo")
-        chip.service_time = 0.005
-        with chip.installed():
+        chip.service_time, counts = 0.005, case == "counting"
+        own = {"decoder": Swing(), "config": {"preprocess": "bytes"}}
+        with (
+            chip.installed(),
+            Model(path, **own) if counts else numbered.open_model(path) as model,
+        ):
+            threading.Thread(target=report, daemon=True).start()
+            stream = model.stream(*sources, track=counts) if sources else model
+            if counts:
+                stream.count(Line(("50%", "0%"), ("50%", "100%")))
             if mode == "serve":
-                anchors = f"anchors={json.dumps(numbered.ANCHORS)}"
-                edgerun(["serve", str(path), *sources, "--port", port, "--config", anchors])
-            with numbered.open_model(path) as model, model.stream(*sources) as stream:
-                signal.signal(signal.SIGTERM, lambda *_: stream.close())
-                for _ in stream:
-                    pass
+                serve(stream, port=int(port), state=folder)
+                return
+            signal.signal(signal.SIGTERM, lambda *_: stream.close())
+            for _ in stream:
+                pass
 
 
 @contextmanager
-def started(mode: str, port: int, *sources: str):
-    command = [sys.executable, __file__, "--child", mode, str(port), *sources]
-    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True) as process:
+def started(mode: str, client: Client, case: str, *sources: str):
+    command = [sys.executable, __file__, "--child", mode, str(client.port), case, *sources]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as process:
         try:
-            if mode == "serve":
-                assert any(line.startswith("Serving") for line in process.stderr)
+            until(lambda: mode != "serve" or client.is_listening(), 120)
             yield process
         finally:
             process.terminate()
@@ -79,22 +89,25 @@ def usage(process: subprocess.Popen) -> tuple[float, int]:
     return float(seconds), int(results)
 
 
-def cpu_a_frame(seconds: float) -> dict[str, float]:
-    """Milliseconds. The two run side by side, so that they meet the same machine."""
+def cpu_ratio(case: str, seconds: float, rounds: int) -> float:
+    """The two run side by side, so that they meet the same machine."""
+    client, ratios = Client(free_port()), []
     with (
         Camera(interval=1 / 30) as camera,
-        started("stream", 0, camera.address) as bare,
-        started("serve", free_port(), camera.address) as server,
+        started("stream", client, case, camera.address) as bare,
+        started("serve", client, case, camera.address) as server,
     ):
-        processes = {"stream": bare, "serve": server}
-        until(lambda: all(usage(process)[1] > 30 for process in processes.values()), 120)
-        before = {mode: usage(process) for mode, process in processes.items()}
-        time.sleep(seconds)
-        after = {mode: usage(process) for mode, process in processes.items()}
-    return {
-        mode: 1e3 * (after[mode][0] - cpu) / (after[mode][1] - results)
-        for mode, (cpu, results) in before.items()
-    }
+        until(lambda: all(usage(process)[1] > 30 for process in (bare, server)), 120)
+        for _ in range(rounds):
+            before = [usage(bare), usage(server)]
+            time.sleep(seconds)
+            pairs = zip(before, [usage(bare), usage(server)], strict=True)
+            alone, served = (1e3 * (b[0] - a[0]) / (b[1] - a[1]) for a, b in pairs)
+            print(f"CPU a frame, {case}: stream {alone:.3f} ms, serve {served:.3f} ms")
+            ratios.append(served / alone)
+        assert client.metrics()["edgerun_database_up",]
+        assert case != "counting" or client.get("/totals").json["rows"]
+    return statistics.median(ratios)
 
 
 def burst(requests: int) -> tuple[Counter, float, float]:
@@ -110,7 +123,7 @@ def burst(requests: int) -> tuple[Counter, float, float]:
         time.sleep(SETTLE_SECONDS)
         return client.metrics()["process_resident_memory_bytes",] / 1e6
 
-    with started("serve", client.port), ThreadPoolExecutor(requests) as pool:
+    with started("serve", client, "plain"), ThreadPoolExecutor(requests) as pool:
         for _ in range(3):
             client.post("/predict", photo)
         before = megabytes()
@@ -128,11 +141,10 @@ def main() -> None:
     if args.child:
         return child(*args.child)
 
-    rounds = [cpu_a_frame(args.seconds) for _ in range(args.rounds)]
-    for one in rounds:
-        print(f"CPU a frame: stream {one['stream']:.3f} ms, serve {one['serve']:.3f} ms")
-    ratio = statistics.median(one["serve"] / one["stream"] for one in rounds)
-    print(f"With no viewer, serve costs {ratio:.3f} times as much (at most {MOST_CPU_RATIO}).")
+    ratios = {case: cpu_ratio(case, args.seconds, args.rounds) for case in ("plain", "counting")}
+    for case, ratio in ratios.items():
+        print(f"With no viewer, {case}: {ratio:.3f} times as much (at most {MOST_CPU_RATIO}).")
+    ratio = max(ratios.values())
     statuses, before, after = burst(args.requests)
     print(f"Three times {args.requests} requests at once, by status: {dict(statuses)}")
     print(f"Memory: {before:.1f} MB, then {after:.1f} MB (at most {MOST_GROWTH_MB} more).")

@@ -20,7 +20,6 @@ from edgerun.cli.predict.counting import counting_flags, place
 from edgerun.cli.predict.sources import Pictures, input_files, parse_sources
 from edgerun.core.limits import MAX_SOURCES, user_path
 from edgerun.errors import InputError, printable
-from edgerun.tracking.tracker import WEAK_CONF
 
 if TYPE_CHECKING:
     from edgerun.serve.setup import Setup
@@ -129,7 +128,7 @@ def _setup(source: str, *, has_broker: bool, **flags: Any) -> "Setup":
     shared = model_arguments({name: flags[name] for name in ("timeout", "record", "record_mb")})
     per = "track" if track else "frame"
     return Setup(
-        ModelCall(source, model_arguments({**flags, "min_conf": WEAK_CONF if track else None})),
+        ModelCall(source, model_arguments(flags)),
         {name: s.paths if isinstance(s, Pictures) else s.address for name, s in sources.items()},
         keywords,
         boundaries,

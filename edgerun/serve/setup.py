@@ -13,6 +13,7 @@ from edgerun.loading.tails import tail_network
 from edgerun.model import Model
 from edgerun.streaming.stream import Stream
 from edgerun.tracking.line import Line
+from edgerun.tracking.tracker import WEAK_CONF
 from edgerun.tracking.zone import Zone
 
 _OF_THE_FILES = ("device", "config", "labels", "device_options")
@@ -35,7 +36,9 @@ class Setup:
 
     def open(self, opened: ExitStack) -> Stream | Model:
         """What `serve` takes."""
-        model = opened.enter_context(Model(self.model.source, **self.model.keywords))
+        weakest = WEAK_CONF if self.stream_keywords["track"] else None
+        source, keywords = self.model
+        model = opened.enter_context(Model(source, min_conf=weakest, **keywords))
         self._check_first(model.info.task, model.info.labels)
         if not self.sources:
             return model
@@ -51,9 +54,7 @@ class Setup:
             _read(model)
 
     def _check_first(self, task: str | None, labels: Sequence[str]) -> None:
-        if task not in TASKS_WITH_BOXES and (
-            self.stream_keywords.get("track") or self.second_models
-        ):
+        if task not in TASKS_WITH_BOXES and (self.stream_keywords["track"] or self.second_models):
             raise InputError(
                 f"Tracking, counting and second models need boxes, and a model of task {task!r} "
                 "gives none."

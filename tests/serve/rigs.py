@@ -17,6 +17,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import pytest
+from paho.mqtt import client as paho
+from paho.mqtt import publish
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgerun.serve.server import Options, serving
@@ -91,6 +93,13 @@ class Client:
 
     def post(self, path, body, **headers):
         return self.ask("POST", path, json.dumps(body) if type(body) is dict else body, **headers)
+
+    def patch(self, path, body):
+        return self.ask("PATCH", path, json.dumps(body))
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def source(self, index=0):
         return self.get("/status").json["sources"][index]
@@ -227,6 +236,13 @@ class Mosquitto:
         self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         assert any("running" in line for line in self._process.stderr)
 
+    @property
+    def is_running(self):
+        return self._process is not None
+
+    def publish(self, topic, payload):
+        publish.single(topic, payload, qos=1, hostname="127.0.0.1", port=self.port)
+
     def stop(self):
         if self._process:
             self._process.terminate()
@@ -238,3 +254,22 @@ class Mosquitto:
 
     def __exit__(self, *_):
         self.stop()
+
+
+@contextmanager
+def subscribed(broker):
+    """A list that fills with topics and payloads. The broker keeps its session while it is away."""
+    client = paho.Client(paho.CallbackAPIVersion.VERSION2, "reader", clean_session=False)
+    messages, confirmed = [], []
+    client.on_message = lambda _, __, sent: messages.append((sent.topic, sent.payload.decode()))
+    client.on_subscribe = lambda *_: confirmed.append(True)
+    client.reconnect_delay_set(0.2, 0.2)
+    client.connect("127.0.0.1", broker.port)
+    client.subscribe("#", qos=1)
+    client.loop_start()
+    try:
+        until(lambda: confirmed)
+        yield messages
+    finally:
+        client.disconnect()
+        client.loop_stop()

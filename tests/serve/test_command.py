@@ -18,19 +18,20 @@ from tests.support import numbered
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def test_the_example_service_watches_each_camera_and_stops_on_sigterm(camera):
-    unit, secrets = ((EXAMPLES / f"camera_service.{end}").read_text() for end in ("service", "env"))
-    _, verb, _, *flags = shlex.split(re.search("^ExecStart=(.*)", unit, re.M)[1])
+def test_the_example_service_watches_each_camera_and_stops_on_sigterm(camera, tmp_path):
+    unit, file, secrets = (
+        (EXAMPLES / f"camera_service.{end}").read_text() for end in ("service", "toml", "env")
+    )
+    start = re.sub("/opt/cameras|%S", str(tmp_path), re.search("^ExecStart=(.*)", unit, re.M)[1])
+    model = '"shapes"\ndevice_options.threads = 1'
+    (tmp_path / "camera_service.toml").write_text(file.replace('"model.hef"', model))
     settings = dict(pair.split("=", 1) for pair in shlex.split(secrets, comments=True))
-    assert [source.partition("=")[0] for source in settings["EDGERUN_SOURCES"].split()] == [
-        "door",
-        "yard",
-    ]
-    command = [sys.executable, "-m", "edgerun", verb, "shapes", *flags]
-    command += ["--host", "127.0.0.1", "--port", "0", "--device-option", "threads=1"]
+    command = [sys.executable, "-m", "edgerun", *shlex.split(start)[1:]]
+    command += ["--host", "127.0.0.1", "--port", "0"]
     with Camera() as yard:
-        settings["EDGERUN_SOURCES"] = f"door={camera.address} yard={yard.address}"
-        settings["EDGERUN_TOKEN"] = TOKEN
+        own = {"DOOR_CAMERA": camera.address, "YARD_CAMERA": yard.address, "EDGERUN_TOKEN": TOKEN}
+        assert own.keys() < settings.keys()
+        settings |= own
         with subprocess.Popen(command, env=os.environ | settings, stderr=-1, text=True) as service:
             try:
                 log = next(line for line in service.stderr if line.startswith("Serving shapes"))
@@ -41,7 +42,7 @@ def test_the_example_service_watches_each_camera_and_stops_on_sigterm(camera):
 
                 until(lambda: all(one["in_view"] == {"red circle": 1} for one in sources()))
                 kept = [[line["flag"] for line in one["boundaries"]] for one in sources()]
-                assert kept == [[shlex.join(flags[-2:])], []]
+                assert kept == [["--line entrance@door=240,0,240,270"], []]
                 assert client.get("/status").status == 401
                 link = client.connect()
                 link.request("GET", "/stream", headers={"Authorization": f"Bearer {TOKEN}"})
@@ -52,6 +53,14 @@ def test_the_example_service_watches_each_camera_and_stops_on_sigterm(camera):
     assert (service.returncode, "Traceback" in log) == (0, False), log
     assert PASSWORD not in log
     assert TOKEN not in log
+    state = tmp_path / re.search("^StateDirectory=(.*)", unit, re.M)[1]
+    assert list(state.iterdir()) == [state / "camera_service.sqlite"]
+
+
+def test_sources_may_be_in_a_variable_and_flags_can_be_checked(camera):
+    command = "serve shapes --check --line gate@door=5,0,5,9 --then kind@cat=shapes"
+    done = CliRunner().invoke(main, command, env={"EDGERUN_SOURCES": f"door={camera.address} 0"})
+    assert (done.exit_code, "no class 'cat'" in done.output) == (1, True), done.output
 
 
 @pytest.mark.parametrize(

@@ -238,6 +238,8 @@ def test_health_fails_only_when_every_camera_has(shapes, camera, impatient):
         camera.is_dead = True
         until(lambda: client.metrics()[occupancy] == 0)
         assert (client.source()["state"], client.source()["in_view"]) == ("down", {})
+        assert client.source()["error"]
+        assert any(key[::2] == ("edgerun_source_error", "door") for key in client.metrics())
         until(lambda: client.get("/healthz").status == 200)
         other.is_dead = True
         until(lambda: client.get("/healthz").status == 503)
@@ -325,6 +327,17 @@ def test_a_file_plays_at_its_own_pace_and_loses_no_frame(shapes, clip, loop):
             assert (client.source()["results"], line.counts["in"]) == (16, {"red circle": 1})
             assert client.get("/healthz").status == client.get("/picture").status == 200
         assert not client.source()["is_camera"]
+
+
+@pytest.mark.parametrize("clip", ["file"], indirect=True)
+def test_a_looped_file_that_is_deleted_is_awaited(shapes, clip):
+    with served(shapes, {"clip": clip}, loop=True) as client:
+        until(lambda: client.source()["state"] == "live")
+        kept = clip.rename(clip.with_name("kept"))
+        assert "a.avi" in until(lambda: client.source()["error"])
+        assert client.get("/healthz").status == 200
+        kept.rename(clip)
+        until(lambda: not client.source()["error"])
 
 
 @pytest.mark.parametrize("task", ["classify", "embed", "map", "picture", "segment"])

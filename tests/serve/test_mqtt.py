@@ -2,43 +2,25 @@
 
 import json
 import random
+import re
 import subprocess
+import time
 from contextlib import contextmanager
 from urllib.parse import quote, unquote
 
 import pytest
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
 
 from edgerun import InputError, Line
 from edgerun.serve import mqtt
 from edgerun.serve.mqtt import Broker, Publisher, topic_level
 from edgerun.serve.store import Store
-from tests.serve.rigs import PASSWORD, Mosquitto, program, served, until
+from tests.serve.rigs import PASSWORD, Mosquitto, program, served, subscribed, until
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(mqtt, "_SLOWEST_RETRY", 1)
     monkeypatch.setattr(mqtt, "_COUNTS_SECONDS", 0.05)
-
-
-@contextmanager
-def subscribed(broker):
-    """A list that fills with topics and payloads. The broker keeps its session while it is away."""
-    client = Client(CallbackAPIVersion.VERSION2, "reader", clean_session=False)
-    messages, confirmed = [], []
-    client.on_message = lambda _, __, sent: messages.append((sent.topic, sent.payload.decode()))
-    client.on_subscribe = lambda *_: confirmed.append(True)
-    client.connect("127.0.0.1", broker.port)
-    client.subscribe("#", qos=1)
-    client.loop_start()
-    try:
-        until(lambda: confirmed)
-        yield messages
-    finally:
-        client.disconnect()
-        client.loop_stop()
 
 
 @contextmanager
@@ -85,6 +67,90 @@ def test_events_outlast_the_brokers_absence(shapes, camera, tmp_path, caplog):
         with subscribed(broker) as messages:
             until(lambda: ("shop/a/status", "offline") in messages)
     assert "is back" in caplog.text
+
+
+def test_a_stop_with_no_broker_loses_no_event_and_no_zero_is_retained(
+    shapes, camera, tmp_path, caplog
+):
+    def run():
+        counting = {"door": [Line((240, 0), (240, 270))]}
+        options = {"mqtt": f"mqtt://127.0.0.1:{broker.port}", "stream_options": {"track": True}}
+        sources = {"door": camera.address}
+        return served(shapes, sources, boundaries=counting, state=tmp_path, **options)
+
+    def totals():
+        return [one["boundaries"][0]["in"] for one in payloads(messages, "edgerun/door/counts")]
+
+    with Mosquitto(tmp_path, "allow_anonymous true") as broker:
+        with run() as client:
+            camera.roll(client.service, 310)
+            (event,) = until(lambda: client.get("/events").json["events"])
+        assert "go out after the next start" in caplog.text
+        broker.start()
+        with subscribed(broker) as messages:
+            for _ in "delivers it", "does not repeat it":
+                with run() as client:
+                    until(lambda client=client: client.metrics()["edgerun_mqtt_up",])
+            (tmp_path / "port-0.sqlite").write_text("damaged" * 99)
+            with run() as client:
+                camera.roll(client.service, 380, 170)
+                until(lambda: len(payloads(messages, "edgerun/door/events")) == 2)
+            until(lambda: messages.count(("edgerun/status", "offline")) == 3)
+    first, second = payloads(messages, "edgerun/door/events")
+    assert (first["id"], second["direction"]) == (event["id"], "out")
+    assert totals() == [{"red circle": 1}] * max(len(totals()), 1)
+
+
+def test_a_connection_that_a_power_cut_left_open_does_not_end_in_offline(tmp_path):
+    with Mosquitto(tmp_path, "allow_anonymous true") as broker, Store(tmp_path / "a") as store:
+        broker.start()
+        address = Broker.from_url(f"mqtt://127.0.0.1:{broker.port}")
+        with subscribed(broker) as messages:
+            dead = Publisher(address, store, dict)._client
+            dead.connect("127.0.0.1", broker.port)
+            until(lambda: dead.loop(0.05) or messages)
+            with Publisher(address, store, dict):
+                until(lambda: messages.count(("edgerun/status", "online")) == 2)
+                dead.socket().close()
+                time.sleep(0.2)  # in which its will would come
+                assert messages[-1] == ("edgerun/status", "online")
+
+
+def test_home_assistant_is_told_only_if_asked_and_of_what_has_gone(shapes, camera, tmp_path):
+    def run(**keywords):
+        address = f"mqtt://127.0.0.1:{broker.port}"
+        return served(shapes, {"a door": camera.address}, mqtt=address, state=tmp_path, **keywords)
+
+    def told():
+        return [one for one in list(messages) if one[0].startswith("homeassistant/")]
+
+    def names():
+        components = json.loads(told()[-1][1])["components"] if told() else {}
+        return {one.get("name"): one.get("unique_id") for one in components.values()}
+
+    zone = {"kind": "zone", "points": [[0, 0], [200, 0], [200, 270]], "name": "{{ it's }}"}
+    with Mosquitto(tmp_path, "allow_anonymous true") as broker:
+        broker.start()
+        with subscribed(broker) as messages:
+            with run() as client:
+                client.post("/boundaries", zone)
+                until(lambda: payloads(messages, "edgerun/a door/counts"))
+            assert not told()
+            with run(home_assistant=True) as client:
+                before, (topic, text) = until(names), told()[-1]
+                assert re.fullmatch(r"homeassistant/device/\w+/config", topic)
+                assert json.loads(text)["state_topic"] == "edgerun/a door/counts"
+                parts = json.loads(text)["components"].values()
+                assert not any("it's" in one["value_template"] for one in parts)
+                client.patch(f"/boundaries?name={quote(zone['name'])}", {"name": "hall"})
+                until(lambda: "hall in" in names())
+                assert list(names().values()) == list(before.values())
+                client.ask("DELETE", "/boundaries?name=hall")
+                until(lambda: list(names()) == ["in view"])
+                removals = list(json.loads(told()[-2][1])["components"].values())[1:]
+                assert [list(one) for one in removals] == [["platform"]] * 4
+            with run():
+                until(lambda: told()[-1] == (topic, ""))
 
 
 def test_a_login_is_sent_and_never_shown(tmp_path, caplog):

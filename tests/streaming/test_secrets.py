@@ -18,8 +18,7 @@ from edgerun import EdgerunError, InputError, Model, Recording, VideoWriter
 from edgerun.cli import main
 from edgerun.cli.predict.sources import parse_sources
 from edgerun.core.addresses import camera_name, is_address
-from tests.serve.rigs import TOKEN, Camera, Mosquitto, ball, served, until
-from tests.serve.test_mqtt import subscribed
+from tests.serve.rigs import TOKEN, Camera, Mosquitto, ball, served, subscribed, until
 from tests.support.clips import write_clip
 
 KEY = "zq7key"
@@ -261,7 +260,7 @@ def test_a_malformed_request_is_logged_without_its_text(shapes, caplog, lines):
     ):
         link.sendall(f"{lines}\r\nHost: localhost\r\n\r\n".encode())
         assert b" 400 " in link.recv(4096)
-    assert "127.0.0.1: it is not valid HTTP" in caplog.text
+    assert "127.0.0.1: The request is not valid HTTP" in caplog.text
 
 
 def test_an_escape_in_a_path_stays_text(shapes):
