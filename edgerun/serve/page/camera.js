@@ -1,79 +1,85 @@
 // One source's card: its picture, its counts, and its lines and zones.
 
 import { element, fromTemplate, request, setText, sleep, sum } from "./common.js";
-import { Overlay } from "./overlay.js";
+import { EDGE_WARNING, Editor } from "./editor.js";
+import { isNearEdge, Overlay } from "./overlay.js";
 
 const NOTICES = { connecting: "Connecting…", down: "No frames. Still trying…" };
-const HINTS = {
-  line: "Drag across the picture, or tap the two ends.",
-  zone: "Tap each corner, then the first one again.",
-};
+const ANCHORS = { bottom: "by the feet", center: "by the centre" };
 
 export class Camera {
   card = fromTemplate("camera");
   #name;
   #source; // its latest status
-  #canCount;
-  #overlay;
-  #rows = new Map(); // of its lines and zones, by name
+  #model;
+  #boundaries = []; // with their points as fractions of the picture
+  #boxes = []; // of the picture that is shown
+  #frame = 0; // its number
+  #overlay = new Overlay(this.#part(".overlay"));
+  #editor;
+  #rows = new Map(); // of its lines and zones, by id
   #isOnScreen = false;
-  #refusal = "";
 
-  constructor(name, canCount) {
-    [this.#name, this.#canCount] = [name, canCount];
-    this.#part(".name").textContent = name;
-    this.#overlay = new Overlay(
-      this.#part(".overlay"),
-      () => this.#showEditor(),
-      (kind, points) => this.#add(kind, points),
-    );
+  constructor(name) {
+    this.#name = this.#part(".name").textContent = name;
+    const save = ({ kind, replaces }, values) =>
+      replaces ? this.#change("PATCH", { name: replaces }, values) : this.#change("POST", {}, { kind, ...values });
+    this.#editor = new Editor(this.#part(".editor"), this.#overlay, () => this.#draw(), save);
     for (const button of this.card.querySelectorAll("[data-kind]")) {
-      button.onclick = () => this.#overlay.begin(button.dataset.kind);
+      button.onclick = () => this.#edit({ kind: button.dataset.kind });
     }
-    this.#part(".finish").onclick = () => this.#overlay.finish();
-    this.#part(".cancel").onclick = () => this.#overlay.begin(null);
-    new IntersectionObserver((seen) => (this.#isOnScreen = seen.at(-1).isIntersecting)).observe(
-      this.#part(".view"),
-    );
+    new IntersectionObserver((seen) => (this.#isOnScreen = seen.at(-1).isIntersecting)).observe(this.#part(".view"));
   }
 
-  show(source) {
-    this.#source = source;
-    const { state, fps, drops, failures, width, height, boundaries } = source;
+  show(source, model) {
+    if (model !== this.#model) this.#frame = 0; // a new start numbers its frames anew
+    [this.#source, this.#model] = [source, model];
+    const { state, fps, drops, failures, width, height, error } = source;
     this.card.dataset.state = this.#part(".state").dataset.state = state;
     setText(this.#part(".state"), state);
     const pace = [`${fps.toFixed(1)} fps`, `${drops} dropped`, failures && `${failures} failed`];
     setText(this.#part(".pace"), pace.filter(Boolean).join(" · "));
-    setText(this.#part(".notice"), NOTICES[state] ?? "");
-    setText(this.#part(".error"), this.#refusal || (source.error ?? ""));
+    setText(this.#part(".notice"), [NOTICES[state], error].filter(Boolean).join("\n"));
     const inView = Object.entries(source.in_view).sort(([a], [b]) => a.localeCompare(b));
     this.#part(".in-view").replaceChildren(
       ...inView.map(([label, count]) => element("li", "", element("b", "", count), " ", label)),
     );
-    if (width) this.#overlay.show(width, height, boundaries);
-    this.#showBoundaries(boundaries);
-    this.#showEditor();
+    if (width) {
+      this.#overlay.resize(width, height);
+      this.#part(".view").style.aspectRatio = `${width} / ${height}`;
+    }
+    const shares = (points) => (width ? points.map(([x, y]) => [x / width, y / height]) : []);
+    this.#boundaries = source.boundaries.map((one) => ({ ...one, points: shares(one.points) }));
+    this.#showBoundaries();
+    this.#draw();
+  }
+
+  showAway() {
+    this.card.dataset.state = this.#part(".state").dataset.state = "away";
+    setText(this.#part(".state"), "unknown");
+    setText(this.#part(".pace"), "");
   }
 
   /** Asks for one picture after another, but only while somebody can see them. */
   async watch() {
     const image = this.#part("img");
-    let after = 0;
     while (this.card.isConnected) {
-      const hasNews = this.#source.state === "live" || (this.#source.width && !after);
+      const { state } = this.card.dataset;
+      const hasNews = state === "live" || (state !== "away" && this.#source.width && !this.#frame);
       if (document.hidden || !this.#isOnScreen || !hasNews) {
         await sleep(200);
         continue;
       }
       try {
         const width = Math.round(this.card.clientWidth * Math.min(devicePixelRatio, 2));
-        const response = await request("picture", { source: this.#name, after, width });
+        const response = await request("picture", { source: this.#name, after: this.#frame, width });
         if (response.status === 204) continue;
-        after = response.headers.get("Frame");
         const previous = image.src;
         image.src = URL.createObjectURL(await response.blob());
         await image.decode().finally(() => URL.revokeObjectURL(previous));
         image.hidden = false;
+        [this.#frame, this.#boxes] = [response.headers.get("Frame"), JSON.parse(response.headers.get("Boxes"))];
+        this.#drawAnchors();
       } catch {
         await sleep(1000); // the status shows why
       }
@@ -84,70 +90,81 @@ export class Camera {
     return this.card.querySelector(selector);
   }
 
-  #showEditor() {
-    const { kind, points } = this.#overlay;
-    this.card.classList.toggle("drawing", Boolean(kind));
-    this.#part(".tools").hidden = Boolean(kind) || !this.#canCount || !this.#source.width;
-    this.#part(".editor").hidden = !kind;
-    this.#part(".finish").hidden = kind !== "zone";
-    this.#part(".finish").disabled = points.length < 3;
-    setText(this.#part(".hint"), HINTS[kind] ?? "");
+  #edit(boundary) {
+    this.#editor.open(boundary, this.#model.labels);
+    this.#part(".view").scrollIntoView({ block: "nearest" });
   }
 
-  #showBoundaries(boundaries) {
-    for (const [name, row] of this.#rows) {
-      if (boundaries.some((one) => one.name === name)) continue;
+  #draw() {
+    const { draft } = this.#editor;
+    this.card.classList.toggle("drawing", Boolean(draft));
+    this.#part(".tools").hidden = Boolean(draft) || !this.#model.has_boxes;
+    for (const button of this.card.querySelectorAll(".tools button, .edit")) {
+      button.disabled = Boolean(draft) || !this.#source.width;
+    }
+    this.#overlay.showPlaced(this.#boundaries.filter((one) => one.points.length && one.name !== draft?.replaces));
+    this.#overlay.showDraft(draft);
+    this.#drawAnchors();
+  }
+
+  #drawAnchors() {
+    const counters = this.#editor.draft ? [this.#editor] : this.#boundaries;
+    this.#overlay.showAnchors(this.#boxes, [...new Set(counters.map((one) => one.anchor))]);
+  }
+
+  #showBoundaries() {
+    for (const [id, row] of this.#rows) {
+      if (this.#boundaries.some((one) => one.id === id)) continue;
       row.remove();
-      this.#rows.delete(name);
+      this.#rows.delete(id);
     }
-    for (const boundary of boundaries) {
-      const row = this.#rows.get(boundary.name) ?? this.#newRow(boundary.name);
-      row.dataset.kind = boundary.kind;
-      setText(row.querySelector(".tally"), tally(boundary));
-      setText(row.querySelector(".by-label"), byLabel(boundary));
-      setText(row.querySelector(".flag"), boundary.flag);
+    for (const boundary of this.#boundaries) {
+      const { id, kind, name, anchor, classes, drawn, occupants = [] } = boundary;
+      if (!this.#rows.has(id)) this.#rows.set(id, this.#part(".boundaries").appendChild(fromTemplate("boundary")));
+      const row = this.#rows.get(id);
+      const part = (selector) => row.querySelector(selector);
+      row.dataset.kind = kind;
+      setText(part(".name"), name);
+      setText(part(".tally"), tally(boundary));
+      const rule = `Counts ${classes?.join(", ") ?? "every class"} ${ANCHORS[anchor]}`;
+      setText(part(".rule"), drawn ? rule : `${rule} · from the server's settings`);
+      setText(part(".by-label"), byLabel(boundary));
+      setText(part(".warning"), boundary.error ?? (isNearEdge(boundary) ? EDGE_WARNING : ""));
+      part(".occupants").hidden = kind !== "zone";
+      part(".occupants").replaceChildren(...occupants.map(occupant));
+      part(".edit").hidden = !drawn;
+      part(".edit").onclick = () => this.#edit(boundary);
+      part(".remove").onclick = () => this.#remove(boundary, part(".error"));
     }
   }
 
-  #newRow(name) {
-    const row = fromTemplate("boundary");
-    row.querySelector(".name").textContent = name;
-    row.querySelector(".remove").onclick = () => {
-      if (confirm(`Remove ${name} and its counts?`)) this.#change({ name }, { method: "DELETE" });
-    };
-    this.#part(".boundaries").append(row);
-    this.#rows.set(name, row);
-    return row;
+  async #remove({ name, drawn }, note) {
+    setText(note, "");
+    if (!confirm(drawn ? `Remove ${name} and its totals?` : `Remove ${name} until the server starts again?`)) return;
+    await this.#change("DELETE", { name }).catch((error) => setText(note, `Not removed. ${error.message}`));
   }
 
-  #add(kind, points) {
-    const field = this.#part(".new-name");
-    const body = JSON.stringify({ kind, points, name: field.value.trim() || null });
-    field.value = "";
-    this.#change({}, { method: "POST", body });
-  }
-
-  async #change(query, options) {
-    this.#refusal = "";
-    try {
-      await request("boundaries", { source: this.#name, ...query }, options);
-    } catch (error) {
-      this.#refusal = error.message;
-    }
+  async #change(method, query, values) {
+    await request("boundaries", { source: this.#name, ...query }, { method, body: JSON.stringify(values) });
     dispatchEvent(new Event("edgerun-changed"));
   }
 }
 
 function tally(boundary) {
-  if (boundary.kind === "line") return `${sum(boundary.in)} in · ${sum(boundary.out)} out`;
-  const stays = Object.values(boundary.inside);
-  const longest = stays.length ? ` · longest ${Math.max(...stays).toFixed(0)} s` : "";
-  return `${stays.length} inside · ${sum(boundary.in)} entered${longest}`;
+  const entered = sum(boundary.in).toLocaleString();
+  if (boundary.kind === "line") return `${entered} in · ${sum(boundary.out).toLocaleString()} out`;
+  return `${boundary.occupants.length} inside · ${entered} entered`;
 }
 
 function byLabel(boundary) {
   const [entered, left] = [boundary.in, boundary.out].map((one) => new Map(Object.entries(one)));
-  return [...new Set([...entered.keys(), ...left.keys()])]
-    .map((label) => `${label}: ${entered.get(label) ?? 0} in, ${left.get(label) ?? 0} out`)
-    .join(" · ");
+  const labels = [...new Set([...entered.keys(), ...left.keys()])];
+  const counts = labels.map((label) => `${label}: ${entered.get(label) ?? 0} in, ${left.get(label) ?? 0} out`);
+  return counts.join(" · ") || "Nothing counted yet";
+}
+
+function occupant({ label, track_id, dwell }) {
+  const whole = Math.floor(dwell);
+  const time = whole < 60 ? `${whole} s` : `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return element("li", "", `${label} #${track_id} `, element("b", "", time));
 }

@@ -1,6 +1,8 @@
 // Requests and elements. Text from the server only ever becomes text nodes, never markup.
 
-export class Refusal extends Error {
+const NO_ANSWER = "The server does not answer.";
+
+class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -11,15 +13,21 @@ export function keepToken(token) {
   localStorage.setItem("edgerun-token", token);
 }
 
-/** `fetch` with the token. A cookie would also go to every other port of this host. */
+/** `fetch` with the token, since a cookie would go to every port of this host. Its errors are for people. */
 export async function request(path, query = {}, options = {}) {
   const token = localStorage.getItem("edgerun-token");
   const headers = token ? { Authorization: `Bearer ${encodeURI(token)}` } : {};
   const signal = AbortSignal.timeout(options.method ? 60_000 : 10_000);
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal, ...options });
-  if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, body.error ?? response.statusText);
+  const address = `${path}?${new URLSearchParams(query)}`;
+  const response = await fetch(address, { headers, signal, ...options }).catch(() => null);
+  if (response?.ok) return response;
+  const body = await response?.json().catch(() => null); // a proxy's own refusal is no JSON
+  throw new Refusal(response?.status, body?.error ?? NO_ANSWER);
+}
+
+/** The same, for JSON, which may also break off halfway. */
+export async function requestJson(...given) {
+  return (await request(...given)).json().catch(() => Promise.reject(new Refusal(undefined, NO_ANSWER)));
 }
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

@@ -1,6 +1,7 @@
-// Lines and zones over a picture, in the source's own pixels, and drawing a new one.
+// What is drawn over a picture: its lines and zones, and the point of each box that they go by.
+// Points here are fractions of the picture, so a drawing survives a change of its size.
 
-const CLICK_PIXELS = 12; // on the screen: a shorter drag is a click
+const NEAR_EDGE = 0.08; // of the picture: about half a person's width
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -9,104 +10,97 @@ function shape(tag, attributes, ...children) {
   return made;
 }
 
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+/** Whether a line runs so close along an edge that nobody can be seen on its far side. */
+export function isNearEdge({ kind, points }) {
+  if (kind !== "line" || points.length < 2) return false;
+  const along = (axis) => Math.abs(points[0][axis] - points[1][axis]);
+  const hugs = (axis, edge) => points.every((point) => Math.abs(point[axis] - edge) < NEAR_EDGE);
+  return [0, 1].some((axis) => along(axis) < along(1 - axis) && (hugs(axis, 0) || hugs(axis, 1)));
+}
+
 export class Overlay {
-  #svg;
-  #onChange;
-  #onFinish;
-  #size = [1, 1];
-  kind = null; // of the one being drawn
-  points = [];
+  svg;
+  size = [1, 1]; // the source's width and height
 
-  constructor(svg, onChange, onFinish) {
-    [this.#svg, this.#onChange, this.#onFinish] = [svg, onChange, onFinish];
-    svg.addEventListener("pointerdown", (event) => this.#press(event));
-    svg.addEventListener("pointermove", (event) => this.#sketch(event));
-    svg.addEventListener("pointerup", (event) => this.#release(event));
+  constructor(svg) {
+    this.svg = svg;
   }
 
-  show(width, height, boundaries) {
-    this.#size = [width, height];
-    this.#svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    this.#svg.querySelector(".placed").replaceChildren(...boundaries.map((one) => this.#mark(one)));
+  resize(width, height) {
+    this.size = [width, height];
+    this.svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
   }
 
-  /** Begins a "line" or a "zone". With null, gives up the one begun. */
-  begin(kind) {
-    [this.kind, this.points] = [kind, []];
-    this.#sketch();
-    this.#onChange();
+  showPlaced(boundaries) {
+    this.#fill(".placed", boundaries.map((one) => this.#mark(one)));
   }
 
-  finish() {
-    const { kind, points } = this;
-    this.begin(null);
-    this.#onFinish(kind, points);
+  showDraft(draft) {
+    const handles = (draft?.points ?? []).map((point) => this.#dot(point, 9));
+    this.#fill(".sketch", handles.length ? [this.#mark({ ...draft, name: "" }, handles)] : []);
+  }
+
+  showAnchors(boxes, anchors) {
+    const dots = boxes.flatMap(([left, top, right, bottom]) =>
+      anchors.map((anchor) => this.#dot([(left + right) / 2, anchor === "bottom" ? bottom : (top + bottom) / 2], 5)),
+    );
+    this.#fill(".anchors", dots);
+  }
+
+  pointOf({ clientX, clientY }) {
+    const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(this.svg.getScreenCTM().inverse());
+    return [x, y].map((value, axis) => clamp(value / this.size[axis], 0, 1));
+  }
+
+  /** In the screen's pixels. */
+  distance(from, to) {
+    return Math.hypot(...this.toPixels([to[0] - from[0], to[1] - from[1]])) / this.#unit;
+  }
+
+  toPixels(point) {
+    return point.map((share, axis) => share * this.size[axis]);
   }
 
   /** The source's pixels in one of the screen's. */
   get #unit() {
-    return 1 / (this.#svg.getScreenCTM()?.a || 1);
+    return 1 / (this.svg.getScreenCTM()?.a || 1);
   }
 
-  #pointOf(event) {
-    const toSource = this.#svg.getScreenCTM().inverse();
-    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(toSource);
-    return [x, y].map((value, axis) => Math.round(Math.min(Math.max(value, 0), this.#size[axis])));
-  }
-
-  #isNear([x1, y1], [x2, y2]) {
-    return Math.hypot(x2 - x1, y2 - y1) < CLICK_PIXELS * this.#unit;
-  }
-
-  #press(event) {
-    if (!this.kind || event.button) return;
-    this.#svg.setPointerCapture(event.pointerId);
-    if (!this.points.length) this.points.push(this.#pointOf(event));
-    this.#sketch(event);
-  }
-
-  #release(event) {
-    if (!this.kind || !this.points.length || event.button) return;
-    const point = this.#pointOf(event);
-    const isRepeat = this.#isNear(point, this.points[0]) || this.#isNear(point, this.points.at(-1));
-    if (!isRepeat) this.points.push(point);
-    const count = this.points.length;
-    if (this.kind === "line" ? count === 2 : isRepeat && count > 2) return this.finish();
-    this.#sketch();
-    this.#onChange();
-  }
-
-  #sketch(event) {
-    const marks = [];
-    if (this.kind && this.points.length) {
-      const points = event ? [...this.points, this.#pointOf(event)] : this.points;
-      const dots = this.points.map(([cx, cy]) => shape("circle", { cx, cy, r: 5 * this.#unit }));
-      marks.push(shape("g", { class: this.kind }, this.#outline(this.kind, points), ...dots));
+  /** Replaces a layer's marks, and moves their words inside the picture. */
+  #fill(layer, marks) {
+    this.svg.querySelector(layer).replaceChildren(...marks);
+    const margin = 3 * this.#unit;
+    for (const text of this.svg.querySelectorAll(`${layer} text`)) {
+      const { x, y, width, height } = text.getBBox();
+      const shift = (start, length, axis) => clamp(start, margin, this.size[axis] - length - margin) - start;
+      text.setAttribute("dx", shift(x, width, 0));
+      text.setAttribute("dy", shift(y, height, 1));
     }
-    this.#svg.querySelector(".sketch").replaceChildren(...marks);
   }
 
-  #outline(kind, points) {
-    return shape(kind === "zone" ? "polygon" : "polyline", { points: points.join(" ") });
+  #dot(point, radius) {
+    const [cx, cy] = this.toPixels(point);
+    return shape("circle", { cx, cy, r: radius * this.#unit });
   }
 
-  #mark({ kind, name, points }) {
-    const unit = this.#unit;
+  #mark({ kind, name, points: shares }, handles = []) {
+    const [unit, points] = [this.#unit, shares.map((point) => this.toPixels(point))];
+    const group = (...marks) => shape("g", { class: kind }, ...marks, ...handles);
     const text = ([x, y], words) => shape("text", { x, y, "font-size": 14 * unit }, words);
     const middle = [0, 1].map((axis) => points.reduce((all, p) => all + p[axis], 0) / points.length);
-    const outline = this.#outline(kind, points);
-    if (kind === "zone") return shape("g", { class: kind }, outline, text(middle, name));
+    const outline = shape(kind === "zone" ? "polygon" : "polyline", { points: points.join(" ") });
+    if (kind === "zone" || points.length < 2) return group(outline, text(middle, name));
 
     // An arrow from the middle points the way that counts as "in".
     const [[x1, y1], [x2, y2]] = points;
     const heading = Math.atan2(y2 - y1, x2 - x1);
     const [cos, sin] = [Math.cos(heading) * unit, Math.sin(heading) * unit];
-    const at = (along, inward) => [
-      middle[0] + along * cos + inward * sin,
-      middle[1] + along * sin - inward * cos,
-    ];
-    const arrow = this.#outline(kind, [middle, at(0, 26), at(-6, 18), at(0, 26), at(6, 18)]);
+    const at = (along, inward) => [middle[0] + along * cos + inward * sin, middle[1] + along * sin - inward * cos];
+    const arrow = [middle, at(0, 26), at(-6, 18), at(0, 26), at(6, 18)].join(" ");
     const aside = 16 + 4 * name.length * Math.abs(Math.sin(heading));
-    return shape("g", { class: kind }, outline, arrow, text(at(0, 40), "in"), text(at(0, -aside), name));
+    const words = [text(at(0, 40), "in"), text(at(0, -aside), name)];
+    return group(outline, shape("polyline", { class: "arrow", points: arrow }), ...words);
   }
 }

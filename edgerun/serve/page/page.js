@@ -1,42 +1,47 @@
 // The page as a whole: it asks for the status once a second, and shows it.
 
 import { Camera } from "./camera.js";
-import { byId, element, keepToken, request, setText, terms } from "./common.js";
+import { byId, element, keepToken, requestJson, setText, terms } from "./common.js";
 import { acceptPhotos } from "./photo.js";
+import { showTotals } from "./totals.js";
 
 const STAGES = ["preprocess", "wait", "device", "postprocess"];
 const LABELS_SHOWN = 8;
 const cameras = new Map();
 let model = null;
 let timer = null;
+let rounds = 0; // an earlier round's answer may come later
 let shownEvents = null;
 
 async function refresh() {
-  try {
-    if (!document.hidden) {
-      model ??= showModel(await (await request("model")).json());
-      showStatus(await (await request("status")).json());
-    }
-  } catch (error) {
-    model = null; // it may come back with another
-    if (error.status === 401) return askForToken();
-    showHealth("offline", error.status ? error.message : "The server does not answer. Still trying…");
-    for (const camera of cameras.values()) camera.card.remove();
-    cameras.clear();
-  }
+  const round = ++rounds;
   clearTimeout(timer);
-  timer = setTimeout(refresh, 1000);
+  if (document.hidden) return;
+  try {
+    const status = await requestJson("status");
+    const { start_id } = status;
+    if (model?.start_id !== start_id) model = { ...showModel(await requestJson("model")), start_id };
+    if (round === rounds) showStatus(status);
+  } catch (error) {
+    if (round !== rounds) return;
+    if (error.status === 401) return askForToken(byId("token").value && "That is not the token.");
+    if (error.status === 403) return askForToken(error.message);
+    showHealth("offline", `${error.message} This is what it last showed. Still trying…`);
+    for (const camera of cameras.values()) camera.showAway();
+  }
+  if (round === rounds) timer = setTimeout(refresh, 1000);
 }
 
-function askForToken() {
+function askForToken(note) {
   showHealth("locked", null);
   document.querySelector("main").hidden = true;
   byId("login").hidden = false;
-  if (byId("token").value) byId("login-note").textContent = "That is not the token.";
+  if (note) byId("login-note").textContent = note;
   byId("token").focus();
 }
 
 function showHealth(word, problem) {
+  document.body.classList.toggle("away", word === "offline");
   setText(byId("health"), word);
   byId("health").dataset.state = problem ? "down" : word === "healthy" ? "live" : "";
   setText(byId("problem"), problem ?? "");
@@ -46,22 +51,28 @@ function showHealth(word, problem) {
 function showStatus(status) {
   byId("login").hidden = true;
   document.querySelector("main").hidden = false;
-  const problem = status.problem && `${status.problem} ${status.device_fault ?? ""}`;
-  showHealth(problem ? "failing" : "healthy", problem);
+  const problem = [status.problem, status.device_fault, status.database.problem].filter(Boolean).join(" ");
+  showHealth(status.problem ? "failing" : problem ? "not saving" : "healthy", problem);
   const heat = Object.values(status.temperatures).map((degrees) => `${degrees.toFixed(0)} °C`);
   setText(byId("summary"), [model.name, status.device, ...heat].join(" · "));
   showSources(status.sources);
+  showTotals(status.sources);
   showStats(status.stats);
   showEvents(status.events, status.sources);
 }
 
 function showSources(sources) {
+  for (const [name, camera] of cameras) {
+    if (sources.some((one) => one.name === name)) continue;
+    camera.card.remove();
+    cameras.delete(name);
+  }
   for (const source of sources) {
     const isNew = !cameras.has(source.name);
-    if (isNew) cameras.set(source.name, new Camera(source.name, model.has_boxes));
+    if (isNew) cameras.set(source.name, new Camera(source.name));
     const camera = cameras.get(source.name);
     if (isNew) byId("cameras").append(camera.card);
-    camera.show(source);
+    camera.show(source, model);
     if (isNew) camera.watch();
   }
 }
@@ -79,7 +90,7 @@ function showStats({ timing, results, drops, failures, reopens }) {
   });
   byId("stages").replaceChildren(...(cells.length ? cells : [element("span", "muted", "No frame yet.")]));
   const totals = { results, dropped: drops, failed: failures, reopened: reopens };
-  byId("totals").replaceChildren(...terms(Object.entries(totals).map(([k, n]) => [k, n.toLocaleString()])));
+  byId("frames").replaceChildren(...terms(Object.entries(totals).map(([k, n]) => [k, n.toLocaleString()])));
 }
 
 function showEvents(events, sources) {
@@ -121,5 +132,6 @@ byId("login").onsubmit = (event) => {
   refresh();
 };
 addEventListener("edgerun-changed", refresh);
+document.addEventListener("visibilitychange", refresh);
 acceptPhotos();
 refresh();

@@ -1,6 +1,6 @@
 // A dropped or chosen photo, and its result.
 
-import { byId, element, request } from "./common.js";
+import { byId, element, requestJson } from "./common.js";
 
 const ROWS_SHOWN = 30;
 let latest = null; // an earlier photo's answer may come later
@@ -11,8 +11,8 @@ async function predict(file) {
   byId("photo-result").hidden = true;
   note("muted", `Running ${file.name}…`);
   try {
-    const response = await request("predict", { draw: true }, { method: "POST", body: file });
-    const { picture, ...result } = await response.json();
+    if (!file.size) throw new Error("This file is empty.");
+    const { picture, ...result } = await requestJson("predict", { draw: true }, { method: "POST", body: file });
     if (file === latest) await show(file, picture, result);
   } catch (error) {
     if (file === latest) note("error", `${file.name}: ${error.message}`);
