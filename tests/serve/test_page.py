@@ -178,7 +178,7 @@ def test_a_line_on_the_floor_is_drawn_counted_charted_and_changed(shapes, camera
         button(page, "Save").click()
         expect(page.locator(".hint")).to_have_text("Not saved. The server does not answer.")
         button(page, "Save").click()
-        expect(page.locator(".boundary .title")).to_have_text("gate 1 in · 0 out")
+        expect(page.locator(".boundary .name, .tally")).to_have_text(["gate", "1 in · 0 out"])
         assert server.source()["boundaries"][0]["points"] == near([260, 240], [240, 155])
 
         page.on("dialog", lambda dialog: dialog.accept())
@@ -211,9 +211,8 @@ def test_a_phone_with_a_token_a_zone_a_photo_and_names_that_are_markup(camera, v
         assert page.evaluate(PLACES, ".editor button") == buttons
         screenshot(page, "phone-drawing")
         button(page, "Save").tap()
-        expect(page.locator(".boundary .title")).to_have_text(
-            "<i>it's</i> $HOME 0 inside · 0 entered"
-        )
+        expect(page.locator(".boundary .name")).to_have_text("<i>it's</i> $HOME")
+        expect(page.locator(".tally")).to_have_text("0 inside · 0 entered")
         (zone,) = server.get("/status", Authorization=f"Bearer {TOKEN}").json["sources"][0][
             "boundaries"
         ]

@@ -2,6 +2,7 @@
 // Points here are fractions of the picture, so a drawing survives a change of its size.
 
 const NEAR_EDGE = 0.08; // of the picture: about half a person's width
+const SNAP = 8; // on the screen: a corner this near an edge goes onto it, where cut-off boxes end
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -51,7 +52,9 @@ export class Overlay {
 
   pointOf({ clientX, clientY }) {
     const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(this.svg.getScreenCTM().inverse());
-    return [x, y].map((value, axis) => clamp(value / this.size[axis], 0, 1));
+    const snap = SNAP * this.#unit;
+    const share = (value, side) => (value < snap ? 0 : value > side - snap ? 1 : value / side);
+    return [share(x, this.size[0]), share(y, this.size[1])];
   }
 
   /** In the screen's pixels. */

@@ -3,7 +3,7 @@
 import { byId, element, request, requestJson, setText } from "./common.js";
 
 const REFRESH_MS = 5000;
-const TICKS = 6; // at most, under the bars
+const TICKS = 4; // at most, under the bars
 let choices = []; // each one's source and name
 let shown = null; // the chart's data, as text
 let askedAt = -Infinity;
