@@ -139,9 +139,8 @@ def test_a_line_on_the_floor_is_drawn_counted_charted_and_changed(shapes, camera
         until(lambda: anchor_marks(page) == [pytest.approx([100, 135], abs=4)])
         drag(page, (474, 20), (476, 250))
         expect(page.locator(".hint")).to_contain_text("Too near the edge")
-        word = page.locator(".sketch text").first
-        left, width = word.evaluate("t => [t.getBBox().x, t.getBBox().width]")
-        assert (word.text_content(), 0 < left < WIDTH - width) == ("in", True)
+        (left, _, width, _), *_ = page.evaluate(PLACES, ".sketch text")  # the word "in"
+        assert on_screen(page, 400, 0)[0] < left < left + width < on_screen(page, WIDTH, 0)[0]
         button(page, "Cancel").click()
 
         button(page, "Draw a line").click()
