@@ -204,7 +204,8 @@ class Publisher:
             return
         sent[None], before = devices, notes.get("home_assistant", {})
         for topic, message in discovery.messages(before, devices):
-            self._client.publish(topic, message and msgspec.json.encode(message), 1, retain=True)
+            payload = b"" if message is None else msgspec.json.encode(message)
+            self._client.publish(topic, payload, 1, retain=True)
         if devices != before:
             self._store.note("home_assistant", devices)
 

@@ -65,7 +65,8 @@ class Service:
         self.listeners: tuple[Listener, ...] = ()  # replaced, never changed: threads read it
         self.end: Future[None] = Future()  # done when the stream is closed, or with what ended it
         self._parts, self._anchor = parts, anchor
-        self._models: dict[str | None, Model] = {None: self.model, **parts.second_models}
+        self._models: dict[str | None, Model] = {None: self.model}
+        self._models.update(parts.second_models.items())
         self._about = [_about(model, then) for then, model in self._models.items()]
         self.name: str = self._about[0]["name"]
         self._feeds = {key: self._feed(key) for key in self._stream.sources} if self._stream else {}
@@ -175,8 +176,9 @@ class Service:
         if name is not None:
             return self._with_flag(feed, feed.shapes.change(name, fields))
         Tracker()  # compiles its kernels here, where that holds up no camera
-        usual = {"source": feed.name, "name": "", "anchor": self._anchor, "classes": None}
-        return self._with_flag(feed, feed.shapes.add(Definition(**usual | fields, is_drawn=True)))
+        fields = {"name": "", "anchor": self._anchor, "classes": None, **fields}
+        new = Definition(feed.name, **fields, is_drawn=True)
+        return self._with_flag(feed, feed.shapes.add(new))
 
     def _feed(self, key: Any) -> Feed:
         name = "camera" if key is None else printable(key)  # which JSON and MQTT can carry

@@ -9,6 +9,7 @@ from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.core.options import Options, class_ids_of
 from edgerun.errors import InputError, ModelError
 from edgerun.loading import ModelPlan, read_source
+from edgerun.loading.plan import TailMode
 from edgerun.loading.tails import tail_network
 from edgerun.model import Model
 from edgerun.streaming.stream import Stream
@@ -73,7 +74,7 @@ def _read(model: ModelCall) -> tuple[str, Sequence[str]]:
         model.source, tail=tail, emulated=bool(network), network=network, **files
     )
     try:
-        mode = "auto" if tail_network(tail) else tail
+        mode: TailMode = "auto" if tail_network(tail) else tail
         plan = ModelPlan(spec, settings, mode, emulated=bool(network), decoder=given.get("decoder"))
         if plan.preprocessing is None:
             raise ModelError(plan.why_no_pictures)
