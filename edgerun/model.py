@@ -119,7 +119,7 @@ class Model:
             chosen = mode.default_options(plan).updated(options, plan.labels)
             plan.check_options(chosen, chosen)
 
-            def open_device(loosest: Options) -> Supervisor:
+            def open_device(nms_options: Options) -> Supervisor:
                 opener = partial(
                     open_backend,
                     spec,
@@ -129,7 +129,7 @@ class Model:
                     options=dict(device_options or {}),
                     timeout=timeout,
                     preprocess_defaults=plan.decoder.preprocess_defaults,
-                    thresholds=(loosest.conf, loosest.iou),
+                    thresholds=(nms_options.conf, nms_options.iou),
                 )
                 supervisor = Supervisor(opener, is_chip=spec.runs_on_chip and not emulated)
                 cleanup.callback(supervisor.close)

@@ -54,12 +54,12 @@ class Inference:
 
     replays: str | None = None  # the hash of the model whose recorded answers it gives
 
-    def __init__(self, plan: ModelPlan, device: Supervisor, loosest: Options) -> None:
+    def __init__(self, plan: ModelPlan, device: Supervisor, nms_options: Options) -> None:
         self.plan, self.device = plan, device
-        self.loosest = loosest  # what a runtime's own NMS was opened with
+        self.nms_options = nms_options  # what a runtime's own NMS was opened with
 
     def check_options(self, wanted: Options) -> None:
-        self.plan.check_options(self.loosest, wanted)
+        self.plan.check_options(self.nms_options, wanted)
 
     def begin(self, call: Call) -> Trips:
         """The call's picture may change once this returns."""

@@ -48,6 +48,8 @@ class Scheduler:
         self._in_flight: set[Capture] = set()  # started, and not yet delivered
         self._on_device: set[Capture] = set()  # those that the first model has yet to answer
         self._latest: dict[FrameSource, Result] = {}
+        # The user's own iterable may be a camera, whose waiting frames would only grow old.
+        self._backlog = _BACKLOG_FRAMES * all(reader.is_file for reader in self.readers)
         self._most_pixels = 0  # of any frame so far
         self._device_seconds = math.inf  # of the quickest frame, which did not have to queue
 
@@ -123,7 +125,7 @@ class Scheduler:
                 self._filling.release()
 
     def _has_room(self) -> bool:
-        """A live frame may queue for about one frame interval. Others may run well ahead."""
+        """A live frame may queue for about one frame interval. Files may run well ahead."""
         device, in_flight = self._pipeline.device, len(self._in_flight)
         if self.stop.is_set or self._pipeline.dispatcher.is_closing:
             return False
@@ -135,7 +137,7 @@ class Scheduler:
             window = min(device.depth, device.parallel * (1 + int(shortest / self._device_seconds)))
             return len(self._on_device) < window and in_flight < window * len(self._legs)
         window = device.depth + _QUEUED_AHEAD
-        backlog = self._most_pixels and min(_BACKLOG_FRAMES, _BACKLOG_PIXELS // self._most_pixels)
+        backlog = self._most_pixels and min(self._backlog, _BACKLOG_PIXELS // self._most_pixels)
         most = window * len(self._legs) + backlog
         return len(self._on_device) < window and in_flight < most
 

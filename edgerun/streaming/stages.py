@@ -26,11 +26,11 @@ def with_weak_boxes(pipeline: Pipeline, options: Options) -> Options:
     if (task := pipeline.plan.decoder.task) not in TASKS_WITH_BOXES:
         raise InputError(f"Tracking follows boxes, and a model of task {task!r} gives none.")
     # A runtime that does the NMS itself goes no lower than the model was opened with.
-    loosest = pipeline.inference.loosest
-    for conf in WEAK_CONF, max(WEAK_CONF, loosest.conf):
+    nms_options = pipeline.inference.nms_options
+    for conf in WEAK_CONF, max(WEAK_CONF, nms_options.conf):
         with suppress(InputError):
             weak = msgspec.structs.replace(options, conf=min(conf, options.conf))
-            pipeline.plan.check_options(loosest, weak)
+            pipeline.plan.check_options(nms_options, weak)
             return weak
     return options
 

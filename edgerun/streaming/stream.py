@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 from edgerun.core.config import TASKS_WITH_BOXES
@@ -144,16 +146,28 @@ class Stream:
         """The waiting and the stages are on a thread of their own. Leaving the loop closes it."""
         import asyncio  # slow to import, and loaded already by whoever awaits this
 
-        thread = ThreadPoolExecutor(1, "edgerun-async")
+        asked: SimpleQueue[Future[Result | None] | None] = SimpleQueue()
+
+        def serve() -> None:
+            with self:  # whose end waits for the readers
+                while (future := asked.get()) and future.set_running_or_notify_cancel():
+                    try:
+                        future.set_result(next(self, None))
+                    except BaseException as error:
+                        future.set_exception(error)
+
+        # An executor's thread would hold up the program's exit while a camera is silent.
+        threading.Thread(target=serve, name="edgerun-async", daemon=True).start()
         try:
-            while (
-                result := await asyncio.wrap_future(thread.submit(next, self, None))
-            ) is not None:
+            while True:
+                future: Future[Result | None] = Future()
+                asked.put(future)
+                if (result := await asyncio.wrap_future(future)) is None:
+                    return
                 yield result
         finally:
             self._scheduler.close()
-            thread.submit(self.close)  # which waits for the readers
-            thread.shutdown(wait=False)
+            asked.put(None)
 
     def close(self) -> None:
         """End the loop without an error. Safe from another thread and from a signal handler."""

@@ -5,6 +5,8 @@ import gc
 import itertools
 import json
 import pickle
+import subprocess
+import sys
 import threading
 import time
 
@@ -105,7 +107,7 @@ def test_a_closed_second_model_ends_the_stream(shapes, scene, second):
 @each_device
 def test_both_models_work_on_while_the_caller_pauses(tmp_path, device):
     with running(tmp_path, device) as (model, _):
-        stream = model.stream(map(frame, itertools.count())).then(model, name="again")
+        stream = model.stream(list(map(frame, range(400)))).then(model, name="again")
         with stream:
             first = next(stream)
             until(lambda: model.stats.results >= 3 * 64)  # the regions of as many frames
@@ -115,6 +117,14 @@ def test_both_models_work_on_while_the_caller_pauses(tmp_path, device):
                 assert {number_of(answer) for answer in result.data["again"]} == {result.index}
         until(lambda: balanced(model.stats))
         assert "edgerun-stages" not in {thread.name for thread in threading.enumerate()}
+
+
+def test_the_users_own_iterable_is_read_only_a_few_frames_ahead(second):
+    numbers = itertools.count()
+    with second.stream(map(frame, numbers)) as stream:
+        next(stream), next(stream)
+        time.sleep(0.2)
+        assert next(numbers) <= 2 + second._pipeline.device.depth + 5
 
 
 def test_detection_goes_on_while_the_second_model_is_busy(tmp_path):
@@ -315,6 +325,19 @@ def test_async_for_leaves_the_loop_free_and_can_be_cancelled(second):
     over.set()
     until(lambda: stream.sources[None].state == "ended")
     assert (numbers, balanced(second.stats)) == (list(range(5)), True)
+
+
+def test_async_for_on_a_silent_camera_does_not_hold_up_the_exit():
+    program = """
+import asyncio, threading, edgerun
+async def consume():
+    async for _ in edgerun.Model("shapes").stream(iter(threading.Event().wait, None)):
+        pass
+loop = asyncio.new_event_loop()
+task = loop.create_task(consume())
+loop.run_until_complete(asyncio.sleep(0.01))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=100)
 
 
 def test_a_streams_frames_are_recorded_in_order(tmp_path):

@@ -40,11 +40,11 @@ class Recorder(Inference):
         self,
         plan: ModelPlan,
         device: Supervisor,
-        loosest: Options,
+        nms_options: Options,
         session: Session,
         writer: FrameWriter,
     ) -> None:
-        super().__init__(plan, device, loosest)
+        super().__init__(plan, device, nms_options)
         self._session, self.writer = session, writer
         self._preprocessing = msgspec.to_builtins(plan.preprocessing)
         self._region_preprocessing = msgspec.to_builtins(region_preprocessing(plan))

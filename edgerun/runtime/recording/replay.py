@@ -50,8 +50,8 @@ class ReplayBackend:
 class Replay(Inference):
     """Geometry, decoding, the queue and the statistics are those of a run on the device."""
 
-    def __init__(self, plan: ModelPlan, loosest: Options, answers: RecordedAnswers) -> None:
-        super().__init__(plan, Supervisor(ReplayBackend, is_chip=False), loosest)
+    def __init__(self, plan: ModelPlan, nms_options: Options, answers: RecordedAnswers) -> None:
+        super().__init__(plan, Supervisor(ReplayBackend, is_chip=False), nms_options)
         self.answers, self._region_preprocessing = answers, region_preprocessing(plan)
         self.replays = answers.newest.sha256
 

@@ -43,7 +43,7 @@ def choose_workload(
     region: Region | None = None,
 ) -> Workload:
     """`size` is a width and a height."""
-    if reason := model._inference.plan.why_no_pictures:
+    if reason := model.info.inferred.get("pictures"):
         if source or size or region:
             raise InputError(f"{reason} Leave out SOURCES, --size and --region to time model.run.")
         return _tensors(model)
@@ -115,9 +115,7 @@ def _tensors(model: Model) -> Workload:
         model.run(*tensors)
         return {}
 
-    notes = [
-        f"Timed through model.run, which has no stages. {model._inference.plan.why_no_pictures}"
-    ]
+    notes = [f"Timed through model.run, which has no stages. {model.info.inferred['pictures']}"]
     if any(None in port.shape for port in ports):
         notes.append("Open axes were given a length of 1.")
     return Workload(
