@@ -54,6 +54,10 @@ class Reader:
         is_download = source.is_live and not self.is_live
         return source.is_video or source.is_listed or source.is_recorded or is_download
 
+    @property
+    def _room(self) -> int:
+        return max(_READ_AHEAD, self._burst)
+
     def pace(self, *, loop: bool) -> None:
         """Before `start`: a file is to play in real time."""
         self._captures = play(self._read, lambda: self.is_file, loop, self._stop)
@@ -80,7 +84,7 @@ class Reader:
             self._is_down = True
             return Capture(self.source, ending="down")
         self._is_down = False
-        if not self._waiting:
+        if len(self._waiting) + self._burst <= self._room:
             self.wake()
         return capture
 
@@ -98,7 +102,7 @@ class Reader:
 
     def _serve(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
         for capture in self._captures:
-            while len(self._waiting) >= max(_READ_AHEAD, self._burst) and not self._stop.is_set:
+            while len(self._waiting) >= self._room and not self._stop.is_set:
                 self._wakeup.wait(_POLL_SECONDS)
             if self._stop.is_set:
                 continue  # which ends the reading

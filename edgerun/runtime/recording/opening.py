@@ -47,8 +47,8 @@ class Mode:
     def open(
         self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
     ) -> Inference:
-        loosest = _loosest(options, _lowest_conf(plan, min_conf))
-        return Inference(plan, open_device(loosest), loosest)
+        nms_options = _nms_options(options, _lowest_conf(plan, min_conf))
+        return Inference(plan, open_device(nms_options), nms_options)
 
 
 class _Recording(Mode):
@@ -66,12 +66,12 @@ class _Recording(Mode):
         self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
     ) -> Inference:
         folder = FrameFolder(self._path, self._limit)
-        loosest, noted = _loosest(options, _lowest_conf(plan, min_conf)), self._noted
-        if loosest != options:
-            noted = {**noted, "conf": options.conf, "min_conf": loosest.conf}
-        device = open_device(loosest)
-        session = describe_session(plan.spec, loosest, device.backend.device, noted)
-        return Recorder(plan, device, loosest, session, FrameWriter(folder, self._timeout))
+        nms_options, noted = _nms_options(options, _lowest_conf(plan, min_conf)), self._noted
+        if nms_options != options:
+            noted = {**noted, "conf": options.conf, "min_conf": nms_options.conf}
+        device = open_device(nms_options)
+        session = describe_session(plan.spec, nms_options, device.backend.device, noted)
+        return Recorder(plan, device, nms_options, session, FrameWriter(folder, self._timeout))
 
 
 class _Replaying(Mode):
@@ -118,7 +118,7 @@ class _Replaying(Mode):
         self, plan: ModelPlan, options: Options, min_conf: float | None, open_device: OpenDevice
     ) -> Inference:
         self._answers.check_options(options)
-        return Replay(plan, _loosest(options, self._answers.min_conf), self._answers)
+        return Replay(plan, _nms_options(options, self._answers.min_conf), self._answers)
 
 
 def choose_mode(
@@ -140,7 +140,7 @@ def _lowest_conf(plan: ModelPlan, min_conf: float | None) -> float | None:
     return WEAK_CONF if min_conf is None else min(min_conf, WEAK_CONF)
 
 
-def _loosest(options: Options, min_conf: float | None) -> Options:
+def _nms_options(options: Options, min_conf: float | None) -> Options:
     if min_conf is None or min_conf >= options.conf:
         return options
     return msgspec.structs.replace(options, conf=min_conf)
