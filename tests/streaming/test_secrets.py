@@ -158,11 +158,11 @@ def test_an_address_is_no_path_and_no_name(shapes):
 
 @pytest.mark.parametrize("name", main.list_commands(None))
 def test_no_flag_or_argument_repeats_an_address(name):
-    command = main.get_command(None, name)
+    command, secrets = main.get_command(None, name), ("token", "read_token", "mqtt")
     flags = [
         max(one.opts, key=len)
         for one in command.params
-        if isinstance(one, click.Option) and not one.is_flag and one.name not in ("token", "mqtt")
+        if isinstance(one, click.Option) and not one.is_flag and one.name not in secrets
     ]
     for address in MISPLACED:
         assert "looks like an address" in edgerun(name, address, status=2)
@@ -176,7 +176,7 @@ def test_other_mistakes_in_a_command(address):
     edgerun("predict", "shapes", f"--{address}", status=2)
     edgerun("inspect", "shapes", address, status=2)
     edgerun("predict", "shapes", f"--camera={address}", status=2)
-    for flag in "--frigate", "--mqtt", "--token":
+    for flag in "--frigate", "--mqtt", "--token", "--read-token":
         edgerun("serve", "missing.onnx", flag, address, status=1)
 
 
@@ -260,7 +260,7 @@ def test_a_malformed_request_is_logged_without_its_text(shapes, caplog, lines):
     ):
         link.sendall(f"{lines}\r\nHost: localhost\r\n\r\n".encode())
         assert b" 400 " in link.recv(4096)
-    assert "127.0.0.1: The request is not valid HTTP" in caplog.text
+    assert "127.0.0.1: it is not valid HTTP" in caplog.text
 
 
 def test_an_escape_in_a_path_stays_text(shapes):
