@@ -1,5 +1,7 @@
-"""Every error that edgerun raises on purpose."""
+"""Every error that edgerun raises on purpose, and helpers that word messages."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 CLOSED = "The model is closed. Open a new Model to run more frames."
@@ -50,3 +52,19 @@ class DeviceTimeout(DeviceError):
 
 class NotInResult(EdgerunError, AttributeError):
     """The result has no such field. Also an `AttributeError`, so that `hasattr` works."""
+
+
+@contextmanager
+def needing_tools(purpose: str) -> Iterator[None]:
+    """Turn a failed import of the `tools` extra into advice."""
+    try:
+        yield
+    except ImportError as error:
+        raise ModelError(
+            f"{purpose} needs the tools extra ({error}). In edgerun's folder, run: "
+            'pip install ".[tools]"'
+        ) from error
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -19,8 +19,8 @@ from edgerun.cli.flags import (
     stream_flags,
     take_stream_flags,
 )
-from edgerun.cli.predict.cascade import SecondModel, then_flag
 from edgerun.cli.predict.sources import Pictures, input_files, parse_sources
+from edgerun.cli.stages import SecondModel, then_flag
 from edgerun.core.limits import user_path
 from edgerun.errors import InputError
 from edgerun.images import check_image_size, list_images
@@ -29,8 +29,7 @@ from edgerun.tools.bench.measuring import count_loops, measure
 from edgerun.tools.bench.plot import check_plot, save_plot
 from edgerun.tools.bench.provenance import describe, publishable
 from edgerun.tools.bench.report import STATISTICS, Report
-from edgerun.tools.bench.videos import Then, Videos
-from edgerun.tools.bench.workloads import choose_workload
+from edgerun.tools.bench.workloads import Then, Videos, choose_workload
 
 _MAX_FRAMES = 1_000_000
 

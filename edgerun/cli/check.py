@@ -9,7 +9,7 @@ import click
 
 from edgerun.cli.display import print_json, print_table, print_title
 from edgerun.cli.flags import json_flag
-from edgerun.core.extras import needing_tools
+from edgerun.errors import needing_tools
 
 if TYPE_CHECKING:
     from edgerun.tools.check import Finding, Target

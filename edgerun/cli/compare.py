@@ -25,7 +25,7 @@ from edgerun.cli.flags import (
     overwrite_flag,
     replay_flag,
 )
-from edgerun.core.extras import needing_tools
+from edgerun.errors import needing_tools
 from edgerun.images import list_images
 
 if TYPE_CHECKING:

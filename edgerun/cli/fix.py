@@ -11,7 +11,7 @@ from edgerun.cli.check import print_findings, target_flag
 from edgerun.cli.display import print_json, print_table, print_title, printable
 from edgerun.cli.flags import json_flag, overwrite_flag
 from edgerun.core.arrays import Shape
-from edgerun.core.extras import needing_tools
+from edgerun.errors import needing_tools
 
 if TYPE_CHECKING:
     from edgerun.tools.check import Target

@@ -7,7 +7,7 @@ import click
 
 from edgerun.cli.display import printable, progress
 from edgerun.cli.flags import overwrite_flag, setting_flags
-from edgerun.core.extras import needing_tools
+from edgerun.errors import needing_tools
 from edgerun.images import list_images
 
 _PATH = click.Path(path_type=Path)

@@ -6,9 +6,9 @@ import click
 
 from edgerun.cli.display import printable, progress
 from edgerun.cli.flags import overwrite_flag
-from edgerun.core.extras import needing_tools
 from edgerun.core.labels import read_labels
 from edgerun.core.saving import check_output
+from edgerun.errors import needing_tools
 from edgerun.prompts import CLIP_LOGIT_SCALE, MAX_LOGIT_SCALE, PromptTable, write_table
 
 _PATH = click.Path(path_type=Path)

@@ -15,9 +15,8 @@ from edgerun.cli.flags import (
     stream_flags,
     take_stream_flags,
 )
-from edgerun.cli.predict.cascade import then_flag
-from edgerun.cli.predict.counting import counting_flags, place
 from edgerun.cli.predict.sources import Pictures, input_files, parse_sources
+from edgerun.cli.stages import counting_flags, place, then_flag
 from edgerun.core.limits import MAX_SOURCES, user_path
 from edgerun.errors import InputError, printable
 

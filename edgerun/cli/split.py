@@ -17,7 +17,7 @@ from edgerun.cli.display import (
     shape_text,
 )
 from edgerun.cli.flags import json_flag, overwrite_flag, setting_flags
-from edgerun.core.extras import needing_tools
+from edgerun.errors import needing_tools
 from edgerun.images import list_images
 
 if TYPE_CHECKING:

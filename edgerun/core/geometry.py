@@ -12,6 +12,7 @@ from edgerun.core.arrays import Array, Floats
 from edgerun.errors import InputError
 
 Region = Sequence[float] | Array
+_ROUND_THE_BOX = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)], np.float32) / 2
 
 
 class Rect(NamedTuple):
@@ -156,3 +157,11 @@ def box_iou(first: Floats, second: Floats) -> Floats:
     areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second)]
     overlaps: Floats = shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
     return overlaps
+
+
+def corner_points(boxes: Floats) -> Floats:
+    """The (N, 4, 2) corners of rotated boxes: centre x, y, width, height, radians clockwise."""
+    x, y = np.moveaxis(_ROUND_THE_BOX * boxes[:, None, 2:4], 2, 0)
+    cos, sin = np.cos(boxes[:, 4:]), np.sin(boxes[:, 4:])
+    points: Floats = boxes[:, None, :2] + np.stack([x * cos - y * sin, x * sin + y * cos], 2)
+    return points

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import Config, Settings
-from edgerun.core.geometry import Geometry, box_iou, place
+from edgerun.core.geometry import Geometry, box_iou, corner_points, place
 from edgerun.core.limits import MAX_DETECTIONS
 from edgerun.core.options import Options
 from edgerun.decode import kernels
@@ -17,7 +17,6 @@ from edgerun.decode.decoder import BOX_OPTIONS, Columns, Decoder, finite
 from edgerun.decode.head import CANDIDATE, Head, centres_and_sizes, corners_of
 from edgerun.errors import ModelError
 from edgerun.results.masks import MaskPatch
-from edgerun.results.rotated import corner_points
 
 FROM_SHAPES = "from the outputs' shapes and ranges"
 NO_PROBABILITY = 1.5  # calibration leaves the top of a sigmoid's range a little above 1

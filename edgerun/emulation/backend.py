@@ -3,12 +3,15 @@
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.config import Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
-from edgerun.errors import DeviceError, ModelError
+from edgerun.errors import DeviceError, ModelError, needing_tools
 from edgerun.onnx_graph.session import Graph
 
 _NOTABLE_SHARE = 0.01  # of one frame's values in one output
@@ -127,3 +130,27 @@ def _border_is_filled(tensor: TensorSpec, buffer: Array) -> bool:
 def junk(tensor: TensorSpec) -> Array:
     """Random bytes for padding. A chip leaves it undefined, so reading it should fail here too."""
     return np.random.default_rng(0).integers(-128, 128, tensor.shape, np.int8).astype(tensor.dtype)
+
+
+def emulate_folder(spec: ModelSpec, threads: int) -> Emulator:
+    """For a packed or split folder, which holds the float graph of its device part."""
+    if spec.split is None:
+        return Emulator(spec, Graph(spec.program, threads=threads))
+    if spec.runs_in_float:
+        logging.getLogger("edgerun").warning(
+            "Emulating %s in float, with no quantization: split it with --calib, or put the "
+            "compiled model into it.",
+            spec.path,
+        )
+    graph = Graph(spec.split.device_graph, threads=threads)
+    return Emulator(replace(spec, inputs=spec.float_inputs), graph)
+
+
+def emulate_build(spec: ModelSpec, network: Path, settings: Settings, threads: int) -> Emulator:
+    """Cuts the float ONNX file `network` where the build's device part starts and ends."""
+    with needing_tools("Emulating a build from an ONNX file"):
+        from edgerun.emulation.matching import cut_like_build
+        from edgerun.onnx_graph.files import load_model
+
+        device_part = cut_like_build(load_model(network), network, spec, settings)
+    return Emulator(spec, Graph(device_part.SerializeToString(), threads=threads))

@@ -1,17 +1,21 @@
-"""Which backend runs a file. The device never changes silently."""
+"""Which backend runs a file: its device, or the emulator. The device never changes silently."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from edgerun.core.addresses import refuse_address
+from edgerun.core.arrays import Array
 from edgerun.core.config import Config, Settings
 from edgerun.core.limits import user_path
-from edgerun.core.spec import ModelSpec
-from edgerun.errors import DeviceNotFound, ModelError
-from edgerun.loading.emulator import open_emulator
-from edgerun.loading.reordered import Reordered
-from edgerun.vendors import Backend, OpenRequest, all_vendors, vendor_of
+from edgerun.core.spec import ModelSpec, SplitSpec
+from edgerun.emulation.backend import emulate_folder
+from edgerun.errors import DeviceError, DeviceNotFound, EdgerunError, ModelError
+from edgerun.vendors import Backend, DeviceOptions, OpenRequest, all_vendors, vendor_of
+from edgerun.vendors.backend import Threads, parse_device_options
 
 
 def parse_device(device: str) -> tuple[str, str | None]:
@@ -83,3 +87,98 @@ def open_backend(
     if spec.split and spec.split.build:
         return Reordered(vendor.open(spec.split.build, request), spec.split)
     return vendor.open(spec, request)
+
+
+class _EmulatorOptions(DeviceOptions):
+    threads: Threads = 0
+
+
+def open_emulator(
+    spec: ModelSpec,
+    network: Path | None,
+    settings: Settings,
+    options: Mapping[str, Any],
+    *,
+    preprocess_defaults: Config = Config(),  # noqa: B008  (frozen)
+    thresholds: tuple[float, float] = (0.25, 0.45),
+) -> Backend:
+    """Emulate `spec` with the float `network`, or else with a folder's own device graph."""
+    own = {name: value for name, value in options.items() if name == "threads"}
+    others = {name: value for name, value in options.items() if name != "threads"}
+    threads = parse_device_options(own, _EmulatorOptions).threads
+    _check_options(spec, others)
+    if network is not None:
+        request = OpenRequest(
+            settings, others, thresholds=thresholds, preprocess_defaults=preprocess_defaults
+        )
+        return vendor_of(spec).emulate(spec, network, request, threads)
+    if spec.runs_on_chip and not spec.split:
+        raise ModelError(f'To emulate {spec.path}, give its float network: emulate="model.onnx".')
+    return emulate_folder(spec, threads)
+
+
+def _check_options(spec: ModelSpec, options: Mapping[str, Any]) -> None:
+    """A build takes its vendor's options. An uncompiled folder takes those of any chip."""
+    vendors = [vendor_of(spec)] if spec.runs_on_chip else all_vendors()
+    fields = {v: [f.encode_name for f in msgspec.structs.fields(v.options)] for v in vendors}
+    known = dict.fromkeys(["threads", *(name for names in fields.values() for name in names)])
+    if unknown := [name for name in options if name not in known]:
+        raise DeviceError(
+            f"device_options: unknown option `{unknown[0]}`. The emulator of {spec.path} takes "
+            f"{', '.join(known)}."
+        )
+    if spec.runs_on_chip:
+        vendors[0].check_options(spec, options)
+        return
+    for name, value in options.items():
+        owners = [vendor for vendor in vendors if name in fields[vendor]]
+        refusals = []
+        for vendor in owners:
+            try:
+                vendor.check_options(spec, {name: value})
+            except EdgerunError as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(owners):
+            raise refusals[0]
+
+
+class Reordered:
+    """Takes and gives buffers in the device graph's order."""
+
+    def __init__(self, chip: Backend, split: SplitSpec) -> None:
+        self._chip, self._outputs = chip, split.output_order
+        self._inputs = [split.input_order.index(i) for i in range(len(split.input_order))]
+
+    @property
+    def device(self) -> str:
+        return self._chip.device
+
+    @property
+    def capacity(self) -> int:
+        return self._chip.capacity
+
+    @property
+    def parallel(self) -> int:
+        return self._chip.parallel
+
+    @property
+    def hung(self) -> int:
+        return self._chip.hung
+
+    def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
+        outputs = self._chip.run(_Picked(inputs, self._inputs), wait_for_batch=wait_for_batch)
+        return _Picked(outputs, self._outputs)
+
+    def acquire_free_devices(self) -> None:
+        self._chip.acquire_free_devices()
+
+    def close(self) -> None:
+        self._chip.close()
+
+
+class _Picked(list[Array]):
+    """Holds on to the original, since pooled buffers are lent again once that is dropped."""
+
+    def __init__(self, buffers: Sequence[Array], order: Sequence[int]) -> None:
+        super().__init__(buffers[index] for index in order)
+        self._loan = buffers

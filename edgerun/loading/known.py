@@ -9,10 +9,10 @@ import msgspec
 from edgerun.core.config import Settings, parse_config
 from edgerun.decode.decoder import Decoder
 from edgerun.decode.family import Evidence, Family
-from edgerun.decode.known import KnownNetwork
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.registry import config_schema
 from edgerun.decode.resolver import candidates, resolve
+from edgerun.vendors.repository import KnownNetwork
 
 _UNLABELLED = ("embed", "image", "tensors")
 

@@ -17,7 +17,6 @@ from edgerun.decode.custom import CustomDecoder, DecodeFunction
 from edgerun.decode.decoder import NOT_A_NUMBER, Decoder, PlainTensors
 from edgerun.decode.detector import Detector
 from edgerun.decode.grids import RAW_HEAD_SETTINGS
-from edgerun.decode.known import KnownNetwork
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.registry import known_families
 from edgerun.decode.resolver import resolve
@@ -35,11 +34,12 @@ from edgerun.preprocess.config import (
     folded_preprocessing,
     infer_preprocessing,
     stated_normalization,
+    takes_bytes,
 )
 from edgerun.preprocess.preprocessors import ImagePreprocessor, TensorPreprocessor
-from edgerun.preprocess.weights import takes_bytes
 from edgerun.results.result import LazyOutputs, Result
 from edgerun.vendors import vendor_of
+from edgerun.vendors.repository import KnownNetwork
 
 TailMode = Literal["auto", "onnx", "kernel"]
 

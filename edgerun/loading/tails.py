@@ -6,12 +6,11 @@ from pathlib import Path
 
 from edgerun.core.addresses import refuse_address
 from edgerun.core.config import Settings
-from edgerun.core.extras import needing_tools
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
 from edgerun.core.temporary import TemporaryFolder
 from edgerun.decode.host_graph import why_graph_cannot_run
-from edgerun.errors import ModelError
+from edgerun.errors import ModelError, needing_tools
 from edgerun.preprocess.preprocessors import TensorPreprocessor
 from edgerun.vendors import vendor_of
 

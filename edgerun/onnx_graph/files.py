@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
+import onnx.inliner
 from onnx import ModelProto, TensorProto
 from onnx.external_data_helper import load_external_data_for_tensor
 
 from edgerun.errors import ModelError
 from edgerun.onnx_graph.editing import drop_weight_inputs, mend_batch_norms, to_float32
-from edgerun.onnx_graph.functions import inline_functions
-from edgerun.onnx_graph.protos import is_small, stored_tensors
+from edgerun.onnx_graph.protos import is_small, nested_graphs, stored_tensors
 
 
 def read_model(path: Path) -> ModelProto:
@@ -97,3 +97,21 @@ def _as_invalid_file(path: Path) -> Iterator[None]:
 
 def _invalid_file(path: Path, cause: str) -> ModelError:
     return ModelError(f"{path} is not a whole, valid ONNX file; export or copy it again. {cause}")
+
+
+def _drop_unnamed_inputs(model: ModelProto) -> None:
+    """Axelera's compiler makes an omitted optional input into a function's input with no name."""
+    nodes = [node for graph in nested_graphs(model.graph) for node in graph.node]
+    nodes += [node for function in model.functions for node in function.node]
+    for function in model.functions:
+        calls = [n for n in nodes if (n.domain, n.op_type) == (function.domain, function.name)]
+        for index in reversed([i for i, name in enumerate(function.input) if not name]):
+            del function.input[index]
+            for call in calls:
+                del call.input[index : index + 1]
+
+
+def inline_functions(model: ModelProto) -> ModelProto:
+    """A copy without functions. `model` loses its functions' unnamed inputs."""
+    _drop_unnamed_inputs(model)
+    return onnx.inliner.inline_local_functions(model)

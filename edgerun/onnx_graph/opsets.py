@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from onnx import ModelProto, NodeProto, defs, helper, version_converter
 
 from edgerun.errors import ModelError
-from edgerun.onnx_graph.editing import set_attribute
-from edgerun.onnx_graph.editor import Editor, Operand, integers
+from edgerun.onnx_graph.editing import Editor, Operand, integers, set_attribute
 from edgerun.onnx_graph.protos import STANDARD_DOMAINS, attribute, nested_graphs, opset_of
 
 NEWEST = 17  # the newest opset that `fix` writes its rewrites for

@@ -1,4 +1,4 @@
-"""How the network wants its pictures, settled from the settings and the input's quantization."""
+"""How the network wants its pictures, from the settings, its quantization and its weights."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,9 @@ import numpy as np
 
 from edgerun.core.arrays import Floats
 from edgerun.core.config import Channels, Config, Fit, Recipe, Resample, Settings
-from edgerun.core.spec import TensorSpec
+from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import ModelError
+from edgerun.onnx_graph.constants import first_convolution
 from edgerun.onnx_graph.session import Graph
 
 LETTERBOX_GREY = 114
@@ -16,6 +17,7 @@ PADDED_FITS = ("letterbox", "corner", "height")
 _USUAL_CROP = 0.875
 _BYTES_STD = 0.03  # between the 1 / 255 of plain pixels and the 0.22 of ImageNet
 _NEAR = 0.08  # of the range; ImageNet's and CLIP's normalizations lie 0.10 apart
+_NEAR_ONE, _NEAR_255 = 45, 90  # a gain between them decides nothing
 
 
 @dataclass(frozen=True)
@@ -242,3 +244,45 @@ def _from_range(
         )
     settings.inferred["normalization"] = f"{best}, from the input's range {low:.3g}..{high:.3g}"
     return best
+
+
+def takes_bytes(spec: ModelSpec) -> bool | None:
+    """Whether the network was trained on values near 255, or near 1. None if it does not show.
+
+    Training leaves the first convolution's outputs with a spread near 1. So if a picture in 0..1
+    gives a spread a hundred times smaller, the network was trained on 0..255. docs/settings.md has
+    the measurements.
+    """
+    gain = input_gain(spec)
+    return None if gain is None or _NEAR_ONE < gain < _NEAR_255 else gain >= _NEAR_255
+
+
+def input_gain(spec: ModelSpec) -> float | None:
+    """One over the median spread of the first convolution's channels, for a picture in 0..1."""
+    tensor = spec.inputs[0]
+    if spec.format != "onnx" or tensor.dtype.kind != "f":
+        return None
+    if not (stem := first_convolution(spec.program, tensor.name)):
+        return None
+    try:
+        graph = Graph(stem, optimize=False)
+        if len(graph.inputs) != 1:
+            return None
+        (features,) = graph.run([_photo_like(tensor)])
+    except ModelError:  # its weights lie in another file, or an operator is the file's own
+        return None
+    spread = float(np.median([channel.std() for channel in features[0]]))
+    return 1 / spread if spread > 0 else None
+
+
+def _photo_like(tensor: TensorSpec) -> Floats:
+    """Patches of every size, which have a photo's contrast and differ more in light than in hue."""
+    assert tensor.grid is not None
+    (height, width, channels), random = tensor.grid, np.random.default_rng(0)
+    picture = np.full((channels, height, width), 0.45, np.float32)
+    for side in (2, 4, 8, 16, 32):
+        cells = -(-height // side), -(-width // side)
+        patches = random.normal(0, 0.1, cells) + random.normal(0, 0.035, (channels, *cells))
+        picture += patches.astype(np.float32).repeat(side, 1).repeat(side, 2)[:, :height, :width]
+    picture = picture.clip(0, 1)[None]
+    return np.moveaxis(picture, 1, -1) if tensor.channels_last else picture

@@ -1,4 +1,4 @@
-"""Plans a bilinear resize once for each pair of sizes, and runs it."""
+"""Bilinear resizes, planned once for each pair of sizes."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.arrays import Array
-from edgerun.core.geometry import Rect
+from edgerun.core.geometry import Geometry, Rect
 from edgerun.jit import compile_for
 from edgerun.jit.simd import LANES, ZERO_LANE
 from edgerun.preprocess.kernels.resizing import WHOLE, by_picking, by_taps, by_whole_factor
@@ -101,3 +101,22 @@ def lanes_for(wanted: Bytes, pixels: int, spacing: int) -> Array:
         for channel, flip in wanted
     ]
     return lanes
+
+
+def warp(pixels: Array, geometry: Geometry) -> Array:
+    """MediaPipe's resize: bilinear samples at each pixel's corner, not its middle.
+
+    Its small detectors give other answers for a shift of half a pixel.
+    """
+    import cv2
+
+    window, target = geometry.window, geometry.target
+    gain, shift = geometry.within(window).way_back[:2]
+    resized = cv2.warpAffine(
+        pixels[window.rows, window.columns],
+        np.column_stack([np.diag(gain), shift + gain * target[:2]]),
+        (target.width, target.height),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return resized.reshape(target.height, target.width, -1)

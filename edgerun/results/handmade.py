@@ -8,11 +8,11 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.columns import check_rows
+from edgerun.core.geometry import corner_points
 from edgerun.core.labels import parse_labels
 from edgerun.errors import InputError, ModelError
 from edgerun.images import check_image_size
 from edgerun.results.masks import MaskPatch
-from edgerun.results.rotated import corner_points
 
 _TASKS = {"masks": "segment", "rotated_boxes": "obb", "keypoints": "pose", "boxes": "detect"}
 _TASKS_WITHOUT_BOXES = {"texts": "text", "keypoints": "landmarks"}

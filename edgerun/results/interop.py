@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from edgerun.core.arrays import Array
+from edgerun.core.geometry import corner_points
 from edgerun.core.labels import label_of
 from edgerun.errors import EdgerunError, NotInResult
-from edgerun.results.rotated import corner_points
 
 
 def to_supervision(

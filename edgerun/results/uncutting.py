@@ -6,9 +6,9 @@ import numpy as np
 
 from edgerun.core.arrays import Array, Floats
 from edgerun.core.cutouts import Cutout
+from edgerun.core.geometry import corner_points
 from edgerun.results.masks import MaskPatch
 from edgerun.results.result import Result
-from edgerun.results.rotated import corner_points
 
 _CORNERS = [(0, 1), (2, 1), (2, 3), (0, 3)]  # of x1, y1, x2, y2
 

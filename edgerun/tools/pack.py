@@ -10,9 +10,8 @@ import numpy as np
 
 from edgerun.core.arrays import Floats, Shape
 from edgerun.core.config import Config
-from edgerun.core.extras import needing_tools
 from edgerun.core.spec import quantization_for
-from edgerun.errors import InputError, ModelError
+from edgerun.errors import InputError, ModelError, needing_tools
 from edgerun.loading import prepare_floats
 from edgerun.onnx_graph.session import Graph
 from edgerun.tools.staging import FolderFormat, staged_folder, write_settings

@@ -6,9 +6,27 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from edgerun.core.config import Config
 from edgerun.core.spec import ModelSpec
-from edgerun.decode.known import KnownNetwork
+
+
+@dataclass(frozen=True)
+class KnownNetwork:
+    """What a vendor's zoo says of the network that has a model's name and shapes.
+
+    A retrained file keeps its name, so all of this is only assumed.
+
+    Attributes:
+        name: For messages, such as "the Acme zoo's resnet18".
+        decoding: Settings for the resolver: `task`, and any of `head`, `anchors` and the like.
+        defaults: Its resize and its labels, which replace those of the family.
+    """
+
+    name: str
+    decoding: Mapping[str, Any]
+    defaults: Config
 
 
 def name_key(name: str) -> str:

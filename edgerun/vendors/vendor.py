@@ -11,7 +11,7 @@ from edgerun.core.arrays import Array
 from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.decode.family import Family
-from edgerun.emulation.opening import emulate_build
+from edgerun.emulation.backend import emulate_build
 from edgerun.errors import DeviceError
 from edgerun.vendors.backend import Backend, DeviceOptions, parse_device_options
 from edgerun.vendors.diagnoses import Diagnoses

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgerun import Model
-from edgerun.decode.heat_maps import local_peaks
+from edgerun.decode.families.centernet import local_peaks
 from tests.support.fixed_outputs import write_fixed
 from tests.support.weightless import choices, decode_on_metis, decode_planted, plan_of_hef
 

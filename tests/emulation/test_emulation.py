@@ -10,7 +10,7 @@ import pytest
 from edgerun.core.config import Config, Settings
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
-from edgerun.loading.emulator import open_emulator
+from edgerun.loading.devices import open_emulator
 from edgerun.onnx_graph.files import load_model
 from edgerun.onnx_graph.network import Network
 from edgerun.onnx_graph.protos import declared_shape

@@ -11,7 +11,7 @@ import pytest
 from edgerun import Model, ModelError
 from edgerun.core.labels import COCO
 from edgerun.loading import ModelPlan, read_source
-from edgerun.preprocess.weights import takes_bytes
+from edgerun.preprocess.config import takes_bytes
 from edgerun.tools.pack import pack
 from edgerun.tools.split import split
 from tests.decode.test_lookalike_heads import BOX, assert_boxes, grids, on_cpu, queries, table

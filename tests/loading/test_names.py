@@ -13,7 +13,7 @@ import edgerun.loading
 from edgerun.errors import DeviceNotFound, ModelError
 from edgerun.loading.names import resolve
 from edgerun.vendors.axelera import runtime as axelera_runtime
-from edgerun.vendors.cpu import zoo as cpu
+from edgerun.vendors.cpu import vendor as cpu
 from edgerun.vendors.hailo import runtime as hailo_runtime
 from edgerun.vendors.hailo import zoo as hailo
 from edgerun.vendors.repository import Download

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgerun.core.geometry import place, unrounded
-from edgerun.preprocess.warping import warp
+from edgerun.preprocess.resizing import warp
 
 
 @pytest.mark.parametrize("fit", ["letterbox", "corner", "stretch"])

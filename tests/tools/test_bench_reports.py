@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from edgerun.errors import InputError
-from edgerun.tools.bench import videos
+from edgerun.tools.bench import workloads
 from edgerun.tools.bench.comparing import compare, read_report
 from edgerun.tools.bench.report import Demand, Run
 from edgerun.vendors import machine
@@ -143,7 +143,7 @@ def test_a_camera_that_falls_silent_ends_the_run(board, monkeypatch, good_connec
             return super().read() if len(opened) <= good_connections else (False, None)
 
     monkeypatch.setattr(cv2, "VideoCapture", Camera)
-    monkeypatch.setattr(videos, "CAMERA_PATIENCE", 1.0)
+    monkeypatch.setattr(workloads, "CAMERA_PATIENCE", 1.0)
     assert "gave no frame for 1 s" in edgerun("bench", *board[0], 0, *QUICK, status=1).stderr
     assert len(opened) > good_connections
 

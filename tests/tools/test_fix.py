@@ -14,7 +14,7 @@ from edgerun import Model, ModelError
 from edgerun.cli import main
 from edgerun.core.config import read_config_file
 from edgerun.errors import InputError
-from edgerun.tools.fix import fix, rewriting
+from edgerun.tools.fix import fix, fixing
 from tests.support.networks import Builder, classifier, dynamo_classifier, save, windowed_classifier
 
 LAST, FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -389,7 +389,7 @@ def test_nothing_is_written_if_the_outputs_differ(tmp_path, monkeypatch, wrong):
             node.op_type = node.op_type.replace("Sigmoid", wrong)
         return []
 
-    monkeypatch.setitem(rewriting.REWRITES, "hailo8", (spoil,))
+    monkeypatch.setitem(fixing.REWRITES, "hailo8", (spoil,))
     (tmp_path / "b.onnx").write_bytes(b"earlier")
     result = invoke(save(classifier(), tmp_path / "a.onnx"), tmp_path / "b.onnx", "--overwrite")
     assert result.exit_code == 1

@@ -10,7 +10,7 @@ import pytest
 from edgerun import Model
 from edgerun.core.config import Settings, read_config_file
 from edgerun.errors import EdgerunError, InputError, ModelError
-from edgerun.loading.emulator import open_emulator
+from edgerun.loading.devices import open_emulator
 from edgerun.loading.files import read_spec
 from edgerun.tools.pack import pack
 from tests.support import networks
@@ -128,7 +128,7 @@ import sys
 sys.modules["onnx"] = None
 from pathlib import Path
 from edgerun.core.config import Settings
-from edgerun.loading.emulator import open_emulator
+from edgerun.loading.devices import open_emulator
 from edgerun.loading.files import read_spec
 spec = read_spec(Path(sys.argv[1]))
 print(open_emulator(spec, None, Settings(), {}).device)

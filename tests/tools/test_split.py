@@ -26,7 +26,7 @@ from edgerun.loading.files import read_spec
 from edgerun.loading.names import SHAPES
 from edgerun.tools.check import REFUSAL, check
 from edgerun.tools.split import split
-from edgerun.vendors.hailo.hef_names import node_names
+from edgerun.vendors.hailo.hef import node_names
 from tests.support import builds, hefs, networks, plain
 from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.standins.axelera import Metis

@@ -21,9 +21,7 @@ from edgerun.cli.flags import (
     stream_flags,
     take_stream_flags,
 )
-from edgerun.cli.predict.cascade import SecondModel, add_second_models, then_flag
 from edgerun.cli.predict.copies import Copies, plan_copies
-from edgerun.cli.predict.counting import Placed, counting_flags, place
 from edgerun.cli.predict.output import Reporter, can_append, json_lines, json_list
 from edgerun.cli.predict.recorded import RecordedCalls, RecordedStream
 from edgerun.cli.predict.sources import (
@@ -32,6 +30,14 @@ from edgerun.cli.predict.sources import (
     has_camera,
     input_files,
     parse_sources,
+)
+from edgerun.cli.stages import (
+    Placed,
+    SecondModel,
+    add_second_models,
+    counting_flags,
+    place,
+    then_flag,
 )
 from edgerun.core.saving import check_output, identity
 from edgerun.errors import EdgerunError, InputError

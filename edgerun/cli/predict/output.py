@@ -15,8 +15,8 @@ import click
 import numpy as np
 
 from edgerun.cli.display import StatusLine, print_result, print_title, printable, shape_text
-from edgerun.cli.predict.counting import Placed, summarize
 from edgerun.cli.predict.sources import Pictures, Sources
+from edgerun.cli.stages import Placed, summarize
 from edgerun.errors import EdgerunError, InputError
 from edgerun.results.result import Result
 from edgerun.results.row import Row

@@ -1,5 +1,6 @@
 """CenterNet: a heat map of centres for each class, and on the same grid a size and an offset."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -16,7 +17,6 @@ from edgerun.decode.detector import FROM_SHAPES, build_detector
 from edgerun.decode.family import Candidate, Family, class_count_evidence
 from edgerun.decode.feature_map import logistic
 from edgerun.decode.head import Head, class_mask, corners_of
-from edgerun.decode.heat_maps import local_peaks
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.source_outputs import GridOutput, SourceReader, as_grid, gives_logits, span
 from edgerun.errors import ModelError
@@ -60,6 +60,23 @@ class CenterNetHead(Head):
     def _at(self, output: GridOutput, buffers: Sequence[Array], y: Array, x: Array) -> Floats:
         stored = output.view(self._reader.stored(buffers, output.index))
         return self._reader.real(stored[y, x], output.index)
+
+
+def local_peaks(maps: Array, passes: Array) -> tuple[Array, Array, Array]:
+    """The row, column and channel of each passing cell that is the highest of its 3x3.
+
+    Quantization makes neighbours equal, and then only the first of them counts.
+    """
+    height, width, _ = maps.shape
+    rows, columns, channels = np.unravel_index(np.flatnonzero(passes), maps.shape)
+    values, is_peak = maps[rows, columns, channels], np.ones(len(rows), bool)
+    for down, across in itertools.product((-1, 0, 1), repeat=2):
+        y, x = rows + down, columns + across
+        is_outside = (y < 0) | (y >= height) | (x < 0) | (x >= width)
+        neighbours = maps[y % height, x % width, channels]
+        beats = values > neighbours if (down, across) < (0, 0) else values >= neighbours
+        is_peak &= beats | is_outside
+    return rows[is_peak], columns[is_peak], channels[is_peak]
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:

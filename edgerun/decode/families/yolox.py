@@ -32,7 +32,6 @@ from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.samples import are_fractions, are_scores, spans_input
 from edgerun.decode.tables import FROM_VALUES, dense_rows, find_table, stated_extras
 
-PREPROCESSING = CONVENTIONS["yolox"]
 _FIRST_SCORE = 5  # in a tensor that holds the box, objectness and the scores
 _CHOICE = {"task": "detect", "head": "yolox"}
 
@@ -41,7 +40,7 @@ class YoloxHead(CellsHead):
     """Its source model applies neither grid nor stride, so `raw` does not either."""
 
     family = "yolox"
-    preprocess_defaults = PREPROCESSING
+    preprocess_defaults = CONVENTIONS["yolox"]
 
     def find(self, buffers: Sequence[Array], options: Options, found: Array) -> int:
         conf, wanted = options.conf, class_mask(self.classes, options.classes)
@@ -197,7 +196,7 @@ def _table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     # Exported with its grid applied, where field 4 could also be a class. A constant is neither.
     head = dense_rows(table, outputs, config, "yolox", has_objectness=True)
     if head and (config.head or not (sample[:, 4] == 1).all()):
-        head.preprocess_defaults = PREPROCESSING
+        head.preprocess_defaults = CONVENTIONS["yolox"]
         evidence = class_count_evidence(
             classes, config, usual=len(COCO), otherwise=Evidence.POSSIBLE
         )

@@ -3,12 +3,12 @@
 A family describes its networks as a `PriorNetwork`, and `match_network` does the rest.
 """
 
-from edgerun.decode.priors.layouts import row_widths
 from edgerun.decode.priors.matching import find_readings, match_network
 from edgerun.decode.priors.network import (
     BoxCoding,
     PriorNetwork,
     grid_priors,
+    row_widths,
     square_anchors,
     stated_anchors,
 )

@@ -12,8 +12,7 @@ from edgerun.core.options import Options
 from edgerun.decode import kernels
 from edgerun.decode.feature_map import FeatureMap
 from edgerun.decode.head import Head, class_mask, corners_of
-from edgerun.decode.priors.layouts import Layout
-from edgerun.decode.priors.network import PriorNetwork
+from edgerun.decode.priors.network import Layout, PriorNetwork
 
 SCORE_ROLES = ("scores", "objectness")
 

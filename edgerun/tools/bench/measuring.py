@@ -19,8 +19,7 @@ from edgerun.core.arrays import Array
 from edgerun.model import Model
 from edgerun.results.result import Result
 from edgerun.tools.bench.report import DECODE, END_TO_END, Demand, Memory, Provenance, Report, Run
-from edgerun.tools.bench.videos import Then
-from edgerun.tools.bench.workloads import Workload, device_inputs
+from edgerun.tools.bench.workloads import Then, Workload, device_inputs
 
 _SPARE_THREADS = 2  # one prepares and one decodes while the device is full
 # Of a stream's frame: how far its index and its position are from its source's last, and 1 if the

@@ -17,8 +17,8 @@ from edgerun.model import Model
 from edgerun.runtime.recording.format import model_hash
 from edgerun.tools.bench.report import Provenance
 from edgerun.tools.doctor.child import all_diagnoses
+from edgerun.tools.doctor.examination import without_user
 from edgerun.tools.doctor.packages import opencv_version
-from edgerun.tools.doctor.report import without_user
 from edgerun.vendors import machine, vendor_of
 from edgerun.vendors.axelera import faults
 from edgerun.vendors.backend import parse_device_options

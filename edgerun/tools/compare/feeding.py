@@ -7,9 +7,8 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.preprocess.config import IMAGENET, RAW_PIXELS, UNIT, Normalization, PreprocessConfig
-from edgerun.tools.compare.bench import Bench
 from edgerun.tools.compare.sides import Answer
-from edgerun.tools.compare.trial import Cause, Name, Trial
+from edgerun.tools.compare.trial import Bench, Cause, Name, Trial
 
 _NEARLY_FLAT = 0.05  # of the right contrast
 

@@ -6,8 +6,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
+import cv2
 import numpy as np
 
+from edgerun.core.arrays import Array
 from edgerun.core.config import TASKS_WITH_BOXES
 from edgerun.core.saving import check_output
 from edgerun.errors import InputError, ModelError
@@ -15,21 +17,21 @@ from edgerun.images import load_bgr, save_image
 from edgerun.model import Model
 from edgerun.runtime.recording.replay import Replay
 from edgerun.tools.compare.anchors import wrong_anchors
-from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.calibration import heavy_clipping, poor_calibration
 from edgerun.tools.compare.feeding import feeding_faults
 from edgerun.tools.compare.measures import Agreement, decibels, energy
-from edgerun.tools.compare.pictures import side_by_side
-from edgerun.tools.compare.recorded import Sample, has_only_regions, recorded_samples
-from edgerun.tools.compare.sides import Build
+from edgerun.tools.compare.sides import Answer, Build, Sample, has_only_regions, recorded_samples
 from edgerun.tools.compare.sigmoids import device_sigmoid_faults, host_sigmoid_fault
 from edgerun.tools.compare.simulation import clipped_share
-from edgerun.tools.compare.trial import Cause, Trial
+from edgerun.tools.compare.trial import Bench, Cause, ComparedImage, Trial
 
 WORST_FRAMES = 4
 _BROKEN_SNR = 6.0  # dB beyond the build's own rounding; such an output is wrong even if boxes agree
 
 Verdict = Literal["sound", "explained", "unexplained", "inconclusive"]
+_BANNER = 40  # pixels
+_MIN_WIDTH = 420  # for the longest title
+_GAP = 6
 
 
 @dataclass(frozen=True)
@@ -174,3 +176,20 @@ def _notes(bench: Bench, worst: Sequence[ComparedImage]) -> list[str]:
             "channels with --float-config."
         )
     return notes
+
+
+def side_by_side(frame: ComparedImage, device: str, top_k: int) -> Array:
+    left = _panel(frame.bgr, frame.expected, "float", top_k)
+    right = _panel(frame.bgr, frame.actual, f"build on {device}", top_k)
+    return np.hstack([left, np.zeros((len(left), _GAP, 3), np.uint8), right])
+
+
+def _panel(bgr: Array, answer: Answer, title: str, top_k: int) -> Array:
+    result = answer.result
+    if result is None:
+        title += ": no result"
+    elif result.task != "tensors":
+        bgr = (result[:top_k] if result.task == "classify" else result).draw(bgr)
+    panel = np.pad(bgr, ((_BANNER, 0), (0, max(0, _MIN_WIDTH - bgr.shape[1])), (0, 0)))
+    cv2.putText(panel, title, (10, 28), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (255,) * 3, 2, cv2.LINE_AA)
+    return panel

@@ -1,32 +1,68 @@
 """The two things that are compared: a build on its device, and its float network on the CPU."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from edgerun.core.arrays import Array
 from edgerun.core.config import Config, Settings
-from edgerun.core.geometry import Geometry
+from edgerun.core.cutouts import Cutout
+from edgerun.core.geometry import Geometry, region_rect
 from edgerun.core.options import Options
 from edgerun.errors import InputError, ModelError
-from edgerun.images import load_image
+from edgerun.images import load_bgr, load_image
 from edgerun.loading import ModelPlan, read_source
 from edgerun.model import Model
 from edgerun.onnx_graph.session import Graph
 from edgerun.preprocess.config import PreprocessConfig
+from edgerun.preprocess.cutting import cut
 from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.results.result import Result
+from edgerun.runtime.recording.reader import load_frame
 from edgerun.runtime.recording.replay import Replay
 from edgerun.runtime.regions import region_preprocessing
-from edgerun.tools.compare.recorded import Sample
 
 _ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts", "nms", "box_format")  # of both sides
 _ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # in a shared edgerun.toml, the build's
+
+
+class Sample(NamedTuple):
+    """A picture to compare on, and the device's answer if that is known already."""
+
+    path: Path
+    bgr: Array
+    buffers: list[Array] | None = None
+
+
+def has_only_regions(replay: Replay) -> bool:
+    return all(part is not None for _, part in replay.answers.pictures())
+
+
+def recorded_samples(replay: Replay, options: Options) -> Iterator[Sample]:
+    """Each picture or region, as the device saw it.
+
+    One comparison has one `fit`. Where regions have another than whole pictures, those come first.
+    """
+    answers, plan, of_regions = replay.answers, replay.plan, region_preprocessing(replay.plan)
+    takes_regions = of_regions == plan.preprocessing or has_only_regions(replay)
+    for place, part in answers.pictures():
+        if part is not None and not takes_regions:
+            continue
+        bgr = load_frame(place.path).bgr()
+        preprocessing = plan.preprocessing if part is None else of_regions
+        buffers = answers.for_picture(bgr, part, options, preprocessing, place)
+        if isinstance(part, Cutout):
+            bgr = cut(load_image(bgr), part).pixels
+        elif part is not None:
+            rect = region_rect(part, (bgr.shape[0], bgr.shape[1]))
+            bgr = load_bgr(bgr[rect.rows, rect.columns])
+        path = place.path if part is None else Path(f"{place.path}#{place.number}")
+        yield Sample(path, bgr, buffers)
 
 
 @dataclass(frozen=True)

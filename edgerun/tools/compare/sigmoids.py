@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from edgerun.core.arrays import Array
 from edgerun.core.spec import logit
 from edgerun.decode.feature_map import logistic
-from edgerun.tools.compare.bench import Bench, ComparedImage
 from edgerun.tools.compare.measures import energy, score_fields
 from edgerun.tools.compare.sides import Answer
 from edgerun.tools.compare.simulation import SimulatedBuild
-from edgerun.tools.compare.trial import GAIN, Cause, Name, Trial
+from edgerun.tools.compare.trial import GAIN, Bench, Cause, ComparedImage, Name, Trial
 
 _Change = Callable[[Array], Array]
 _SCORE_ERROR = 0.05  # root mean square, up to which scores count as the same

@@ -6,26 +6,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from edgerun.core.config import BOX_TASKS
-from edgerun.core.extras import needing_tools
 from edgerun.core.options import Options, OptionValues
-from edgerun.errors import InputError
+from edgerun.errors import InputError, needing_tools
 from edgerun.loading.info import ModelInfo
 from edgerun.model import Model
+from edgerun.results.result import Result
 from edgerun.tools.evaluate.classes import Matching, match_classes
 from edgerun.tools.evaluate.dataset import Dataset, Sample, some
-from edgerun.tools.evaluate.ranks import TOP_K, RankScorer
-from edgerun.tools.evaluate.report import Report
+from edgerun.tools.evaluate.report import Report, Scores
 
 if TYPE_CHECKING:
     from edgerun.tools.evaluate.objects import ObjectScorer
 
 
 CONF = 0.001  # mAP covers the whole precision-recall curve, so it needs the weak boxes too
+TOP_K = 5
 
 
 def evaluate(
@@ -121,3 +122,28 @@ def _match(
         kept = some(matching.names[c] for c in sorted(scored))
         notes.append(f"Of {len(matching.names)} classes, only these are scored: {kept}.")
     return matching, notes
+
+
+class RankScorer:
+    """An image's class competes with all of the model's, in the data set or not."""
+
+    notes: Sequence[str] = ()
+
+    def __init__(self, matching: Matching) -> None:
+        self._matching = matching
+        self._ranks: dict[int, list[int]] = defaultdict(list)
+
+    def add(self, sample: Sample, result: Result) -> None:
+        truth = sample.truths[0].class_id
+        guesses = [self._matching.ids.get(guess) for guess in result.class_ids.tolist()]
+        self._ranks[truth].append(guesses.index(truth) if truth in guesses else TOP_K)
+
+    def scores(self) -> dict[str, Scores]:
+        overall = _accuracy([rank for ranks in self._ranks.values() for rank in ranks])
+        names = self._matching.names
+        by_class = [(names[c], _accuracy(ranks)) for c, ranks in sorted(self._ranks.items())]
+        return {"images": Scores(overall, by_class)}
+
+
+def _accuracy(ranks: Sequence[int]) -> dict[str, float]:
+    return {f"top-{k}": sum(rank < k for rank in ranks) / len(ranks) for k in (1, TOP_K)}

@@ -7,13 +7,12 @@ either layout. It moves only if all that leaves it goes through a Transpose back
 from onnx import ModelProto, NodeProto
 
 from edgerun.core.arrays import Array
-from edgerun.onnx_graph.editing import set_attribute
-from edgerun.onnx_graph.editor import Editor
+from edgerun.errors import counted
+from edgerun.onnx_graph.editing import Editor, set_attribute
 from edgerun.onnx_graph.opsets import add_layer_norm
 from edgerun.onnx_graph.protos import (
     attribute,
 )
-from edgerun.tools.fix.wording import counted
 
 _TO_LAST, _TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 _UNARY = {

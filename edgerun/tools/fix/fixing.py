@@ -1,7 +1,9 @@
 """The steps of `fix`: load, rewrite, compare with the original, and write."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,21 +12,20 @@ from onnx import ModelProto
 from edgerun.core.arrays import Array, Shape
 from edgerun.core.limits import check_tensor_size, user_path
 from edgerun.core.saving import check_output, write_whole
-from edgerun.errors import ModelError
+from edgerun.errors import ModelError, counted
 from edgerun.loading.settings_files import own_settings_file
+from edgerun.onnx_graph.editing import state_kernel_shapes
 from edgerun.onnx_graph.files import load_model
-from edgerun.onnx_graph.opsets import raise_opset
+from edgerun.onnx_graph.opsets import lower_opset, raise_opset
 from edgerun.onnx_graph.protos import (
     declared_shape,
     opset_of,
 )
 from edgerun.onnx_graph.session import Graph
-from edgerun.onnx_graph.simplifying import fix_shapes, simplify
-from edgerun.tools.check import Finding, Target, check
-from edgerun.tools.fix import files, training
-from edgerun.tools.fix.rewriting import OPSETS, rewrite
+from edgerun.onnx_graph.simplifying import fix_shapes, refresh_shapes, simplify
+from edgerun.tools.check import TARGETS, Finding, Target, check
+from edgerun.tools.fix import channels_first, files, space_to_depth, tokens, training
 from edgerun.tools.fix.verifying import Difference, differences, run_trials
-from edgerun.tools.fix.wording import counted
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # of an output's range
 _BEYOND_FIX = (
@@ -33,6 +34,8 @@ _BEYOND_FIX = (
 )
 
 Reference = Literal["original", "inference mode", "float32 widening"]
+# Works in place on a model whose shapes are all declared, and describes each change.
+Rewrite = Callable[[ModelProto], list[str]]
 
 
 @dataclass(frozen=True)
@@ -167,3 +170,41 @@ def _run_reference(
 def _open(source: Path | bytes) -> Graph:
     """Without onnxruntime's optimizations, so that the graph runs exactly as written."""
     return Graph(source, threads=0, optimize=False)
+
+
+def _kernel_shapes(model: ModelProto) -> list[str]:
+    count = state_kernel_shapes(model)
+    return [f"Stated kernel_shape in {counted(count, 'convolution')}"] if count else []
+
+
+_FOR_METIS: tuple[Rewrite, ...] = (space_to_depth.rewrite, channels_first.rewrite)
+_FOR_HAILO: tuple[Rewrite, ...] = (
+    _kernel_shapes,
+    partial(space_to_depth.rewrite, keep_focus=True),
+    channels_first.rewrite,
+    tokens.rewrite,
+)
+OPSETS = {target: range(14, 18) if target == "metis" else range(15, 16) for target in TARGETS}
+REWRITES = {target: _FOR_METIS if target == "metis" else _FOR_HAILO for target in TARGETS}
+
+
+def rewrite(model: ModelProto, target: Target, changes: list[str], notes: list[str]) -> ModelProto:
+    """Takes the result of `simplify` and may change it. Adds to `changes` and `notes`."""
+    opset, wanted = opset_of(model), OPSETS[target][-1]
+    if opset > wanted:
+        if obstacles := lower_opset(model, wanted):
+            notes.append(
+                f"The opset is {opset_of(model)}, since opset {wanted} cannot express this "
+                f"model's {', '.join(obstacles)}."
+            )
+        if opset_of(model) != opset:
+            changes.append(f"Converted opset {opset} to {opset_of(model)}")
+        model = simplify(refresh_shapes(model))
+    seen = None
+    while seen != len(changes):  # one rewrite may uncover the pattern of another
+        seen = len(changes)
+        for step in REWRITES[target]:
+            if done := step(model):
+                changes += done
+                model = simplify(refresh_shapes(model))
+    return model

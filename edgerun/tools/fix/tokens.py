@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from edgerun.onnx_graph.editor import Editor, integers
+from edgerun.onnx_graph.editing import Editor, integers
 from edgerun.onnx_graph.protos import (
     attribute,
     node_label,

@@ -7,16 +7,14 @@ import math
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from edgerun.errors import ModelError
-from edgerun.onnx_graph.editing import set_attribute
-from edgerun.onnx_graph.editor import Editor
+from edgerun.errors import ModelError, counted
+from edgerun.onnx_graph.editing import Editor, set_attribute
 from edgerun.onnx_graph.protos import (
     RANDOM_OPERATORS,
     attribute,
     nested_graphs,
     node_label,
 )
-from edgerun.tools.fix.wording import counted
 
 _UNIFORM = {"RandomUniform", "RandomUniformLike"}
 _KEEP_VALUE = {"Cast", "CastLike", "Identity", "Expand"}

@@ -1,7 +1,8 @@
-"""Runs the trials, ranks them, and says whether one of them stands out."""
+"""Chooses the settings to try, ranks their trials, and says whether one of them stands out."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,9 +20,9 @@ from edgerun.images import list_images, load_bgr
 from edgerun.loading import ModelPlan, ModelSource, read_source
 from edgerun.loading.settings_files import settings_file_of, settings_schema
 from edgerun.model import Model
+from edgerun.preprocess.config import takes_bytes
 from edgerun.tools.evaluate import read_dataset
 from edgerun.tools.evaluate.classes import match_classes
-from edgerun.tools.identify.choices import Choice, readings, recipes
 from edgerun.tools.identify.measures import judge_detector, sheet_row
 
 _Item = TypeVar("_Item")
@@ -34,6 +35,12 @@ _GOOD = {"confidence": 0.1, "accuracy": 0.8}  # below it, the right settings wer
 _STEADY = 0.48  # right readings were measured at 0.6 to 0.8, and a wrong one at 0.36
 _STEADIER = 0.08  # by which a reading has to lead the others
 _STANDARD_ERRORS = {"confidence": 1.0, "accuracy": 2.0}  # by which the best has to lead
+Choice = dict[str, Any]
+
+_NEAR_ONE: list[Choice] = [{"preprocess": name} for name in ("unit", "signed", "imagenet")]
+_BYTES: list[Choice] = [{"preprocess": "bytes"}]
+_CAFFE: Choice = {"mean": [0.408, 0.459, 0.482], "std": 1 / 255, "channels": "bgr"}
+_MAX_CHOICES = 6  # of one setting; `roles` may have hundreds
 
 
 @dataclass(frozen=True)
@@ -250,3 +257,44 @@ def _photos(pictures: Path, most: int) -> list[Array]:
 
 def _spread(items: Sequence[_Item], most: int) -> Sequence[_Item]:
     return items[:: math.ceil(len(items) / most)]
+
+
+def readings(
+    plan_with: Callable[[Choice], ModelPlan], chosen: Choice
+) -> Iterator[tuple[Choice, ModelPlan]]:
+    """Follows each choice of each refusal, until at most the preprocessing is missing."""
+    plan = plan_with(chosen)
+    if plan.missing is None or "preprocess" in plan.missing.choices[0]:
+        yield chosen, plan
+        return
+    for choice in plan.missing.choices[:_MAX_CHOICES]:
+        with suppress(ModelError):  # such as labels that this reading cannot have
+            yield from readings(plan_with, {**chosen, **choice})
+
+
+def recipes(plan: ModelPlan) -> list[Choice]:
+    """What the settings or the files state is not varied, nor a scale that the weights rule out."""
+    picture, stated = plan.feed.picture, plan.settings.origins.keys()
+    assert picture is not None
+    assert picture.grid is not None
+    is_colour = picture.grid[2] == 3
+    scales: list[Choice] = [{}]
+    if not (stated & {"preprocess", "mean", "std"} or plan.feed.tensors[0].is_quantized):
+        near_one, large = _NEAR_ONE[: 2 + is_colour], list(_BYTES)
+        if is_colour and "channels" not in stated:
+            large.append(_CAFFE)
+        scales = {True: large, False: near_one, None: near_one + large}[takes_bytes(plan.spec)]
+    colours: list[Choice] = [{}]
+    if is_colour and "channels" not in stated:
+        colours = [{"channels": "rgb"}, {"channels": "bgr"}]
+    fits: list[Choice] = [{}]
+    if not stated & {"fit", "crop", "fill"} and plan.decoder.preprocess_defaults.std is None:
+        if plan.decoder.task == "classify":
+            fits = [{"fit": "crop"}, {"fit": "stretch"}]
+        elif plan.decoder.task in TASKS_WITH_BOXES:
+            fits = [{"fit": "stretch"}, {"fit": "letterbox"}]
+    return [
+        {**scale, **colour, **fit}
+        for scale, colour, fit in itertools.product(scales, colours, fits)
+        if "channels" not in scale or scale["channels"] == colour["channels"]
+    ]

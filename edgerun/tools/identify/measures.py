@@ -9,7 +9,7 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.geometry import box_iou
 from edgerun.model import Model
-from edgerun.results.lettering import lettering
+from edgerun.results.drawing import lettering
 
 _VIEWS = (1.0, False), (1.0, True), (0.75, True)  # the scale, and whether it is mirrored
 _BEST_BOXES, _FOLLOWED_BOXES = 10, 5

@@ -15,9 +15,8 @@ from edgerun.core.buffers import BufferPool
 from edgerun.core.spec import ModelSpec
 from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, DeviceTimeout, InputError
 from edgerun.vendors.axelera.batches import Batches
-from edgerun.vendors.axelera.double_buffering import DELAY
 from edgerun.vendors.axelera.faults import describe_faults
-from edgerun.vendors.axelera.instance import Instance, LoadedBuild, LoadRefused
+from edgerun.vendors.axelera.instance import DELAY, Instance, LoadedBuild, LoadRefused
 from edgerun.vendors.axelera.runtime import (
     connect,
     describe,

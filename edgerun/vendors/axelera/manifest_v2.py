@@ -12,10 +12,15 @@ import msgspec
 from edgerun.core.spec import ModelSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
 from edgerun.onnx_graph.session import Graph
-from edgerun.vendors.axelera.layout import readings
 from edgerun.vendors.axelera.manifest import PROGRAM_FILE, Shapes, resolve
 from edgerun.vendors.axelera.runtime import Description
-from edgerun.vendors.axelera.tensors import Tensors, check_batch, with_nchw_source, with_originals
+from edgerun.vendors.axelera.tensors import (
+    Tensors,
+    check_batch,
+    readings,
+    with_nchw_source,
+    with_originals,
+)
 from edgerun.vendors.json_files import convert
 
 Describe = Callable[[Path], Description]

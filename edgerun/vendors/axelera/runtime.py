@@ -14,7 +14,7 @@ import numpy as np
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, EdgerunError, ModelError
 from edgerun.vendors.axelera.faults import INSTALL_DRIVER
-from edgerun.vendors.axelera.program import check_program
+from edgerun.vendors.axelera.manifest import check_program
 from edgerun.vendors.axelera.tensors import PER_CHANNEL
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")

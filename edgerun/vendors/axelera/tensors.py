@@ -1,15 +1,16 @@
 """The tensors of a 1.x manifest, checked against each other and against `model.json`."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
 from edgerun.core.arrays import Shape
 from edgerun.core.spec import Padding, TensorSpec
 from edgerun.errors import ModelError
-from edgerun.vendors.axelera.layout import channels_first, readings
 from edgerun.vendors.axelera.manifest import Manifest, ModelJson, ModelJsonTensor
 
 Tensors = tuple[TensorSpec, ...]
@@ -200,3 +201,25 @@ def _replicated(inputs: Tensors, params: tuple[float, float], entry: ModelJsonTe
             f"but {len(fits)} of them have its scale, zero point and size."
         )
     return fits[0]
+
+
+def channels_first(shape: Shape) -> Shape:
+    return (shape[0], shape[-1], *shape[1:-1]) if len(shape) > 2 else shape
+
+
+def readings(frame: Shape, original: Shape) -> set[bool]:
+    """The values of `transposed` under which the unpadded `frame` can be `original`.
+
+    A tensor such as (1,80,80,80) allows both, and one with its axes mixed up allows neither.
+    """
+    orders = {True: channels_first(frame), False: frame}
+    exact = {transposed for transposed, shape in orders.items() if shape == original}
+    return exact or {
+        transposed for transposed, shape in orders.items() if _regroups(shape, original)
+    }
+
+
+def _regroups(first: Shape, second: Shape) -> bool:
+    """Whether one shape comes from the other by merging neighbouring axes."""
+    ours, theirs = ({1, *accumulate(shape, operator.mul)} for shape in (first, second))
+    return math.prod(first) == math.prod(second) and (ours <= theirs or theirs <= ours)

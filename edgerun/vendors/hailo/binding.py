@@ -11,7 +11,6 @@ from edgerun.core.buffers import BufferPool
 from edgerun.core.spec import TensorSpec
 from edgerun.errors import DeviceError, EdgerunError
 from edgerun.vendors.hailo import byte_masks
-from edgerun.vendors.hailo.agreement import agree, agree_on_scale
 from edgerun.vendors.hailo.heads import edited_file
 from edgerun.vendors.hailo.queue import Finish
 from edgerun.vendors.hailo.runtime import (
@@ -23,7 +22,7 @@ from edgerun.vendors.hailo.runtime import (
     status_of,
     translate,
 )
-from edgerun.vendors.hailo.spec import HefModelSpec
+from edgerun.vendors.hailo.spec import HefModelSpec, agree, agree_on_scale
 
 
 class BindingLink:

@@ -17,11 +17,10 @@ from edgerun.core.arrays import Array, Shape
 from edgerun.core.spec import TensorSpec
 from edgerun.jit.callback import pipe_callback
 from edgerun.vendors.hailo import layouts
-from edgerun.vendors.hailo.agreement import agree, agree_on_scale
 from edgerun.vendors.hailo.c_api import ConfigureParams, StreamInfo, VDevice
 from edgerun.vendors.hailo.queue import THREAD_PREFIX, Finish
 from edgerun.vendors.hailo.runtime import translate
-from edgerun.vendors.hailo.spec import HefModelSpec
+from edgerun.vendors.hailo.spec import HefModelSpec, agree, agree_on_scale
 
 _ASYNC = 1
 _TO_CHIP, _FROM_CHIP = 0, 1

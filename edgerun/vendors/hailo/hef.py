@@ -1,9 +1,10 @@
 """A Hailo HEF becomes a `ModelSpec`. A file that HailoRT could not run is refused here first."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from edgerun.errors import ModelError
 from edgerun.vendors.hailo.hef_container import Header, read_container
@@ -24,6 +25,7 @@ _CHIPS = {
 }
 _EARLY_HAILO8 = 0
 _HAS_OPS, _PER_CHANNEL, _LAST_EXTENSION = 13, 25, 35
+_ORIGINAL_NAMES = 5  # the number of that field in a layer's message
 
 
 @dataclass(frozen=True)
@@ -197,3 +199,33 @@ def _output_order(group: Group) -> list[str]:
     if group.core.fused.present and not group.message.ops:
         return list(group.core.fused.output_order)
     return list(group.message.output_order or group.core.output_order)
+
+
+def node_names(build: HefModelSpec) -> dict[str, set[str]]:
+    """For each of a HEF's tensors, the ONNX nodes that the compiler fused into its layer."""
+    core = next(g.core for g in open_hef(build.program).groups() if g.name == build.hef.group)
+    edges = (edge for context in core.contexts for edge in context.metadata.edges)
+    return {
+        layer.name: _original_names(layer)
+        for edge in edges
+        if not edge.switch.is_internal
+        for layer in _layers(edge)
+    }
+
+
+def _original_names(layer: Message) -> set[str]:
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    fields: Any = UnknownFieldSet(layer)
+    return {
+        field.data.decode(errors="replace")
+        for field in fields
+        if field.field_number == _ORIGINAL_NAMES and isinstance(field.data, bytes)
+    }
+
+
+def _layers(node: Message) -> Iterator[Message]:
+    if not node.HasField("mux"):
+        yield node.layer
+    for member in node.mux.members:
+        yield from _layers(member)

@@ -10,8 +10,8 @@ from edgerun.core.arrays import Array, Floats
 from edgerun.core.config import Config, Settings
 from edgerun.core.options import Options
 from edgerun.core.spec import NmsSpec, TensorSpec
+from edgerun.decode.conventions import CONVENTIONS
 from edgerun.decode.detector import Detector, build_detector
-from edgerun.decode.families import yolox
 from edgerun.decode.family import Candidate, Evidence, Family
 from edgerun.decode.feature_map import rows_map
 from edgerun.decode.head import (
@@ -140,7 +140,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     else:
         head = NmsRecords(nms, units)
     if nms.kind == "yolox":
-        head.preprocess_defaults = yolox.PREPROCESSING
+        head.preprocess_defaults = CONVENTIONS["yolox"]
 
     def build(settings: Settings) -> Detector:
         if nms.layout != "boxes_only" and nms.score_threshold is None:

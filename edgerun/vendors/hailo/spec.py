@@ -1,5 +1,6 @@
 """What a HEF says about itself, beyond what every model does."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,8 +9,8 @@ import numpy as np
 
 from edgerun.core.arrays import Array
 from edgerun.core.options import Options
-from edgerun.core.spec import ModelSpec, NmsSpec
-from edgerun.errors import InputError
+from edgerun.core.spec import ModelSpec, NmsSpec, TensorSpec
+from edgerun.errors import InputError, ModelError
 
 _UNLISTED = {"label": None}  # in the JSON of `edgerun inspect`, but not in its table
 
@@ -118,3 +119,21 @@ def _end_of_records(data: Array, nms: NmsSpec) -> int:
         else:
             end += 22 + has_masks * (16 + int.from_bytes(data[end + 22 : end + 30], "little"))
     return end
+
+
+def agree(what: str, read: object, reported: object) -> None:
+    """What edgerun read from a HEF must be what HailoRT reports, or kernels would misread it."""
+    if read != reported:
+        raise ModelError(
+            f"HailoRT reports {what} as {reported}, but edgerun read {read} from the file. "
+            "Please report this, with the output of `edgerun doctor --json` for the model."
+        )
+
+
+def agree_on_scale(tensor: TensorSpec, scale: float, zero_point: float) -> None:
+    # A scale of 0 stands for per-channel ones, which HailoRT does not show.
+    if scale and tensor.is_quantized and not tensor.is_per_channel:
+        read: Any = (tensor.scale, tensor.zero_point)
+        pairs = zip(read, (scale, zero_point), strict=True)
+        if not all(math.isclose(ours, theirs, rel_tol=1e-5) for ours, theirs in pairs):
+            agree(f"the scale and zero point of {tensor.name}", read, (scale, zero_point))

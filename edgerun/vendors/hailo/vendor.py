@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgerun.core.extras import needing_tools
 from edgerun.core.spec import RECORDED_FACTS, ModelSpec, TensorSpec
-from edgerun.errors import ModelError
+from edgerun.errors import ModelError, needing_tools
 from edgerun.vendors.backend import Backend, parse_device_options
 from edgerun.vendors.diagnoses import Diagnoses
 from edgerun.vendors.hailo.backend import HailoBackend
@@ -15,8 +14,7 @@ from edgerun.vendors.hailo.byte_masks import MASK_AREAS
 from edgerun.vendors.hailo.chip import chip_temperature
 from edgerun.vendors.hailo.diagnoses import HailoDiagnoses
 from edgerun.vendors.hailo.heads import expose_heads
-from edgerun.vendors.hailo.hef import read_hef
-from edgerun.vendors.hailo.hef_names import node_names
+from edgerun.vendors.hailo.hef import node_names, read_hef
 from edgerun.vendors.hailo.hef_ops import with_mask_areas
 from edgerun.vendors.hailo.nms_decoder import FAMILY
 from edgerun.vendors.hailo.route import HailoOptions, choose_route, with_binding_reason

@@ -13,7 +13,7 @@ import pytest
 from edgerun.core.config import Config, Settings
 from edgerun.core.spec import NmsLevel, NmsSpec, TensorSpec
 from edgerun.errors import DeviceError, ModelError
-from edgerun.loading.emulator import open_emulator
+from edgerun.loading.devices import open_emulator
 from edgerun.loading.files import read_spec
 from edgerun.vendors.hailo.spec import HefModelSpec, HefSpec
 from tests.support import networks

@@ -1,5 +1,0 @@
-"""Wording shared by the descriptions of changes."""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
