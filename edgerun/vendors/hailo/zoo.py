@@ -201,7 +201,7 @@ def _key(name: str) -> str:
 
 @cache
 def _networks() -> dict[str, _Network]:
-    table = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
+    table = msgspec.toml.decode(Path(__file__).with_name("zoo_networks.toml").read_bytes())
     networks = [_Network(name) for name in table["others"].split()]
     for kind in table["kind"]:
         settings = {key: value for key, value in kind.items() if "->" not in key}
