@@ -241,7 +241,7 @@ def _decode(source: object) -> Array:
 
 @contextmanager
 def _unmapped(image: Any) -> Iterator[None]:
-    """Pillow maps a plain file into memory if it knows the name, which scrambles a rotated TIFF."""
+    """Hide the file's name from Pillow, whose memory mapping scrambles a rotated TIFF."""
     if not (name := getattr(image, "filename", "")):
         yield
         return
@@ -311,7 +311,7 @@ def _upright(pixels: Array, image: PIL.Image.Image) -> Array:
         return pixels
     import cv2
 
-    copy = None  # once there is one, it is flipped in place
+    copy = None  # an existing copy is flipped in place
     if orientation >= 5:
         pixels = copy = cv2.transpose(pixels)
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)  # 1 mirrors left and right

@@ -27,7 +27,7 @@ _COMMANDS = (
     "split",
 )
 _MODULES = {"eval": "evaluate"}
-_NEVER_QUOTED = ("arguments", "mqtt", "frigate", "token", "read_token")  # the first is SOURCES
+_NEVER_QUOTED = ("arguments", "mqtt", "frigate", "token", "read_token")  # "arguments" is SOURCES
 
 
 class _Commands(click.Group):
@@ -69,7 +69,7 @@ class _Commands(click.Group):
 
 
 def _refuse_addresses(parent: click.Context, command: click.Command, words: list[str]) -> None:
-    """Before click or the command can quote a misplaced address, or name a file after it."""
+    """Refuse a misplaced address before it is quoted or names a file: it may hold a password."""
     ctx = click.Context(command, parent, command.name)
     try:
         given, extra, _ = command.make_parser(ctx).parse_args(list(words))

@@ -26,7 +26,7 @@ class Loan(list[Array]):
     def __del__(self) -> None:
         try:  # noqa: SIM105 - this runs twice a frame, and `suppress` is three more calls
             self._spares.append(tuple(self))
-        except AttributeError:  # Ctrl-C came between making and lending it
+        except AttributeError:  # unset if Ctrl-C came before it was lent
             pass
 
 

@@ -100,7 +100,7 @@ def setting_lines(values: Mapping[str, Any]) -> list[str]:
 
 
 class MissingSetting(ModelError):
-    """No fact settles something that answers depend on. `choices` would, the likeliest first."""
+    """The results depend on a setting that is not known. `choices` lists it, likeliest first."""
 
     def __init__(self, reason: str, *choices: Mapping[str, Any]) -> None:
         super().__init__(reason)
@@ -116,12 +116,15 @@ class Settings:
     inferred: dict[str, str] = field(default_factory=dict)  # topic -> what, and from what
     assumed: dict[str, str] = field(default_factory=dict)  # topic -> what, and how to change it
     warnings: set[str] = field(default_factory=set)  # the topics of `assumed` that are also logged
-    # A packed or split folder, or a recording of 0.2. What it does not state was the first choice.
+    # A packed or split folder, or a recording of 0.2. A setting that it omits had its first choice.
     is_stored: bool = False
     recorded: Config | None = None  # the preprocessing of a replay, in place of any convention
 
     def require(self, reason: str, *choices: Mapping[str, Any]) -> None:
-        """Refuse to choose. This returns only for what `is_stored`, which takes the first."""
+        """Raise `MissingSetting`.
+
+        If `is_stored`, return instead: the caller takes the first choice.
+        """
         if not self.is_stored:
             raise MissingSetting(reason, *choices)
         lines = ", ".join(setting_lines(choices[0]))

@@ -142,7 +142,7 @@ def _centre_crop(
     edges = []
     for side, kept in zip(image_size, input_size, strict=True):
         resized = side * covered[tight] // image_size[tight]
-        # An odd margin: CLIP's processor rounds its half down, and torchvision to even.
+        # Half of an odd margin is rounded down by CLIP's processor, and to even by torchvision.
         start = (resized - kept) // 2 if crop == 1 else round((resized - kept) / 2)
         edges.append((start * side / resized, (start + kept) * side / resized))
     (y1, y2), (x1, x2) = edges

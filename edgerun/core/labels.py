@@ -128,7 +128,7 @@ def is_background(label: str) -> bool:
 
 
 def label_of(class_id: int, labels: Sequence[str]) -> str:
-    """Its number, for a model whose classes have no names."""
+    """A class's name, or its number if the model's classes have no names."""
     return labels[class_id] if labels else str(class_id)
 
 
@@ -137,7 +137,7 @@ def _is_used(label: str) -> bool:
 
 
 def _as_typed(name: str, path: Path) -> str:
-    """As a keyboard gives it, so that `classes=` finds it. A character list stays exact."""
+    """Normalize names to what a user would type in `classes=`. A character list stays exact."""
     if len(name) <= 1:
         return name
     if re.search(r"[\x00-\x08\x0a-\x1f]", name.strip()):
@@ -152,7 +152,8 @@ def _is_id(value: object) -> bool:
 def _from_lines(lines: Sequence[str], origin: str) -> list[str]:
     """A name a line. Leading numbers are ids, unless the names need them, as `1 euro` does."""
     lines = [line for line in lines if line]
-    if sum(len(line) == 1 for line in lines) > 0.9 * len(lines):  # characters: a space is one
+    # In a list of characters, a space is an entry.
+    if sum(len(line) == 1 for line in lines) > 0.9 * len(lines):
         return lines
     lines = [line.strip() for line in lines if line.strip()]
     by_id = {

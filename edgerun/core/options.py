@@ -24,7 +24,7 @@ _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class OptionValues(TypedDict, total=False):
-    """The keywords as callers write them, for type checkers."""
+    """The option keywords as callers write them, for type checkers."""
 
     conf: float
     iou: float

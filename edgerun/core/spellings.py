@@ -60,6 +60,6 @@ def hinting(hints: Mapping[str, str]) -> Callable[[object, str], Any]:
         if name in hints:
             kind = type(self).__name__
             raise AttributeError(f"{kind!r} object has no attribute {name!r}. {hints[name]}")
-        return object.__getattribute__(self, name)  # fails again, with a property's own message
+        return object.__getattribute__(self, name)  # raises again, with the property's own message
 
     return missing

@@ -72,7 +72,7 @@ class CustomDecoder(Decoder):
         self._names = [port.name for port in outputs.ports]
         self._stated_task = self._config.task if outputs.is_stated(settings, "task") else None
         if self._stated_task not in _TASKS and settings.is_from_file("task"):
-            self._stated_task = None  # such as the "tensors" that `split` writes
+            self._stated_task = None  # ignore the "tensors" that `split` writes down
         if self._stated_task not in (None, *_TASKS):
             raise ModelError(
                 f"With decoder=, `task` is one of {', '.join(_TASKS)}, not {self._stated_task!r}."
@@ -112,7 +112,7 @@ class CustomDecoder(Decoder):
         return kept
 
     def warm_up(self, blank: Sequence[Array]) -> None:
-        """Without calling the user's function, which may keep state or mind a blank frame."""
+        """Does not call the user's function, which may keep state or fail on a blank frame."""
         empty = _Rows(check_rows({"scores": [], "class_ids": [], "boxes": []}), self._config)
         self._detector.with_head(empty).warm_up(())
 

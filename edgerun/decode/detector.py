@@ -44,7 +44,7 @@ class Detector(Decoder):
         if self._averages and head.task == "obb":
             raise ModelError('nms = "weighted" cannot average oriented boxes. Set it to true.')
         self.checks_finite = not head.reads_codes  # integer codes are always finite
-        self._has_data = type(head).data is not Head.data  # else a frame is spared the call
+        self._has_data = type(head).data is not Head.data  # to skip the call if not
         self._warned: set[str] = set()
 
     def with_head(self, head: Head) -> "Detector":

@@ -12,7 +12,7 @@ from edgerun.errors import ModelError
 
 RAW_HEAD_SETTINGS = ("anchors", "roles", "sigmoid")  # one edgerun.toml may serve several models
 STRIDES = (4, 8, 16, 32, 64, 128)
-COARSE_STEP = 0.1  # between two probabilities that a tensor can hold; the usual step is 0.004
+COARSE_STEP = 0.1  # the quantization step of scores; the usual one is 0.004
 
 
 def grid_at(stride: int, input_size: tuple[int, int]) -> tuple[int, int]:
@@ -20,7 +20,7 @@ def grid_at(stride: int, input_size: tuple[int, int]) -> tuple[int, int]:
 
 
 def stride_of(tensor: TensorSpec, input_size: tuple[int, int]) -> int:
-    """Zero for a tensor that is no grid over the input."""
+    """Input pixels for each cell, or zero if the tensor is not a grid over the input."""
     grid = tensor.grid and tensor.grid[:2]
     return next((stride for stride in STRIDES if grid_at(stride, input_size) == grid), 0)
 

@@ -52,7 +52,10 @@ class ModelOutputs(HostGraph):
 
     @cached_property
     def sample(self) -> list[Array]:
-        """The source outputs for random input. Their values tell scores from coordinates."""
+        """The source model's outputs for a noise image.
+
+        Their values tell scores from coordinates.
+        """
         random = np.random.default_rng(0)
         if not self.spec.runs_in_float:
             return self.run([random_codes(tensor, random) for tensor in self.tensors])

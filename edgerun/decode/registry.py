@@ -1,4 +1,4 @@
-"""The families that the resolver hears, and the settings that they bring."""
+"""The families that the resolver asks, and the settings that they add."""
 
 import importlib
 import pkgutil

@@ -27,7 +27,7 @@ def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family
     rivals = [best, *(each for each in others if is_weak or each.evidence == best.evidence)]
     if rivals[1:] or best.evidence < Evidence.SHAPES:
         readings = [each.description for each in rivals[:3]] + ["something else"] * (not rivals[1:])
-        choices = (_deciding(each, rivals) for each in rivals)
+        choices = (_distinguishing_settings(each, rivals) for each in rivals)
         settings.require(f"The outputs can be read as {', or '.join(readings)}", *choices)
     decoder = best.build(settings)
     if decoder.reads_codes:
@@ -38,7 +38,7 @@ def resolve(outputs: ModelOutputs, settings: Settings, families: Iterable[Family
 def candidates(
     outputs: ModelOutputs, settings: Settings, families: Iterable[Family]
 ) -> Iterator[Candidate]:
-    """Those that contradict neither the user nor the kind of task that the file records."""
+    """The candidates that contradict neither the user nor the file's own task."""
     config = settings.config
     # Exporters call oriented boxes and faces "detection" too, so a file's task only says "boxes".
     tasks = BOX_TASKS if config.task in BOX_TASKS else (config.task,)
@@ -55,7 +55,7 @@ def candidates(
                 yield replace(candidate, evidence=max(candidate.evidence, floor))
 
 
-def _deciding(chosen: Candidate, rivals: Sequence[Candidate]) -> dict[str, Any]:
+def _distinguishing_settings(chosen: Candidate, rivals: Sequence[Candidate]) -> dict[str, Any]:
     """The fewest settings that select `chosen`: its head, and what sets it apart in that family."""
     deciding: dict[str, Any] = {}
     left = [each for each in rivals if each is not chosen]
@@ -69,7 +69,7 @@ def _deciding(chosen: Candidate, rivals: Sequence[Candidate]) -> dict[str, Any]:
 
 
 def _is_left_out_of_pack(best: Candidate, outputs: ModelOutputs, settings: Settings) -> bool:
-    """`pack` has always written down any head but a YOLO's. A pack without it is one of tensors."""
+    """`pack` records every head but a YOLO's, so a pack with none was packed as plain tensors."""
     head = best.choice.get("head")
     if outputs.spec.format != "packed" or outputs.is_stated(settings, "head"):
         return False

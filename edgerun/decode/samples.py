@@ -1,4 +1,4 @@
-"""What a table's values for noise say about its columns.
+"""What a table's values on a noise image say about its columns.
 
 Whatever the picture, a cell's box lies around that cell. So the columns that follow the cells
 from row to row are coordinates, and the way in which they follow gives their format and units.

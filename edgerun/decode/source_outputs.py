@@ -12,11 +12,11 @@ from edgerun.decode.decoder import NOT_A_NUMBER, Decoder
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.errors import DecoderError
 
-_TOKEN_WIDTHS = range(128, 4097, 32)  # of transformers, from below ViT-Tiny's 192
+_TOKEN_WIDTHS = range(128, 4097, 32)  # transformers' feature widths; ViT-Tiny has 192
 
 
 class SourceReader:
-    """Gives each output in its source shape: as codes where those rank as their values do."""
+    """Gives each output in its source shape, still quantized if that keeps the values' order."""
 
     def __init__(self, outputs: ModelOutputs) -> None:
         self._spec, self._tensors = outputs.spec, outputs.tensors
@@ -89,7 +89,7 @@ class GridOutput:
 
 
 def has_fixed_size(outputs: ModelOutputs, index: int) -> bool:
-    """A list of findings has not, though its shape, from one trial, may pass for a vector's."""
+    """False for a list of detections, whose shape in one trial may look like a vector's."""
     size = math.prod(outputs.source_tensors[index].shape)
     return outputs.is_bare or outputs.sample[index].size == size
 

@@ -203,7 +203,7 @@ def dense_rows(
     size, scores = outputs.input_size, are_scores(sample[:, first:])
     if ends_in_class_ids(sample):
         return None
-    if in_fractions := are_fractions(sample, size):  # and so may keypoints be, like scores
+    if in_fractions := are_fractions(sample, size):  # keypoints may then lie in 0..1, as scores do
         scores &= ~follow_cells(sample[:, first:], size)
     if extras := stated_extras(table, config):
         classes = len(scores) - extras
@@ -231,7 +231,7 @@ def stated_extras(table: Table, config: Config) -> int:
 def hidden_class_count(likely: int | None, settings: Settings) -> int:
     """For rows that have a class number, and no score for each class.
 
-    `likely` is what the graph suggests. Only that can show a label too many, which shifts them all.
+    `likely` is the graph's count. Only it can reveal an extra label, which shifts all the names.
     """
     labels = settings.config.labels
     if likely and (not labels or labels_for(labels, likely)):

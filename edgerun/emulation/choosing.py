@@ -140,7 +140,7 @@ def _reproduces(cut: Cut, probe: _Probe, graph: Graph | None) -> bool:
         fed = _take(results, [port.fixed_shape for port in graph.inputs])
         if fed is None:
             return False
-        results = graph.run(fed) + results  # what the graph does not take passes it by
+        results = graph.run(fed) + results  # outputs that the graph does not take bypass it
     found = _take(results, [output.shape for output in probe.outputs])
     return found is not None and all(
         np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * min(1, np.abs(theirs).max(initial=0)))

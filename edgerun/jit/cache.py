@@ -43,7 +43,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
         try:
             stored = trusted(trusted(cache_folder()) / self._file_name(signature)).read_bytes()
             checksum, payload = stored[:32], stored[32:]
-            if hashlib.sha256(payload).digest() == checksum:  # unless the board lost power
+            if hashlib.sha256(payload).digest() == checksum:  # a power cut can damage an entry
                 context.refresh()
                 return CompileResult._rebuild(context, *pickle.loads(payload))
         except OSError:

@@ -166,8 +166,8 @@ class Reordered:
         return self._chip.hung
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:
-        outputs = self._chip.run(_Picked(inputs, self._inputs), wait_for_batch=wait_for_batch)
-        return _Picked(outputs, self._outputs)
+        outputs = self._chip.run(_Permuted(inputs, self._inputs), wait_for_batch=wait_for_batch)
+        return _Permuted(outputs, self._outputs)
 
     def acquire_free_devices(self) -> None:
         self._chip.acquire_free_devices()
@@ -176,7 +176,7 @@ class Reordered:
         self._chip.close()
 
 
-class _Picked(list[Array]):
+class _Permuted(list[Array]):
     """Holds on to the original, since pooled buffers are lent again once that is dropped."""
 
     def __init__(self, buffers: Sequence[Array], order: Sequence[int]) -> None:

@@ -25,7 +25,7 @@ def read_spec(
     model = follow_link(path)
     spec = _read(model, options or {}, size)
     if model != path and model.is_file() and spec.metadata == Config():
-        # Only the file itself may be kept elsewhere, with its exporter's files beside the link.
+        # The link's target may be the model alone, with the exporter's files beside the link.
         with suppress(ModelError):
             if (linked := _read(path, options or {}, size)).metadata != Config():
                 spec, linked = linked, spec
@@ -53,7 +53,7 @@ def follow_link(path: Path) -> Path:
 
     A link into a store of nameless files, such as Hugging Face's cache, is the model itself.
     """
-    with suppress(OSError):  # whoever reads it reports that
+    with suppress(OSError):  # reading the file reports the error
         while path.is_symlink():
             target = path.parent / path.readlink()
             if target.is_dir():

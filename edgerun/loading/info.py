@@ -15,7 +15,7 @@ class ModelInfo:
     inputs: tuple[TensorSpec, ...]  # the device's, in the runtime's order
     outputs: tuple[TensorSpec, ...]
     source_inputs: tuple[Port, ...] = ()  # what `model.run` takes
-    source_outputs: tuple[Port, ...] = ()  # and gives
+    source_outputs: tuple[Port, ...] = ()  # what `model.run` returns
     task: str | None = None
     head: str | None = None
     tail: str | None = None  # what follows the device: "kernel", "onnx" or "none"

@@ -20,7 +20,7 @@ _UNLABELLED = ("embed", "image", "tensors")
 def is_overruled(
     known: KnownNetwork, outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
 ) -> bool:
-    """Whether the settings, a verified graph or the outputs' shapes say that it is another."""
+    """Whether the settings, a verified graph or the shapes contradict the zoo's network."""
     config, task = settings.config, known.decoding["task"]
     if config.task not in (None, task) or (config.labels and task in _UNLABELLED):
         return True
@@ -29,14 +29,16 @@ def is_overruled(
     own = candidates(outputs, settings, families) if outputs.has_graph else ()
     if any(each.evidence == Evidence.GRAPH for each in own):
         return True
-    return task != "tensors" and not any(candidates(outputs, _with(known, settings), families))
+    return task != "tensors" and not any(
+        candidates(outputs, _with_zoo_settings(known, settings), families)
+    )
 
 
 def resolve_as_known(
     known: KnownNetwork, outputs: ModelOutputs, settings: Settings, families: Sequence[Family]
 ) -> Decoder:
     """The zoo's settings fill in for those not given, and are listed as assumed."""
-    given, filled = settings.config, _with(known, settings)
+    given, filled = settings.config, _with_zoo_settings(known, settings)
     decoder = resolve(outputs, filled, families)
     settings.config = msgspec.structs.replace(filled.config, labels=given.labels)
     for name, value in known.decoding.items():
@@ -59,7 +61,7 @@ def credit_defaults(known: KnownNetwork, labels: Sequence[str], settings: Settin
             settings.assume(name, _credit(value, name, known))
 
 
-def _with(known: KnownNetwork, settings: Settings) -> Settings:
+def _with_zoo_settings(known: KnownNetwork, settings: Settings) -> Settings:
     """The zoo's settings beneath those given. What is inferred and assumed goes to `settings`."""
     values = {**known.decoding, "labels": known.defaults.labels}
     zoo = parse_config(values, known.name, config_schema())

@@ -4,8 +4,8 @@ from edgerun.core.config import BOX_TASKS, Settings
 from edgerun.core.labels import fit_labels, known_labels, labels_for
 from edgerun.decode.decoder import Decoder
 
-# Class counts that give a data set away. The odd ones start with the background.
-_YOLOS = {80: ("coco", "COCO's")}  # none numbers COCO's classes by their ids
+# Class counts that identify a data set. The odd ones start with the background.
+_YOLOS = {80: ("coco", "COCO's")}  # no YOLO uses COCO's 90 category ids
 _DETECTORS = {**_YOLOS, **dict.fromkeys((90, 91), ("coco90", "COCO's, by id"))}
 _CLASSIFIERS = dict.fromkeys((1000, 1001), ("imagenet", "ImageNet's"))
 

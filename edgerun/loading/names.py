@@ -50,7 +50,7 @@ def resolve(
 
 def _model_in(path: Path) -> Path:
     """An exporter's folder stands for the file in it."""
-    with suppress(OSError):  # whoever reads it reports that
+    with suppress(OSError):  # reading the file reports the error
         if path.is_dir() and not is_split(path):
             files = (vendor.repository.model_in(path) for vendor in all_vendors())
             return next(filter(None, files), path)
@@ -135,7 +135,7 @@ def find(name: str, repository: ModelRepository, passed_over: list[str]) -> Path
         if not usable:
             reasons = [f"Passed over {path}: {reason}" for path, reason in ranks.items()]
             passed_over += reasons
-            if reasons and folder in own:  # what is found instead may have other weights
+            if reasons and folder in own:  # warn, as a later match may have other weights
                 logging.getLogger("edgerun").warning("%s", "\n".join(reasons))
             continue
         best = min(usable.values())

@@ -62,7 +62,7 @@ class ModelPlan:
     Attributes:
         preprocessing: None for a model that takes no pictures, and still serves `run`.
         why_no_pictures: The message for a call that gives it one.
-        missing: What no fact settles, if that is the reason.
+        missing: The setting that it lacks, if that is the reason.
     """
 
     def __init__(
@@ -99,7 +99,8 @@ class ModelPlan:
                 and spec.folds_normalization
                 and not stated_normalization(settings.config, 3)
             ):
-                raise ModelError(self.why_no_pictures) from None  # the emulator needs the family's
+                # The emulator needs a normalization.
+                raise ModelError(self.why_no_pictures) from None
             self.reads_codes, self._float_outputs = False, list[int]()
             self.labels, self.default_options = settings.config.labels or (), Options()
             return
@@ -138,7 +139,7 @@ class ModelPlan:
         decoder = self.decoder
         values = buffers if self.reads_codes else self.tail.run(buffers)
         if decoder.task == "tensors":
-            keep_raw = True  # they are all that it has
+            keep_raw = True  # such a result has nothing else
         elif self._float_outputs and any(_is_all_nan(values[i]) for i in self._float_outputs):
             raise DecoderError(NOT_A_NUMBER)  # which would pass for an empty scene
         # A user's decoder may work in place.
@@ -198,7 +199,7 @@ class ModelPlan:
     def check_options(self, given: Options, wanted: Options) -> None:
         """Refuse what cannot take effect. `given` are the options that the model opened with."""
         self.spec.check_options(given, wanted)
-        if not self.missing:  # the refusal of pictures says more
+        if not self.missing:  # else the missing setting is the more useful error
             self.decoder.check_options(wanted)
 
     def _resolve(self) -> tuple[Decoder, KnownNetwork | None]:

@@ -87,9 +87,9 @@ def check_shared_settings(
     known, config = Settings.merge(facts), settings.config
     for setting, origin in settings.origins.items():
         name, value = setting, config.get(setting)
-        if setting == "crop" and config.fit is None:  # which by itself asks for that fit
+        if setting == "crop" and config.fit is None:  # `crop` alone implies fit="crop"
             name, value = "fit", "crop"
-        if setting == "preprocess":  # which is a `std` by name, and no two have the same
+        if setting == "preprocess":  # each recipe has its own `std`, so compare that
             recipe = RECIPES[value].std
             name, value = "std", recipe[:: -1 if known.config.channels == "bgr" else 1]
         if name not in known.origins or _is_same(value, known.config.get(name)):

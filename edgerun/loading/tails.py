@@ -35,7 +35,7 @@ def supply_tail(
         return _with_tail_of(asked, spec, settings)
     if spec.split or not (cause := why_graph_cannot_run(spec)):
         return spec
-    # A stated head comes first, so that the desk decodes as the board will.
+    # A stated head wins, so that an emulated run decodes as the board will.
     if settings.origins.get("head") not in (None, spec.metadata_origin):
         settings.inferred["postprocess graph"] = f"left out, as `head` is stated and {cause}"
         return replace(spec, postprocess_graph=None)

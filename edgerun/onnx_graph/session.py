@@ -23,7 +23,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def _repaired(source: Path | bytes) -> bytes:
-    """Without what onnxruntime refuses: some Axelera graphs' functions, and MXNet's batch norms."""
+    """Remove what onnxruntime refuses: some Axelera graphs' functions, and MXNet's batch norms."""
     if isinstance(source, Path):
         from edgerun.onnx_graph.editing import mend_batch_norms
         from edgerun.onnx_graph.files import load_model, read_model

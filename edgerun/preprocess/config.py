@@ -107,7 +107,8 @@ def infer_preprocessing(
         if usual:
             reason = f"Such networks usually take {usual}, but this one's weights rule that out"
             likeliest = "imagenet"
-        if picture.channels_last and likeliest == "imagenet":  # as TensorFlow's seldom are
+        # TensorFlow's models mostly take -1..1.
+        if picture.channels_last and likeliest == "imagenet":
             likeliest = "signed"
         recipe = "bytes" if takes_bytes else likeliest
         recipe = recipe if len(RECIPES[recipe].mean) in (1, count) else "unit"
@@ -116,7 +117,7 @@ def infer_preprocessing(
     # A network of another scale than its family's was not trained by that family's code.
     is_usual = usual is None or usual.gives_bytes == normalization.gives_bytes
     channels = settings.config.channels or (defaults.channels if is_usual else None)
-    if settings.config.preprocess:  # a recipe's numbers follow their colours
+    if settings.config.preprocess:  # a recipe's mean and std are in RGB order
         ordered = msgspec.structs.replace(settings.config, channels=channels)
         normalization = stated_normalization(ordered, count) or normalization
     return _preprocessing(defaults, channels, normalization, settings)
@@ -124,7 +125,8 @@ def infer_preprocessing(
 
 def folded_preprocessing(defaults: Config, settings: Settings) -> PreprocessConfig:
     """For a device that normalizes by itself. `mean` and `std` then only tell the emulator how."""
-    if "normalization" not in settings.inferred:  # a build that lacks it would look the same
+    # A build without that normalization would look the same.
+    if "normalization" not in settings.inferred:
         settings.assumed["normalization"] = "folded into the build, whose input ranges over 0..255"
     return _preprocessing(defaults, "rgb", RAW_PIXELS, settings)
 
@@ -213,7 +215,7 @@ def _from_range(
     likeliest: Recipe,
     settings: Settings,
 ) -> Normalization:
-    """Calibration saw nearly black to nearly white, so the range gives the normalization away."""
+    """Calibration saw nearly black to nearly white, so the range reveals the normalization."""
     assert picture.grid is not None
     assert device.real_range is not None
     (low, high), channels = device.real_range, picture.grid[2]
@@ -230,7 +232,7 @@ def _from_range(
     known = [*_KNOWN, usual] if usual else _KNOWN
     errors = {each: mismatch(each) for each in known if len(each.mean) in (1, channels)}
     best = min(errors, key=errors.__getitem__)
-    # A range cannot tell a family's own normalization from its like, such as ImageNet's in BGR.
+    # A range cannot tell a family's normalization from a similar one, such as ImageNet's in BGR.
     if usual and usual not in _KNOWN and errors[usual] <= max(_NEAR, errors[best]):
         best = usual
     # Calibration pictures that lack pure colours can make ImageNet's range look like CLIP's.

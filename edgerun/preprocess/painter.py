@@ -86,7 +86,8 @@ class Painter:
         assert tensor.grid is not None
         self._preprocessing = preprocessing
         height, width, self._channels = tensor.grid
-        bits = np.dtype(f"u{tensor.dtype.itemsize}")  # codes are only moved, never read
+        # Codes are only copied, so their type does not matter.
+        bits = np.dtype(f"u{tensor.dtype.itemsize}")
         self._real = as_nhwc(tensor, tensor.interior)[3]
         self._tables = np.full((as_nhwc(tensor, tensor.shape)[3], 256), tensor.fill.view(bits))
         self._tables[self._real] = tensor.quantize(

@@ -46,7 +46,7 @@ class Tracked(NamedTuple):
     tracker: int  # ids from different trackers have nothing to do with each other
     seconds: float
     lost_after: float  # a track unseen for longer than this has ended
-    ended: tuple[int, ...] = ()  # the ids that have, since the frame before
+    ended: tuple[int, ...] = ()  # the tracks that ended since the frame before
     standing: tuple[int, ...] = ()  # unseen for longer, but remembered since they stood still
     first_boxes: tuple[tuple[int, Any], ...] = ()  # by id, of the tracks confirmed just now
     is_ambiguous: bool = False  # frames are too far apart to tell which way objects move
@@ -266,7 +266,7 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         outputs = None
-        if self.task == "tensors" and self._outputs:  # they are all that it has
+        if self.task == "tensors" and self._outputs:  # such a result has nothing else
             outputs = LazyOutputs(list, self.outputs)
             outputs.get()
         state = {**self.__dict__, "_outputs": outputs}
@@ -336,7 +336,7 @@ class Result:
         return load_bgr(picture, "rgb") if is_rgb else picture
 
     def _draw_rows(self, picture: Array) -> None:
-        """A second model's words join each row's tag, and its shapes are drawn where they are."""
+        """A second model's labels join each row's tag, and its shapes are drawn where they are."""
         from edgerun.results.drawing import draw
 
         notes = [""] * len(self)

@@ -20,7 +20,7 @@ def _refuse_writing(*_: object, **__: object) -> NoReturn:
 
 
 class ReadOnlyList(list[str]):
-    """Made anew for each use, so that an assignment would be lost."""
+    """Refuses assignment, which would be lost, as the list is rebuilt for each use."""
 
     __setitem__ = __delitem__ = _refuse_writing
 

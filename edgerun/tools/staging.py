@@ -20,8 +20,8 @@ PROMPTS_FILE = "prompts.json"
 class FolderFormat:
     """The names of the files that a command writes, besides the settings."""
 
-    index: str  # what loaders look for
-    parts: Collection[str]  # of one model, so none may outlast it
+    index: str  # the file that loaders look for
+    parts: Collection[str]  # belong to one model, and go when it is replaced
     data: Collection[str] = ()  # may serve the next model too, and is never deleted
 
 

@@ -187,7 +187,7 @@ def predict(
 
 
 def _check_lines(path: Path, inputs: Iterable[Path], overwrite: bool, append: bool) -> None:
-    """`--jsonl *.jpg`, with its FILE forgotten, must not cost the first picture."""
+    """`--jsonl *.jpg`, with its FILE forgotten, must not write into the first picture."""
     if path.suffix == FRAME_SUFFIX or identity(path) in map(identity, inputs):
         raise InputError(f"--jsonl would overwrite {path}. Give it a name such as out.jsonl.")
     check_output(path, overwrite or append)

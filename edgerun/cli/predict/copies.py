@@ -104,8 +104,8 @@ def _distinct(
 ) -> Mapping[Path | str, Path]:
     """Numbers each path that is in `keep` or is another copy's, and a camera's that exists."""
     taken, copies = set(map(identity, keep)), {}
-    names: set[str] = set()  # without their case, which an SD card ignores
-    numbers: dict[Path, int] = {}  # the last given to each path, from which the search goes on
+    names: set[str] = set()  # compared without case, as an SD card does
+    numbers: dict[Path, int] = {}  # the last number given to each path
     for key, plain in wanted.items():
         # A board with no clock battery can start at the same second twice.
         copy, must_be_new = plain, _is_camera(key, sources)

@@ -51,17 +51,20 @@ def json_lines(target: str, append: bool) -> Iterator[Sink]:
     try:
         (path := Path(target)).parent.mkdir(parents=True, exist_ok=True)
         with path.open("a" if append else "w", encoding="utf-8") as file:
-            if _ends_in_half_a_line(path):  # as after a power cut; it must not spoil the next one
+            if _ends_in_half_a_line(path):  # left by a power cut; start a new line
                 file.write("\n")
             yield lambda record: click.echo(json.dumps(record), file)
     except BrokenPipeError:
-        raise  # the reader has had enough
+        raise  # the pipe's reader has closed it
     except OSError as error:
         raise EdgerunError(f"Cannot write {target}: {error.strerror}.") from error
 
 
 def can_append(path: Path) -> bool:
-    """Unless it is a file that begins as no entry does. A power cut may leave zeros in a log."""
+    """False for a file that does not begin like one of our logs.
+
+    A power cut may leave zeros in a log.
+    """
     if not (path.is_file() and os.access(path, os.R_OK)):
         return True
     with path.open("rb") as file:
@@ -152,7 +155,7 @@ class Reporter:
         self._write({**image, "source": error.source, "index": index, "error": str(error)})
 
     def is_closing(self, result: Result) -> bool:
-        """Whether it is no frame's, and only ends the tracks of a source that is gone."""
+        """Whether the result belongs to no frame, and only ends a lost source's tracks."""
         return self._latest.get(result.source) == (result.index, result.timestamp)
 
     def summarize(self) -> None:
@@ -204,7 +207,7 @@ def _answers(result: Result) -> bool:
 
 
 def _answers_of(row: Row) -> str:
-    """What the second models say of it."""
+    """The second models' answers for this row."""
     answers = ((name, v) for name, v in row.data.items() if isinstance(v, Result))
     return "; ".join(f"{name}: {_in_view(answer)}" for name, answer in answers)
 
@@ -218,7 +221,7 @@ def _in_view(result: Result) -> str:
         return " ".join(f'"{text}"' for text in result.texts if text) or "no text"
     if result.task == "landmarks":
         return f"{result.keypoints.shape[1]} keypoints" if len(result) else "nothing found"
-    if result.task == "attributes":  # each holds by itself, so the best is not the whole answer
+    if result.task == "attributes":  # attributes are independent, so list all of them
         return ", ".join(sorted(result[result.scores >= _HOLDS].labels)) or "no attribute"
     if not hasattr(result, "boxes"):
         return result.labels[0] if len(result) else "nothing found"

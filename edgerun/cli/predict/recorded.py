@@ -80,7 +80,7 @@ class RecordedCalls:
     def _replay(self, file: Path, count: int) -> Sequence[Result | EdgerunError]:
         try:
             frame = load_frame(file)
-            bgr = frame.bgr()  # as `--save` draws
+            bgr = frame.bgr()  # `--save` draws on BGR
             frame = replace(
                 frame, inputs=[bgr], options={**frame.options, "color": "bgr"}, _planes=None
             )

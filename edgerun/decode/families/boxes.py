@@ -36,6 +36,13 @@ from edgerun.errors import DecoderError, ModelError
 from edgerun.preprocess.preprocessors import takes_size
 
 Fields = Literal["box_score_class", "box_class_score", "class_score_box"]
+_COCO_SLOTS = 90  # TensorFlow numbers COCO's classes by their category ids, less one
+_TENSORFLOW = re.compile("TFLite_Detection|detection_boxes|StatefulPartitionedCall")
+_FIELD_NAMES = {
+    "box": "x1y1|y1x1|box",
+    "score": "score|conf|Process:2",
+    "class": "class|label|Process:1",
+}
 
 
 class Records(NamedTuple):
@@ -52,6 +59,7 @@ class Records(NamedTuple):
 
 
 Reader = Callable[[Sequence[Array]], Records]
+Readers = dict[Fields, Reader]  # for each order that the fields may have, the likeliest first
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class SeparateOutputs:
     boxes: int
     scores: int | None
     class_ids: int
-    count: int | None = None  # of the rows that are no padding
+    count: int | None = None  # the output that counts the real rows
 
     def __call__(self, outputs: Sequence[Array]) -> Records:
         boxes = outputs[self.boxes].reshape(-1, outputs[self.boxes].shape[-1])
@@ -134,16 +142,6 @@ class RecordsHead(Head):
         return len(rows)
 
 
-_COCO_SLOTS = 90  # TensorFlow numbers COCO's classes by their category ids, less one
-_TENSORFLOW = re.compile("TFLite_Detection|detection_boxes|StatefulPartitionedCall")
-_FIELD_NAMES = {
-    "box": "x1y1|y1x1|box",
-    "score": "score|conf|Process:2",
-    "class": "class|label|Process:1",
-}
-Readers = dict[Fields, Reader]  # for each order that the fields may have, the likeliest first
-
-
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     if outputs.is_bare or not (readers := _one_output(outputs) or _separate_outputs(outputs)):
         return
@@ -210,7 +208,7 @@ def _separate_outputs(outputs: ModelOutputs) -> Readers:
 
 
 def _settle_fields(readers: Readers, outputs: ModelOutputs, settings: Settings) -> Reader:
-    """By the setting, else by the rows for noise, else by the outputs' names."""
+    """The fields' order: from the setting, else the rows for a noise image, else output names."""
     if stated := settings.config.get("fields"):
         if stated not in readers:
             raise ModelError(
@@ -270,7 +268,7 @@ def _build(readers: Readers, family: str, outputs: ModelOutputs, settings: Setti
 def _box_format(
     read: Reader, records: Records, names: str, outputs: ModelOutputs, settings: Settings
 ) -> BoxFormat:
-    """No value shows whether x or y comes first, so that is told by who exported the model."""
+    """Values do not show whether x or y comes first, so go by the exporter's output names."""
     if "x1y1" in names or takes_size(outputs.spec.inputs):
         return "xyxy"
     if "y1x1" in names or _TENSORFLOW.search(names):
@@ -278,9 +276,10 @@ def _box_format(
     boxes = records.boxes[records.scores > 0]
     if len(boxes) and not are_corners(boxes):
         return "xywh"
-    is_last = outputs.spec.inputs[0].source_shape[-1] == 3  # as only TensorFlow's models are
+    # Channels last, as only TensorFlow has them.
+    is_channels_last = outputs.spec.inputs[0].source_shape[-1] == 3
     both: list[BoxFormat] = ["xyxy", "yxyx"]
-    if is_last and isinstance(read, SeparateOutputs):
+    if is_channels_last and isinstance(read, SeparateOutputs):
         both.reverse()
     reason = "The outputs do not show whether x or y comes first"
     settings.require(reason, *({"box_format": each} for each in both))
@@ -290,7 +289,7 @@ def _box_format(
 def _class_count(
     records: Records, is_tensorflow: bool, outputs: ModelOutputs, settings: Settings
 ) -> int:
-    """Unless the graph holds it, only COCO's count can be told, by the class numbers for noise."""
+    """From the graph if it holds the count. Else a noise image's class ids may suggest COCO's."""
     highest, labels = int(records.class_ids.max(initial=0)), settings.config.labels
     if (counted := outputs.ranked_classes()) and counted > highest:
         return counted
@@ -300,7 +299,7 @@ def _class_count(
         likely = _COCO_SLOTS
     elif not is_tensorflow and highest == len(COCO) - 1:
         likely = len(COCO)
-    if likely and labels and len(labels) <= highest:  # too few for certain
+    if likely and labels and len(labels) <= highest:  # the labels are certainly too few
         return likely
     return hidden_class_count(likely, settings)
 

@@ -105,7 +105,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
 def _build(
     outputs: ModelOutputs, heat: GridOutput, pairs: list[GridOutput], settings: Settings
 ) -> Decoder:
-    if heat.grid[2] == 2:  # which only a stated `head` gets to
+    if heat.grid[2] == 2:  # only with a stated `head`
         settings.assume("heat maps", "output 0, as all three have two channels", warn=True)
     indices, stated = [each.index for each in pairs], settings.config.get("size_output")
     if stated is None:  # an offset stays within its cell, and a size spans many

@@ -43,7 +43,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         network = _network(scores, _BINS, config)
         evidence = class_count_evidence(network.classes, config)
         yield from match_network(network, outputs, config, evidence)
-        if config.head:  # other networks have both these shapes, and want other pixels
+        if config.head:  # other networks share these shapes, but not the preprocessing
             yield from match_network(_network(scores, _NANO_BINS, config), outputs, config)
             exported = _network(scores, 1, config)
             yield from match_network(exported, outputs, config, on_device=[network])

@@ -146,7 +146,7 @@ def _has_no_object(sample: Floats, outputs: ModelOutputs, settings: Settings) ->
     config, width = settings.config, int(sample.shape[1])
     if (stated := config.get("no_object")) is not None:
         return bool(stated) and width > 1
-    if outputs.spec.runs_in_float:  # in noise, most queries find nothing, and are sure of it
+    if outputs.spec.runs_in_float:  # on noise, most queries score high for "no object"
         is_sure = sample[:, -1] > sample[:, :-1].max(1, initial=0.5)
         has_it = width > 1 and bool(is_sure.mean() > 0.5)
         settings.inferred["no_object"] = "from the last score's values for noise"

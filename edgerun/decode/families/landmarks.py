@@ -30,7 +30,7 @@ from edgerun.decode.source_outputs import (
 from edgerun.errors import ModelError
 
 Units = Literal["pixels", "0..1", "-1..1"]
-# What the published sets of so many keypoints are of.
+# The subject of each published keypoint set, by its number of points.
 _SUBJECTS = {
     **dict.fromkeys((14, 16, 17, 26, 133, 136), "person"),
     **dict.fromkeys((5, 68, 98, 106, 468, 478), "face"),
@@ -38,7 +38,7 @@ _SUBJECTS = {
 }
 _MEDIAPIPE_WIDTHS = (21 * 3, 468 * 3, 478 * 3)
 _FACE_MESH_SIZES = ((192, 192), (256, 256))
-_PAST_UNIT = 16  # values that reach this are pixels or levels, and not fractions
+_FRACTION_LIMIT = 16  # larger values are pixels or grey levels, not fractions
 
 
 class HeatMaps(SourceDecoder):
@@ -57,9 +57,9 @@ class HeatMaps(SourceDecoder):
         maps = output.view(self.reader.stored(buffers, output.index))
         rows, columns = highest_cells(maps)
         heights = finite(self.reader.real(maps[rows, columns, np.arange(len(rows))], output.index))
-        sureness = logistic(heights) if self._peak is None else (heights / self._peak).clip(0, 1)
-        points = np.column_stack([columns / output.scale, rows / output.scale, sureness])
-        return _one_row(points, float(sureness.mean()), geometry)
+        confidence = logistic(heights) if self._peak is None else (heights / self._peak).clip(0, 1)
+        points = np.column_stack([columns / output.scale, rows / output.scale, confidence])
+        return _one_row(points, float(confidence.mean()), geometry)
 
 
 class Points(SourceDecoder):
@@ -138,10 +138,10 @@ def _match_heat_maps(outputs: ModelOutputs, config: Config) -> Iterator[Candidat
             settings.assume("output", text, warn=len({each.grid for each in grids}) > 1)
         low, high = span(outputs, output.index)
         is_logits = low < -max(high / 4, 2) if config.sigmoid is None else not config.sigmoid
-        peak = None if is_logits else 255.0 if high > _PAST_UNIT else 1.0  # MSPN's reach 255
+        peak = None if is_logits else 255.0 if high > _FRACTION_LIMIT else 1.0  # MSPN's reach 255
         scale = f"values from 0 to {peak:g}" if peak else "logits"
         settings.inferred["head"] = f"{output.grid[2]} heat maps of {scale}, judged by their range"
-        return _named(HeatMaps(outputs, output, peak), output.grid[2], settings)
+        return _with_label(HeatMaps(outputs, output, peak), output.grid[2], settings)
 
     description = f"heat maps of {output.grid[2]} keypoints"
     yield Candidate(build, evidence, description, {"task": "landmarks", "head": "heatmaps"})
@@ -190,7 +190,7 @@ def _match_points(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
         return
     # A hand's points come twice: in pixels, and in metres.
     index = max(fitting, key=lambda each: span(outputs, each)[1])
-    if is_asked or span(outputs, index)[1] > 2 * _PAST_UNIT:
+    if is_asked or span(outputs, index)[1] > 2 * _FRACTION_LIMIT:
         build = partial(_points, outputs, index, widest, scalars)
         choice = {"task": "landmarks", "head": "points"}
         yield Candidate(build, Evidence.VALUES, "the coordinates of keypoints", choice)
@@ -217,7 +217,7 @@ def _points(
     decoder = Points(outputs, index, shape, units, scored)
     if width in _MEDIAPIPE_WIDTHS:
         decoder.preprocess_defaults = CONVENTIONS["mediapipe"]
-    return _named(decoder, shape[0], settings)
+    return _with_label(decoder, shape[0], settings)
 
 
 def _units(outputs: ModelOutputs, index: int, settings: Settings) -> Units:
@@ -225,7 +225,7 @@ def _units(outputs: ModelOutputs, index: int, settings: Settings) -> Units:
     if units:
         return units
     low, high = span(outputs, index)
-    if high > _PAST_UNIT:
+    if high > _FRACTION_LIMIT:
         settings.inferred["units"] = f"pixels, from the range {low:.3g}..{high:.3g}"
         return "pixels"
     both: list[Units] = ["-1..1", "0..1"] if low < -high / 2 else ["0..1", "-1..1"]
@@ -241,12 +241,12 @@ def _score_output(scalars: list[int], settings: Settings) -> int | None:
             f"{settings.origins['score_output']} sets `score_output` to {stated}, but the outputs "
             f"that hold one number are {scalars}."
         )
-    if stated is None and len(scalars) > 1:  # a hand's other one says whether it is a left hand
+    if stated is None and len(scalars) > 1:  # a hand model's second scalar is left or right
         settings.assumed["score"] = f"output {scalars[0]}, of {scalars}; set `score_output`"
     return stated if stated is not None else next(iter(scalars), None)
 
 
-def _named(decoder: Decoder, keypoints: int, settings: Settings) -> Decoder:
+def _with_label(decoder: Decoder, keypoints: int, settings: Settings) -> Decoder:
     """One label names the row. More are the keypoints' names, which a result has no place for."""
     labels = settings.config.labels or ()
     decoder.labels = labels if len(labels) == 1 else (_SUBJECTS.get(keypoints, "object"),)

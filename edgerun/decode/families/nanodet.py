@@ -26,7 +26,7 @@ _REPVGG_BINS = 11
 
 
 def _priors(size: Size, strides: Sequence[int], anchors: Anchors) -> Floats:
-    """Plus measures from a cell's corner. NanoDet does from its middle, counted in whole pixels."""
+    """NanoDet-Plus measures from a cell's corner; NanoDet from its centre, in whole pixels."""
     if strides == _PLUS_STRIDES:
         return grid_priors(size, strides, anchors, centre=0)
     priors = grid_priors(size, strides, anchors)
@@ -66,7 +66,7 @@ def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
 
 
 def _joined(network: PriorNetwork, outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
-    """Any width is 32 plus some classes, and most YOLOs have one tensor a level too."""
+    """One tensor a level is weak evidence: most YOLOs have it, and any width over 32 fits."""
     if not (readings := find_readings(network, outputs, config)):
         return
     reading = readings[0]

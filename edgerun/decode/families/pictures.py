@@ -24,6 +24,24 @@ from edgerun.preprocess.config import IMAGENET, stated_normalization
 Levels = tuple[Any, Any]  # mean and std: pixel = (output * std + mean) * 255
 _LOG_DEPTH_LIMITS = (-4, 5)  # as Ultralytics' head clamps it
 _SCENES = Config(fit="stretch")
+_LEVELS: dict[str, Levels] = {
+    "0..1": (0.0, 1.0),
+    "0..255": (0.0, 1 / 255),
+    "-1..1": (0.5, 0.5),
+    "ImageNet's mean and std": (IMAGENET.mean, IMAGENET.std),
+}
+_MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
+# A picture's values stay below the first if normalized, and exceed the second if in 0..255.
+_PAST_NORMALIZED, _PAST_LOGITS = 4, 64
+_ONE_CHANNEL_TASKS = '"depth", "semantic", "image" or "text_boxes"'
+_DESCRIPTIONS = {
+    "image": "a picture",
+    "depth": "depths",
+    "semantic": "a map of classes",
+    "tensors": "numbers",
+}
+_Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+_Exponent = Annotated[float, msgspec.Meta(ge=-10, le=10)]
 
 
 class _Dense(Decoder):
@@ -122,7 +140,7 @@ class SemanticMap(SourceDecoder):
         if self._threshold is not None:
             return (best > self._threshold).astype(np.int32)
         ids, best = np.zeros(best.shape, np.int32), best.flatten()
-        for class_id in range(1, self.classes):  # one at a time: all, enlarged, can be 150 MB
+        for class_id in range(1, self.classes):  # enlarging all at once can take 150 MB
             scores = _at_input_size(values[..., class_id], geometry)
             kernels.maps.keep_better(scores.ravel(), class_id, best, ids.ravel())
         return ids
@@ -169,26 +187,6 @@ def _unpadded(values: Array, geometry: Geometry) -> Array:
 
     rows, columns = values.shape[:2]
     return values[scaled(target.rows, rows / height), scaled(target.columns, columns / width)]
-
-
-_LEVELS: dict[str, Levels] = {
-    "0..1": (0.0, 1.0),
-    "0..255": (0.0, 1 / 255),
-    "-1..1": (0.5, 0.5),
-    "ImageNet's mean and std": (IMAGENET.mean, IMAGENET.std),
-}
-_MOST_CLASSES = 200  # in a full-size output; wider ones are descriptors
-# A picture's levels lie within the first, or pass the second.
-_PAST_NORMALIZED, _PAST_LOGITS = 4, 64
-_ONE_CHANNEL_TASKS = '"depth", "semantic", "image" or "text_boxes"'
-_DESCRIPTIONS = {
-    "image": "a picture",
-    "depth": "depths",
-    "semantic": "a map of classes",
-    "tensors": "numbers",
-}
-_Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
-_Exponent = Annotated[float, msgspec.Meta(ge=-10, le=10)]
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
@@ -264,7 +262,7 @@ def _infer_tasks(
     if channels == 3:
         are_logits = low < min(-_PAST_NORMALIZED, -high / 4) and high < _PAST_LOGITS
         return (("semantic", "image") if are_logits else ("image", "semantic")), ""
-    if low < -0.05 * high or high < 1.1:  # as well a mask, a matte or a grey picture
+    if low < -0.05 * high or high < 1.1:  # may be a mask, a matte or a grey picture
         return ("tensors",), f"to get it, set `task` to {_ONE_CHANNEL_TASKS}"
     return ("depth", "semantic", "image"), ""
 

@@ -33,7 +33,7 @@ from edgerun.errors import ModelError
 
 _MAP_THRESHOLD, _UNCLIP = 0.3, 1.6
 _THINNEST_CORE, _THINNEST_BOX = 3, 5  # in the map's pixels
-_MOST_CORES = 3000  # a page has some hundreds, and noise has no end of them
+_MOST_CORES = 3000  # a page has some hundreds; this bounds the time on noise
 _BLANK_NAMES = ("", "-", "_", "blank", "<blank>", "[blank]", "[ctcblank]")
 _DIGITS = tuple("0123456789")
 _LARGE_ALPHABET = 3000  # as Chinese has, and wider than any network's features
@@ -52,7 +52,7 @@ class TextDetector(SourceDecoder):
     def __init__(self, outputs: ModelOutputs, output: GridOutput, settings: Settings) -> None:
         super().__init__(outputs)
         config, self._output = settings.config, output
-        if config.labels and len(config.labels) == 1:  # more would be a reader's characters
+        if config.labels and len(config.labels) == 1:  # a longer list is a reader's alphabet
             self.labels = (config.labels[0],)
         self._gives_logits = gives_logits(outputs, output.index, config.sigmoid)
         level = config.get("map_threshold") or _MAP_THRESHOLD
@@ -109,7 +109,7 @@ class TextDetector(SourceDecoder):
 
 
 def _in_image(boxes: Floats, scale: float, geometry: Geometry) -> Floats:
-    """Rotated boxes of the map as the image's, with the width along the more level side."""
+    """Map rotated boxes to the image's pixels. The width is the side nearer to horizontal."""
     gain, shift = geometry.way_back[:2]
     gain = gain / np.float32(scale)
     x, y, width, height, angle = boxes.T
@@ -171,14 +171,15 @@ class TextReader(SourceDecoder):
         self._characters = _characters(layout.classes, self._blank, settings)
         self.preprocess_defaults = usual = CONVENTIONS["paddleocr" if is_first else "lprnet"]
         size = outputs.input_size
-        if not (size[0] == _PADDLE_HEIGHT if is_first else size == _LPRNET_SIZE):  # another reader
+        # Not PaddleOCR or LPRNet.
+        if not (size[0] == _PADDLE_HEIGHT if is_first else size == _LPRNET_SIZE):
             self.preprocess_defaults = msgspec.structs.replace(usual, mean=None, std=None)
         settings.inferred["head"] = f"CTC over {layout.steps} steps of {layout.classes} classes"
 
     def decode(self, buffers: Sequence[Array], geometry: Geometry, options: Options) -> Columns:
         rows = self._layout.view(self.reader.stored(buffers, 0))
         steps = rows[0] if len(rows) == 1 else rows.mean(0, dtype=np.float32)
-        best = steps.argmax(1)  # which takes a NaN for the highest
+        best = steps.argmax(1)  # argmax picks any NaN, which the next line refuses
         finite(steps[np.arange(len(best)), best])
         kept = np.flatnonzero((best != self._blank) & (np.diff(best, prepend=-1) != 0))
         values = self.reader.real(steps[kept], 0)

@@ -222,7 +222,7 @@ def _infer_task(outputs: ModelOutputs, index: int, width: int, config: Config) -
         return "embed", f'embed, as {width} is a usual width; or set `task` "classify"'
     if within_unit(outputs, index) and (outputs.is_bare or _sums_to_one(outputs, index)):
         return "classify", f"classify, from one vector of {width} probabilities"
-    if labels is not None:  # whose count is then refused
+    if labels is not None:  # a wrong number of them is refused later
         return "classify", "classify, as there are labels"
     tasks = '"classify", "attributes", "landmarks" or "embed"'
     return "tensors", f"{width} numbers may be a regression's, so for more set `task` to {tasks}"
@@ -236,7 +236,7 @@ def _gives_logits(outputs: ModelOutputs, index: int, settings: Settings) -> bool
     elif not within_unit(outputs, index):
         settings.inferred["scores"] = "a softmax is added, as the output reaches outside 0..1"
         return True
-    elif not outputs.is_bare:  # a few logits may lie there by chance
+    elif not outputs.is_bare:  # a short vector of logits may lie in 0..1 by chance
         settings.assumed["scores"] = "the model's own, as a trial gave 0..1; or set `sigmoid` false"
     else:
         settings.inferred["scores"] = "the model's own, as the output is quantized for 0..1"

@@ -160,7 +160,7 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
 
     for layout in islice(filter(fits, _layouts(outputs)), 2):
         classes, roles = _classes(layout), layout.roles("boxes", "scores", "objectness")
-        # One tensor a level is the shape of too many networks to be taken for this one unasked.
+        # Many networks have one tensor a level, so that form needs a stated `head`.
         is_apart = len(layout.channels) > 1
         yield Candidate(
             partial(build, layout),

@@ -103,7 +103,7 @@ class Reading:
         unit = np.array(size if network.decoded == "fractions" else (1, 1))
         if self.has_values:
             boxes = np.nan_to_num(self.sample(index, "boxes")[:, :4], posinf=0, neginf=0)
-            if not _follow(boxes[:, 0], self.priors[:, :2]):
+            if not _rise_with_position(boxes[:, 0], self.priors[:, :2]):
                 return self
             centres = (boxes[:, :2] + boxes[:, 2:]) / 2 * unit
             if not (np.median(np.abs(centres - self.priors[:, :2]), 0) < 0.1 * max(size)).all():
@@ -133,7 +133,7 @@ class Reading:
         return PriorHead(self.network, self.layout, self.priors, logits, source_outputs)
 
 
-def _follow(values: Floats, centres: Floats) -> bool:
+def _rise_with_position(values: Floats, centres: Floats) -> bool:
     """Whether values grow across or down the picture, as coordinates do and offsets do not."""
     spread = values.astype(np.float64) - values.mean(dtype=np.float64)
     axes = centres - centres.mean(0, np.float64)
@@ -148,7 +148,7 @@ def match_network(
     *,
     on_device: Sequence[PriorNetwork] = (),
 ) -> Iterator[Candidate]:
-    """`evidence` is what the shapes are worth.
+    """`evidence` is the rank of a match by shapes alone.
 
     `on_device` has further forms that the heads may have before a postprocess graph.
     """
@@ -159,7 +159,7 @@ def match_network(
             build = partial(_build, reading, checked)
             yield Candidate(build, Evidence.GRAPH, str(network), choice)
             return
-    # A class and objectness are only multiplied, so their order is no matter.
+    # A class and objectness are only multiplied, so their order does not matter.
     for reading in readings[: 1 if network.scoring == "root" else 2]:
         build = partial(_build, reading, None)
         yield Candidate(build, evidence, str(network), {**choice, "roles": reading.roles})
@@ -188,7 +188,7 @@ def _build(reading: Reading, checked: PriorHead | None, settings: Settings) -> D
         settings.assume("anchors", f"{network.title}'s own, {network.anchors}; set `anchors`")
     if checked:
         return build_detector(checked, _CHECKED, settings)
-    # The setting speaks of the device, which a postprocess graph hides.
+    # The setting describes the device's tensors, not those after a postprocess graph.
     head = reading.head(None if reading.outputs.has_graph else config.sigmoid)
     return build_detector(head, _FROM_VALUES if reading.has_values else FROM_SHAPES, settings)
 

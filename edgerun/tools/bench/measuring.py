@@ -57,7 +57,7 @@ def measure(
     threads = device.backend.capacity + _SPARE_THREADS if takes_tensors else device.depth
     streamed = -model.stats.results
     if video:
-        pipelined, loaded = clock.time_endless(_aged(video.results(model, then)))
+        pipelined, loaded = clock.time_endless(_with_ages(video.results(model, then)))
     else:
         pipelined, loaded = clock.time(lambda count: _pipelined(model, workload, count, threads))
     streamed += model.stats.results
@@ -158,11 +158,11 @@ def _pipelined(model: Model, workload: Workload, frames: int, threads: int) -> _
     if pictures := workload.pictures:
         # A list, since a stream copies each array that a generator gives it.
         listed = [pictures[number % len(pictures)] for number in range(frames)]
-        return _aged(model.stream(listed, region=workload.region))
+        return _with_ages(model.stream(listed, region=workload.region))
     return _from_threads(workload.run, frames, threads)
 
 
-def _aged(results: Iterable[Result]) -> _Loop:
+def _with_ages(results: Iterable[Result]) -> _Loop:
     """How old each frame is when its result arrives, and how far it is from its source's last."""
     latest: dict[object, tuple[int, float]] = {}
     for result in results:
@@ -177,7 +177,7 @@ def _aged(results: Iterable[Result]) -> _Loop:
 
 
 def _seconds_a_frame(second: Model, streamed: int, clock: _Clock) -> float:
-    """Of the device's time, that a second model took for each of the frames `streamed`."""
+    """The device time that a second model took for each of the frames `streamed`."""
     blank = np.zeros((64, 64, 3), np.uint8)
     buffers = [device_inputs(second, blank) for _ in range(second._inference.device.depth)]
     alone, _ = clock.time(lambda count: _device_alone(second, buffers, count))
@@ -185,7 +185,10 @@ def _seconds_a_frame(second: Model, streamed: int, clock: _Clock) -> float:
 
 
 def _device_alone(model: Model, buffers: Sequence[Sequence[Array]], frames: int) -> _Loop:
-    """The rate that no host code can pass. Each thread resends buffers of its own."""
+    """The device's own rate, which bounds that of any host code.
+
+    Each thread resends buffers of its own.
+    """
     spare, own = list(buffers), threading.local()
 
     def send(_: int) -> None:

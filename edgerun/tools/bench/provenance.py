@@ -48,7 +48,7 @@ def publishable(path: object) -> str:
 
 
 def _versions(model: Model) -> dict[str, str | None]:
-    """Of the modules themselves, since a system's packages may be no distributions."""
+    """Read from the modules, since a system's packages may have no package metadata."""
     versions = {
         "edgerun": version("edgerun"),
         "python": platform.python_version(),
@@ -65,7 +65,7 @@ def _settings(model: Model) -> dict[str, Any]:
     """As they are in force, so a default that changes shows in a comparison."""
     plan, opened, info = model._inference.plan, model._arguments, model.info
     config = msgspec.structs.asdict(plan.settings.config)
-    del config["labels"]  # which cost no time, and may name a customer's parts
+    del config["labels"]  # labels do not affect speed, and may be confidential
     if config["prompts"]:
         config["prompts"] = publishable(config["prompts"])
     decoder = opened["decoder"]

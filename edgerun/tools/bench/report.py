@@ -9,7 +9,7 @@ import numpy as np
 VERSION = 1
 DECODE, END_TO_END, UNDER_LOAD = "decode", "end_to_end", "under_load"
 STATISTICS = ("p50", "p90", "p99", "max")
-_BOUND = 0.85  # of the device's or the video's own rate; two runs differ by less than the rest
+_BOUND = 0.85  # this share of the device's or the video's rate counts as reaching it
 _USABLE = 0.8  # of the cores' and the device's time; a full board would drop frames at each burst
 _NOT_CHIPS = {"cpu": "the CPU", "emulator": "the emulator"}
 

@@ -97,7 +97,7 @@ class Videos:
     def _watched(
         self, names: Collection[str], end: Callable[[], None]
     ) -> Iterator[Callable[[str], None]]:
-        """Around one pass. Only a silence ends a camera's, and that is an error."""
+        """Wraps one pass over the sources, and fails it if a camera goes silent."""
         last, is_over, is_silent = dict.fromkeys(names, monotonic()), Flag(), Flag()
 
         def saw_frame(name: str) -> None:
@@ -218,7 +218,7 @@ def _resized(picture: Array, size: tuple[int, int] | None) -> Array:
 
 def _tensors(model: Model) -> Workload:
     ports = model.info.source_inputs
-    tensors = list(map(_made_up, ports))
+    tensors = list(map(_random_input, ports))
 
     def run(_: int) -> Mapping[str, float]:
         model.run(*tensors)
@@ -235,7 +235,7 @@ def _tensors(model: Model) -> Workload:
     )
 
 
-def _made_up(port: Port) -> Array:
+def _random_input(port: Port) -> Array:
     """Floats from 0 to 1. Whole numbers are 0, which is a valid index."""
     shape = tuple(size or 1 for size in port.shape)
     if port.dtype.kind != "f":

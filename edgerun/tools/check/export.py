@@ -8,7 +8,7 @@ from edgerun.onnx_graph.protos import RANDOM_OPERATORS
 from edgerun.tools.check.findings import REFUSAL, Hit, Rule
 from edgerun.tools.check.outline import Outline
 
-_MASK_SOURCES = RANDOM_OPERATORS - {"Multinomial"}  # that one draws indices, not masks
+_MASK_SOURCES = RANDOM_OPERATORS - {"Multinomial"}  # Multinomial draws indices
 _FLOATS: set[int] = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _ONE_TYPE = {"Add", "Concat", "Conv", "ConvTranspose", "Div", "Gemm", "MatMul", "Mul", "Sub"}
 _ONE_TYPE |= {"LayerNormalization", "PRelu"}

@@ -98,7 +98,7 @@ class Agreement:
         if self.refused:
             return math.inf
         if self.task in TASKS_WITH_BOXES:
-            # One sure detection is the least that a miss is weighed against.
+            # Weigh misses against at least one confident detection.
             unmatched = self._unmatched_weight / max(self._weight, 1.0)
             losses = (
                 (self.matched - self._iou) / _IOU_LOSS,

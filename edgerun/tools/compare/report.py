@@ -131,7 +131,7 @@ def _find_cause(trial: Trial, *, disagrees: bool) -> Cause | None:
     if trial.has_tensors and not trial.fits(trial.faithful):
         return None
     if not disagrees:
-        return wrong_anchors(trial) or heavy_clipping(trial)  # both can pass for agreement
+        return wrong_anchors(trial) or heavy_clipping(trial)  # results can agree despite these
     return (
         host_sigmoid_fault(trial)
         or wrong_anchors(trial)

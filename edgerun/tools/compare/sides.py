@@ -27,8 +27,9 @@ from edgerun.runtime.recording.reader import load_frame
 from edgerun.runtime.recording.replay import Replay
 from edgerun.runtime.regions import region_preprocessing
 
-_ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts", "nms", "box_format")  # of both sides
-_ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # in a shared edgerun.toml, the build's
+# Apply to both sides.
+_ABOUT_THE_NETWORK = ("task", "head", "keypoints", "prompts", "nms", "box_format")
+_ABOUT_RAW_HEADS = ("anchors", "sigmoid", "roles", "angle")  # if shared, these describe the build
 
 
 class Sample(NamedTuple):

@@ -29,7 +29,7 @@ Name = Literal[
     "poor calibration",
 ]
 GAIN = 4  # a hypothesis must leave at most a quarter of the difference
-_UNEXPLAINED_VARIANCE = 0.5  # beyond it, the build's tensors are just something else
+_UNEXPLAINED_VARIANCE = 0.5  # a larger difference rules a hypothesis out
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Trial:
         """Whether `guess` fits the build, and far better than the float network as it is."""
         baseline = self.error(self.faithful)
         if not self.has_tensors:
-            # Many faults leave nothing to be found, so finding nothing points at none of them.
+            # Many faults give empty results, so two empty results are no evidence.
             found = self.agreement(guess, self.actual).matched
             if baseline <= 1 or (self.bench.plan.decoder.task in TASKS_WITH_BOXES and not found):
                 return False

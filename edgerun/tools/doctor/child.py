@@ -28,7 +28,7 @@ def run_probe(name: str, *arguments: str, timeout: float) -> Facts:
     needed = [type(v) for v in registered_vendors() if name in (v.name, MODEL_PROBE)]
     vendor_classes = " ".join(f"{kind.__module__}:{kind.__qualname__}" for kind in needed)
     with ExitStack() as stack:
-        folder = os.sep  # will do where nothing can be written, as in a read-only container
+        folder = os.sep  # the fallback in a read-only container
         with suppress(OSError):  # vendors leave logs in the working directory
             folder = stack.enter_context(TemporaryFolder(prefix="edgerun-doctor-"))
         status, reports, output = _run([vendor_classes, name, *arguments], folder, timeout)

@@ -20,7 +20,7 @@ def installed(name: str, paths: Sequence[str]) -> list[str]:
 
 
 def opencv_version() -> str | None:
-    """From the module itself, since a system's OpenCV is no distribution."""
+    """Read from the module, since a system's OpenCV has no package metadata."""
     try:
         import cv2
     except ImportError:

@@ -67,10 +67,10 @@ def _by_number(labels: Sequence[str], dataset: Dataset) -> Matching:
 
 
 def _are_names(names: Sequence[str]) -> bool:
-    """Rather than the numbers that stand in for them."""
+    """Whether the classes have real names, and not just numbers."""
     return any(name != str(i) and not is_background(name) for i, name in enumerate(names))
 
 
 def _key(name: str) -> str:
-    """Traffic_Light is traffic light."""
+    """Ignores case and separators, so that Traffic_Light matches traffic light."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()

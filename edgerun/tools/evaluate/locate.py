@@ -76,7 +76,7 @@ def _read_folder(folder: Path, images: Path | None, limit: int | None) -> Datase
 
 
 def _is_class(folder: Path) -> bool:
-    """Such as valid/ beside invalid/."""
+    """Whether a folder with a split's name is really a class, as valid/ is beside invalid/."""
     return all(map(is_image, visible(folder)))
 
 

@@ -51,7 +51,7 @@ def _difference(name: str, expected: Array, actual: Array | None) -> Difference:
         or actual.shape != expected.shape
         or not np.array_equal(expected[~finite], actual[~finite], equal_nan=True)
         or not np.isfinite(actual[finite]).all()
-        or (expected.size and not finite.any())  # nothing but NaN would prove nothing
+        or (expected.size and not finite.any())  # outputs that are all NaN prove nothing
     ):
         return Difference(name, None, None)
     if not expected.size:

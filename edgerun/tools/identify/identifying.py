@@ -219,7 +219,7 @@ def _doubt(ranked: Sequence[Trial], measure: str) -> str | None:
         else:
             leads = np.subtract(best.scores, other.scores)
             error = leads.std(ddof=1) / math.sqrt(len(leads))
-            # Too much contrast adds confident false boxes, which only their steadiness gives away.
+            # Too much contrast adds confident false boxes, which show only as lower steadiness.
             is_steadier = (other.steadiness or 0) - (best.steadiness or 0) >= _STEADIER
             is_close = is_steadier or bool(leads.mean() <= _STANDARD_ERRORS[measure] * error)
         if is_close:

@@ -83,7 +83,7 @@ class AxeleraBackend:
         self._batches = Batches(spec.fed_inputs, self._send, lambda: len(workers.cards) * places)
         try:
             with moving_cores:
-                self._move_in(self._cards(device_id))
+                self._load_on_some_card(self._cards(device_id))
                 tenants.add(self)
         except BaseException as error:
             self.close()
@@ -156,7 +156,7 @@ class AxeleraBackend:
             raise DeviceNotFound(f"There is no Metis {device_id!r}. Choose one of: {known}.")
         return chosen
 
-    def _move_in(self, cards: list[Any]) -> None:
+    def _load_on_some_card(self, cards: list[Any]) -> None:
         """Take the first card with room, or else a share of one from other models."""
         refusals: dict[str, DeviceError] = {}
         for attempt in (self._occupy, self._borrow):
@@ -253,7 +253,7 @@ class AxeleraBackend:
         return (self.instance_cards.count(card.name) + 1) * self.batch <= cores
 
     def _load(self, card: Any) -> Instance:
-        """With the smallest share of memory that the runtime accepts, which later ones keep to."""
+        """Load with the smallest L2 allocation that works. Later instances use the same."""
         for share in self._l2_shares:
             try:
                 instance = Instance(

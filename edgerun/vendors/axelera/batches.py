@@ -23,7 +23,7 @@ _PATIENCE, _SHARE_OF_A_RUN = 0.002, 0.2
 class _Batch:
     inputs: Sequence[Array]
     frames: int = 0
-    copying: int = 0  # of those, the ones that are not yet in their slots
+    copying: int = 0  # frames not yet copied into their slots
     may_wait: bool = True
     outputs: Sequence[Array] = ()
     failure: tuple[type[DeviceError], str] | None = None
@@ -88,7 +88,7 @@ class Batches:
         is_sent = False
         try:
             with self._changed:
-                self._wait_for_company(batch)
+                self._wait_to_fill(batch)
                 is_first, is_sent = not self._sent, True
                 self._sent += 1
                 self._changed.wait_for(lambda: not batch.copying)
@@ -108,7 +108,7 @@ class Batches:
                 if self._sent < max(self._places(), 1):  # else the next batch goes on filling
                     self._changed.notify_all()
 
-    def _wait_for_company(self, batch: _Batch) -> None:
+    def _wait_to_fill(self, batch: _Batch) -> None:
         """While the device is busy waiting costs nothing, and its time limit bounds the wait."""
         try:
             self._changed.wait_for(

@@ -96,7 +96,7 @@ class Instance:
                 self.handle = self.connection.load_model_instance(
                     model,
                     num_sub_devices=batch,
-                    aipu_cores=l2_share,  # memory, despite the name
+                    aipu_cores=l2_share,  # sets the L2 allocation, despite its name
                     double_buffer=double_buffer,
                 )
         except BaseException as error:

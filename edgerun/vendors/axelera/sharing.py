@@ -43,7 +43,7 @@ def can_make_room(card: Any, newcomer: Tenant) -> bool:
 
 
 def choose_donor(card: str, newcomer: Tenant) -> Tenant | None:
-    """The model that gives up an instance next: the richest, until the shares are about even."""
+    """The next model to give up an instance: the one with most cores, until shares are even."""
     able = [t for t in neighbours([card]) if t.shares and len(t.instance_cards) > 1]
     if held := _cores(newcomer):
         able = [t for t in able if _cores(t) - t.batch >= held + max(t.batch, newcomer.batch)]

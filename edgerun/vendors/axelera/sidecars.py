@@ -59,7 +59,7 @@ def read_sidecars(
 def _embedded(metadata: object) -> Config:
     try:
         return parse_export(metadata, "model_metadata")
-    except ModelError:  # it has no published schema, so another one is not a fault
+    except ModelError:  # its schema is not published, so ignore a mismatch
         return Config()
 
 

@@ -205,7 +205,7 @@ class Workers(Generic[_Instance]):
             self._fail(worker, error)
 
     def _fail(self, worker: _Worker[_Instance], cause: Exception) -> None:
-        """Nothing says which frame a delayed instance would answer next, so that one goes."""
+        """Drops a double-buffered instance, as nothing says which frame it would answer next."""
 
         def error() -> DeviceError:
             return cause if isinstance(cause, DeviceError) else translate(cause, "run a frame")

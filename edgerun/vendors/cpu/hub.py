@@ -92,7 +92,7 @@ class _Timm(msgspec.Struct):
 
 @dataclass
 class HubFiles:
-    """What the files say, and where those settings do otherwise than the library does."""
+    """The settings in those files, and notes on where edgerun cannot match the library."""
 
     config: Config = field(default_factory=Config)
     origin: str = ""

@@ -38,7 +38,7 @@ class HailoBackend:
         self._spec = spec
         self._frames = [(t.frame.shape, t.dtype) for t in spec.inputs]
         self._pid = os.getpid()
-        self._closing = threading.Lock()  # taken once, for good
+        self._closing = threading.Lock()  # taken by the first `close`, and never released
         self._lock = threading.RLock()  # the garbage collector may call `close` on any thread
         self._may_acquire = device_id is None
         self._reopening = threading.Lock()

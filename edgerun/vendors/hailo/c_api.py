@@ -165,7 +165,7 @@ def _id(name: str) -> Any:
 
 @cache
 def installed_library() -> Library | None:
-    """Of whatever release. Where there are several, only that of the driver's release works."""
+    """libhailort of any release. Among several, only that of the driver's release works."""
     for name in f"libhailort.so.{setup_faults.driver_parameter('version')}", "libhailort.so":
         with suppress(OSError, AttributeError):
             return Library(ctypes.CDLL(name))

@@ -83,7 +83,7 @@ class _Outputs(list[Array]):
         try:
             if self.forks in (None, _forks):
                 self.spares.append(self.slot)
-        except AttributeError:  # Ctrl-C came between making and lending it
+        except AttributeError:  # unset if Ctrl-C came before it was lent
             pass
 
 

@@ -91,11 +91,11 @@ def _edge_layers(edge: Message, core: Message, per_channel: bool) -> Iterator[La
         is_plain_input = edge.HasField("layer") and not (edge.is_output or is_transposed)
         planar_rows = is_plain_input and _is_unpadded_nhcw_picture(info.base)
         numbers = info.base.value_bytes, scale, zero_point
-        oddity = "is transposed" if is_transposed else _oddity(edge, info.base)
+        oddity = "is transposed" if is_transposed else _unsupported_layout(edge, info.base)
         yield Layer(name, edge.is_output, grid, format, *numbers, pad, planar_rows, oddity)
 
 
-def _oddity(edge: Message, base: Message) -> str | None:
+def _unsupported_layout(edge: Message, base: Message) -> str | None:
     """None for the layouts that layouts.py converts exactly as HailoRT does."""
     if edge.HasField("mux"):
         return "shares a stream with other layers"

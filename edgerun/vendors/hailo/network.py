@@ -25,7 +25,7 @@ from edgerun.vendors.hailo.spec import HefModelSpec, Route
 from edgerun.vendors.vendor import FrameError
 
 CLOSED = "The model was closed. Open a new Model to run more frames."
-_SEVERAL_CONTEXTS = 4  # an extension of the HEF
+_SEVERAL_CONTEXTS = 4  # its number among a HEF's extensions
 _BATCH_OF_SEVERAL_CONTEXTS = 8  # such a file is reloaded for every batch
 # A batch's buffers take tens of megabytes, and HailoRT 4 crashes if it fails to map one.
 _MEGABYTES_FOR_A_BATCH = 256
@@ -116,7 +116,7 @@ class Network:
             self._link.close()
             _stuck.remove(self._link)
             self.chip.leave(self, self._vdevice)
-        except Exception as error:  # no caller could do more
+        except Exception as error:  # there is no caller to raise it to
             logging.getLogger("edgerun").warning("Closing Hailo %s failed: %s", self.chip.id, error)
 
     def _load(self) -> Link:

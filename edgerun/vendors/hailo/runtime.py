@@ -44,7 +44,7 @@ DRIVER_FAILED, WRONG_DRIVER, _NO_CMA_MEMORY = 36, 76, 81
 
 
 class Device(Protocol):
-    """Unlike a VDevice it does not claim the chip, so whoever holds that is no obstacle."""
+    """Unlike a VDevice it does not claim the chip, so it works while another process has it."""
 
     def identify(self) -> tuple[str, tuple[int, ...]]:
         """The chip, named as in `HefSpec.chip`, and its firmware's version."""
@@ -95,7 +95,8 @@ class _BindingDevice:
         self._device = device
 
     def identify(self) -> tuple[str, tuple[int, ...]]:
-        board = self._device.control.identify()  # its name will not do: an 8L's says Hailo-8
+        # Not by the board's name: an 8L calls itself Hailo-8.
+        board = self._device.control.identify()
         chip, firmware = board.device_architecture.name, board.firmware_version
         return chip.lower().partition("_")[0], (firmware.major, firmware.minor, firmware.revision)
 

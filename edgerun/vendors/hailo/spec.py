@@ -80,7 +80,7 @@ class HefModelSpec(ModelSpec):
 
     @property
     def may_add_activation(self) -> bool:
-        return True  # the model script can
+        return True  # a model script can add one
 
     def read_outputs(self, buffers: Sequence[Array]) -> list[Array]:
         values = super().read_outputs(buffers)

@@ -126,12 +126,13 @@ def _rules(layout: Layout, outputs: ModelOutputs, config: Config) -> list[tuple[
         evidence = class_count_evidence(layout.classes(rule), config, usual=len(COCO))
         return rule, Evidence.SETTINGS if config.anchors and not rule.points else evidence
 
-    if layout.is_apart or (len(layout.levels) == 2 and not config.anchors):  # only Darknet's
+    # Only Darknet exports these.
+    if layout.is_apart or (len(layout.levels) == 2 and not config.anchors):
         is_counted = layout.is_apart or rated(YOLOV4)[1] > Evidence.SHAPES
         return [rated(r) if is_counted else (r, Evidence.POSSIBLE) for r in (YOLOV4, YOLOV3)]
     rules = [rated(rule) for rule in (*[YOLOV5] * layout.is_stacked, YOLOV4, YOLOV3)]
     if layout.classes(YOLOV5_FACE) == 1:
-        if _has_one_sure_class(layout, outputs):
+        if _is_one_class_model(layout, outputs):
             return [(YOLOV5_FACE, Evidence.SETTINGS if config.anchors else Evidence.VALUES)]
         counted = rated(YOLOV5_FACE)[1]
         is_level = config.anchors and (counted > Evidence.SHAPES or not config.labels)
@@ -139,7 +140,7 @@ def _rules(layout: Layout, outputs: ModelOutputs, config: Config) -> list[tuple[
     return rules
 
 
-def _has_one_sure_class(layout: Layout, outputs: ModelOutputs) -> bool:
+def _is_one_class_model(layout: Layout, outputs: ModelOutputs) -> bool:
     """A one-class model has high class logits everywhere."""
     if not outputs.spec.runs_in_float:
         return False

@@ -51,7 +51,7 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     (_, rows, fields), size, sample = table.tensor.shape, outputs.input_size, table.sample
     runs = stride_runs(size)
     counts = {anchors * cells for anchors, cells in itertools.product(range(2, 6), runs)}
-    # One row a cell means no anchors, so other families have the better claim.
+    # One row a cell means no anchors, so it is more likely another family's.
     if not ((rows in counts and rows not in runs) or (config.head and rows > fields)):
         return
     rule = RULES[config.head or "yolov5"]

@@ -98,7 +98,7 @@ class SideDistanceHead(CellsHead):
         if not self.top_k:
             yield from super().trials(noise, random)
             return
-        # Random scores tie at the top, where a top-k may take any. A few stand out instead.
+        # Random scores tie at the top, where a top-k may pick any, so make a few stand out.
         for level in self.levels:
             buffer = noise[level.scores.index][level.scores.tensor.interior]
             scores, codes = buffer[..., level.first_score :], np.iinfo(buffer.dtype)

@@ -21,7 +21,7 @@ from edgerun.decode.family import Candidate, Evidence, Family, class_count_evide
 from edgerun.decode.outputs import ModelOutputs, pass_on
 
 _TOP_K = 300
-_YOLOV6_BIN_CHANNELS = 68  # of its larger models
+_YOLOV6_BIN_CHANNELS = 68  # YOLOv6's larger models have 17 bins a side
 
 
 def match(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
@@ -50,14 +50,14 @@ def _raw_heads(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
             _describe(each, head),
             {"task": task, "head": head, "keypoints": each.keypoints, "roles": each.roles},
         )
-        if each.has_score_sum and each.classes == 1:  # the sum of one score is that score
+        if each.has_score_sum and each.classes == 1:  # the sum would equal the one score
             return
 
 
 def _evidence(each: Interpretation, outputs: ModelOutputs, config: Config) -> Evidence:
     if each.has_score_sum and is_score_sum(each.layout, outputs):
         return Evidence.VALUES
-    if each.is_joined:  # any width is 64 plus some classes
+    if each.is_joined:  # any width over 64 would fit
         unsure = Evidence.POSSIBLE
         return class_count_evidence(each.classes, config, usual=len(COCO), otherwise=unsure)
     if each.task == "obb" and each.classes == len(COCO):  # COCO has no oriented boxes
@@ -92,7 +92,7 @@ def _may_be_score_sum(each: Interpretation, outputs: ModelOutputs) -> bool:
     tensors = outputs.raw_heads
     for boxes, *scores in each.layout.levels.values():
         lowest = (tensors[boxes].real_range or (0, 0))[0]
-        if each.box_channels == 4 and lowest < -0.5:  # no distances, but YOLOX's logarithms
+        if each.box_channels == 4 and lowest < -0.5:  # negative: YOLOX's log sizes, not distances
             return False
         if tensors[boxes].holds_probabilities or not all(map(outputs.holds_probabilities, scores)):
             return False
@@ -117,7 +117,7 @@ def _build(
     if family not in NMS_FREE:
         head.task, head.family = task, family
     elif not settings.config.head:
-        # Plain distances are also YOLOv6's, which needs NMS. That does YOLO26 no harm.
+        # YOLOv6 has plain distances too, and needs NMS. NMS does YOLO26 no harm.
         exported, head = head, read(None, angle == "radians")
         head.family, head.source_outputs = family, exported.outputs
         settings.assume("nms", 'applied, as YOLOv6 has such heads too; or set head = "yolo26"')

@@ -82,7 +82,8 @@ def match_table(outputs: ModelOutputs, config: Config) -> Iterator[Candidate]:
     elif (first > _MAX_TOP_K or first in runs) and ends_in_class_ids(table.sample):
         yield from _rows_with_class_ids(table, outputs, config, family)
     elif first in runs and (table.sample[:, 4] == 1).all():
-        # A constant is no score: YOLOv6 exports YOLOv5's layout, with ones for objectness.
+        # A constant column is not a score: YOLOv6 exports YOLOv5's layout, with ones for
+        # objectness.
         if head := dense_rows(table, outputs, config, "yolov6", has_objectness=True):
             yield head.candidate(Evidence.VALUES, f"YOLOv6's with {head.classes} classes")
     elif first in runs and (head := dense()):
@@ -118,7 +119,7 @@ def _dense(head: DenseRows, evidence: Evidence, config: Config) -> Iterator[Cand
     if head.family == FACE_HEAD and not head.keypoints:
         return
     head.task = task_for(head.family, head.task, config)
-    # Only the branch that needs no NMS gives corners. With centres, it is the other one.
+    # Only the NMS-free branch gives corners, so centres mean the branch that needs NMS.
     if head.family in NMS_FREE and head.box_format == "xyxy":
         head.suppression = "not needed"
     yield head.candidate(evidence, f"YOLOv8's with {head.classes} classes")
