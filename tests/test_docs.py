@@ -63,7 +63,7 @@ def test_the_readme_lists_every_page_and_the_examples_page_every_example():
 def test_the_table_of_networks_has_every_task_and_head_and_no_other():
     table = (ROOT / "docs/supported.md").read_text().partition("\n## ")[0]
     rows = [line.split("|") for line in table.splitlines() if line.startswith("|")][2:]
-    for column, kind in (3, "tasks"), (4, "heads"):
+    for column, kind in (2, "tasks"), (3, "heads"):
         listed = {name for row in rows for name in re.findall("`(.*?)`", row[column])}
         known = {name for family in known_families() for name in getattr(family, kind)}
         assert listed == known, f"docs/supported.md lists other {kind} than the families have"

@@ -41,8 +41,9 @@ OWN_PAGES = {
     "fix": "check",
     "pack": "emulation",
     "prompts": "tasks",
-    "split": "compiling",
-    **{name: name for name in ("bench", "check", "compare", "doctor", "serve")},
+    "split": "own-model",
+    "compare": "accuracy",
+    **{name: name for name in ("bench", "check", "doctor", "serve")},
 }
 
 

@@ -33,7 +33,7 @@ class Folding(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, frozen=True):
-    """split.json, as docs/compiling.md describes it."""
+    """split.json, as docs/own-model.md describes it."""
 
     version: int
     target: Target
