@@ -1,6 +1,5 @@
 """Follows docs/own-model.md from top to bottom, as a reader with no board and no compiler does."""
 
-import glob
 import runpy
 import shlex
 import sys
@@ -13,6 +12,11 @@ from tests.support import pages
 from tests.support.pages import ROOT
 
 BLOCKS = pages.blocks(ROOT / "docs/own-model.md")
+
+
+def expand(word):
+    """As a shell does."""
+    return sorted(map(str, Path().glob(word))) if "*" in word else [word]
 
 
 def test_the_guide_prints_what_it_shows(tmp_path, monkeypatch, capsys):
@@ -33,7 +37,7 @@ def test_the_guide_prints_what_it_shows(tmp_path, monkeypatch, capsys):
             elif program == "cd":
                 monkeypatch.chdir(*words)
             elif program == "edgerun":
-                words = [path for word in words for path in sorted(glob.glob(word)) or [word]]
+                words = [path for word in words for path in expand(word)]
                 done = CliRunner().invoke(main, words, catch_exceptions=False)
                 assert pages.shows(shown, done.output), f"{line}\n{done.output}"
                 steps.append(words[0] + ("!" if done.exit_code else ""))

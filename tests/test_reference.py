@@ -39,6 +39,7 @@ def test_the_api_page_has_every_name_argument_option_and_setting():
 OWN_PAGES = {
     "eval": "accuracy",
     "fix": "check",
+    "identify": "settings",
     "pack": "emulation",
     "prompts": "tasks",
     "split": "own-model",
