@@ -1,4 +1,4 @@
-"""Print the NEON instructions in the loops of each hot kernel. See docs/arm.md.
+"""Print the NEON instructions in the loops of each hot kernel. See docs/contributing.md.
 
 It reads the kernels that `arm_check.sh` left in the cache, so their types are those that models
 really use. Run it with that script's Python: `FOLDER/python -m scripts.arm_assembly`.

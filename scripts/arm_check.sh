@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run the kernel tests on an emulated Cortex-A76. See docs/arm.md.
+# Run the kernel tests on an emulated Cortex-A76. See docs/contributing.md.
 #
 #     scripts/arm_check.sh FOLDER [PYTEST ARGUMENTS]
 #

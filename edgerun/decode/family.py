@@ -50,7 +50,7 @@ class Family:
 
     Attributes:
         match: Yields a candidate for each way in which the outputs fit. The likeliest comes
-            first. It changes nothing, raises nothing, and takes no account of other families.
+            first. It changes nothing, raises nothing, and never calls another family.
         tasks: The values of the setting `task` that it serves.
         heads: Its values of the setting `head`.
         settings: The name and type of each setting of its own. Read them with `config.get`.
