@@ -29,6 +29,16 @@ def fetch(download: Download, searched: str) -> Path | None:
     `searched` says where the model was looked for, and starts the message of any error.
     Returns None if the address was a guess, and the server has no such file.
     """
+    target = cache_folder() / download.subfolder / download.file_name
+    by_hand = (
+        f"Fetch {download.url} some other way and save it as {target}, or in a folder "
+        "that EDGERUN_MODEL_PATH lists."
+    )
+    if os.environ.get("EDGERUN_OFFLINE", "") not in ("", "0"):
+        raise ModelError(
+            f"{searched}\nEDGERUN_OFFLINE is set, so nothing is downloaded.\n{by_hand}"
+        )
+
     import pooch
 
     def silence(record: logging.LogRecord) -> bool:
@@ -49,7 +59,6 @@ def fetch(download: Download, searched: str) -> Path | None:
         if download.verify:
             download.verify(Path(draft))
 
-    target = cache_folder() / download.subfolder / download.file_name
     pooch.get_logger().addFilter(silence)
     try:
         pooch.retrieve(
@@ -62,11 +71,7 @@ def fetch(download: Download, searched: str) -> Path | None:
     except (OSError, ValueError, ModelError) as error:  # the network or the disk; the checksum
         if download.sha256 is None and _status(error) in _NO_SUCH_FILE:
             return None
-        raise ModelError(
-            f"{searched}\nThe download failed: {error}\n"
-            f"Fetch {download.url} some other way and save it as {target}, or in a folder "
-            "that EDGERUN_MODEL_PATH lists."
-        ) from error
+        raise ModelError(f"{searched}\nThe download failed: {error}\n{by_hand}") from error
     finally:
         pooch.get_logger().removeFilter(silence)
     logging.getLogger("edgerun").warning(

@@ -2,14 +2,21 @@
 
 import hashlib
 import os
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
 from edgerun.errors import ModelError
+from edgerun.loading.names import resolve
 from edgerun.vendors import downloads
+from edgerun.vendors.cpu import vendor as cpu
+from edgerun.vendors.hailo import zoo as hailo
 from edgerun.vendors.repository import Download
+from tests.support.hefs import Layer, write_hef
+from tests.support.standins.hailo import Hailo
 
 WEIGHTS = bytes(range(256)) * 8
 
@@ -75,3 +82,27 @@ def test_a_lasting_fault_leaves_no_file(server, tmp_path, status, requests):
         fetch(server)
     assert server.requests == requests
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("value", ["", "0"])
+def test_offline_may_be_switched_off(server, monkeypatch, value):
+    monkeypatch.setenv("EDGERUN_OFFLINE", value)
+    assert fetch(server).read_bytes() == WEIGHTS
+
+
+@pytest.mark.parametrize(("device", "suffix"), [("cpu", "onnx"), ("hailo", "hef")])
+def test_offline_a_name_is_refused_until_its_file_is_put_in_place(
+    server, monkeypatch, device, suffix
+):
+    address = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setattr(hailo, "_ZOO", address)
+    monkeypatch.setitem(cpu.REPOSITORY.downloads, "net", Download(f"{address}/net.onnx", None, ""))
+    monkeypatch.setenv("EDGERUN_OFFLINE", "1")
+    with Hailo().installed():
+        with pytest.raises(ModelError, match="EDGERUN_OFFLINE is set") as refusal:
+            resolve("net", device)
+        advice = re.search(rf"Fetch {address}\S*/net.{suffix} .* as (\S+),", str(refusal.value))
+        (place := Path(advice[1])).parent.mkdir(parents=True, exist_ok=True)
+        write_hef(place, [Layer("in", (8, 8, 3))], [Layer("out", (4,))])  # no ONNX file is read
+        assert resolve("net", device) == place
+    assert server.requests == 0
