@@ -2,7 +2,9 @@
 
 python examples/pi_camera.py yolov5s
 
-Picamera2 comes from apt, so make the virtual environment with --system-site-packages.
+A camera on the ribbon cable needs Picamera2: its /dev/video nodes carry the sensor's raw data, so
+it cannot be opened by number. Picamera2 comes from apt, so make the virtual environment with
+--system-site-packages.
 """
 
 import argparse
@@ -25,6 +27,7 @@ def main() -> None:
 
     with Model(args.model) as model, Picamera2() as camera:
         # Picamera2's "RGB888" is blue, green, red in memory, which is edgerun's default order.
+        # "YUV420" needs color="i420", and on a Pi 5 a width that is a multiple of 128.
         picture = {"size": (1280, 720), "format": "RGB888"}
         camera.configure(camera.create_video_configuration(main=picture))
         camera.start()

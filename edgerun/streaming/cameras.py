@@ -45,6 +45,7 @@ _CLOCK_JUMP = 2.0
 _SNAPSHOT_PAUSE = 0.1
 _MOST_PIXELS_FOR_ONE_THREAD = 1920 * 1088
 _LIVE_FORMATS = ("dash", "hls", "mpjpeg", "sdp")
+_LOCAL_ADVICE = "check its number and cable. A Raspberry Pi's ribbon camera needs Picamera2"
 _TLS_PORTS = {"https": 443, "rtmps": 443, "rtsps": 322, "tls": 443}
 
 _log = logging.getLogger("edgerun")
@@ -104,7 +105,8 @@ def watch(
     stop: Flag,
 ) -> Iterator[Timed | InputError]:
     """A camera's frames until `stop`. An address that turns out to be a video file plays once."""
-    clock, wait, outages = _Clock(), _FIRST_RETRY, _Outages(printable(name), reconnected)
+    advice = _LOCAL_ADVICE if is_local(address) else "check its address and login"
+    clock, wait, outages = _Clock(), _FIRST_RETRY, _Outages(printable(name), advice, reconnected)
     while not stop.is_set:
         cause, is_snapshot, has_frames = "", False, False
         try:
@@ -138,8 +140,8 @@ def watch(
 class _Outages:
     """Counts each of a camera's returns, but warns once a minute however often it fails."""
 
-    def __init__(self, name: str, reconnected: Callable[[], None]) -> None:
-        self._name, self._reconnected = name, reconnected
+    def __init__(self, name: str, advice: str, reconnected: Callable[[], None]) -> None:
+        self._name, self._advice, self._reconnected = name, advice, reconnected
         self._is_down = self._is_announced = False
         self._warned_at = -math.inf
 
@@ -148,9 +150,10 @@ class _Outages:
         if monotonic() - self._warned_at > _REMINDER:
             self._warned_at, self._is_announced = monotonic(), True
             _log.warning(
-                "Camera %s gives no frames%s. Still trying; check its address and login.",
+                "Camera %s gives no frames%s. Still trying; %s.",
                 self._name,
                 cause and f" ({cause})",
+                self._advice,
             )
 
     def end(self) -> None:
