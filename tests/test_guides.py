@@ -5,44 +5,50 @@ import re
 import runpy
 import shlex
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
-import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from edgerun.cli import main
 from edgerun.decode import families, registry
+from edgerun.serve import serve
 from edgerun.tools.scenes import LABELS, draw_doorway
-from tests.serve.rigs import Client, until
+from tests.serve.rigs import Client, program, until
 from tests.support import pages
 from tests.support.hefs import Layer, Nms, write_hef
 from tests.support.pages import ROOT
 from tests.support.standins.hailo import Hailo
 
-TUTORIAL, COMING_FROM, CONTRIBUTING = (
-    pages.blocks(ROOT / f"docs/{name}.md") for name in ("tutorial", "coming-from", "contributing")
+TUTORIAL, UNATTENDED = (
+    pages.blocks(ROOT / f"docs/{name}.md") for name in ("tutorial", "unattended")
 )
+MANUAL = [block for page in pages.PAGES for block in pages.blocks(page)]
+CONTRIBUTING = pages.blocks(ROOT / "docs/contributing.md")
+UNIT = ROOT / "examples/camera_service.service"
+BRANCHES = [(grid, grid, channels) for grid in (80, 40, 20) for channels in (64, 80)]
 COMMANDS = dict(command for block in TUTORIAL for command in block.commands())
 SHOWN = [line for line, output in COMMANDS.items() if output is not None]
 
 
 def run(line):
-    """What a line of the tutorial prints."""
-    program, *arguments = shlex.split(line)
-    if program == "edgerun":
+    """What a line of a guide prints."""
+    name, *arguments = shlex.split(line)
+    if name == "edgerun":
         done = CliRunner().invoke(main, arguments)
         assert done.exit_code == 0, done.output
         return done.output
-    if program == "pytest":
+    if name == "pytest":
         command = [sys.executable, "-m", "pytest", *arguments]
         return subprocess.run(command, capture_output=True, text=True).stdout
     with redirect_stdout(StringIO()) as output:
@@ -82,29 +88,81 @@ def test_the_tutorial_prints_what_it_shows(line):
     assert pages.shows(expected, output), output
 
 
-@pytest.mark.usefixtures("in_the_readers_folder")
-def test_the_tutorial_serves_its_counts():
-    [line] = (line for line in COMMANDS if line.startswith("edgerun serve shapes"))
-    [path] = (line.partition("8000")[2] for line in COMMANDS if line.startswith("curl"))
-    command = [sys.executable, "-m", *shlex.split(line), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+def texts(language):
+    return [block.text for block in UNATTENDED if block.language == language]
+
+
+@pytest.fixture
+def cameras(tmp_path, monkeypatch):
+    """The unattended counter's folder, after step 1."""
+    (folder := tmp_path / "cameras").mkdir()
+    monkeypatch.chdir(folder)
+    Path("camera_service.toml").write_text(texts("toml")[0])
+    for line, shown in pages.Block("console", *texts("console")).commands():
+        if line.startswith("export "):
+            monkeypatch.setenv(*line.removeprefix("export ").split("="))
+        else:
+            assert pages.shows(shown, output := run(line)), output
+    return folder
+
+
+@contextmanager
+def serving(line, **how):
+    command = [sys.executable, "-m", "edgerun", *pages.edgerun_arguments(line), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **how) as server:
         try:
             log = next(line for line in server.stderr if line.startswith("Serving shapes"))
-            client = Client(int(re.search(r":(\d+)/", log)[1]))
-            assert client.get("/").status == 200
-            counts = until(lambda: client.get(path).json["sources"][0]["boundaries"][0]["in"])
-            assert counts["red circle"] == 1
+            yield Client(int(re.search(r":(\d+)/", log)[1]))
         finally:
             server.terminate()
         server.communicate(timeout=30)
     assert server.returncode == 0
 
 
-def test_the_tutorial_installs_the_serve_extra_on_the_pi():
-    project = msgspec.toml.decode((ROOT / "pyproject.toml").read_text())["project"]
-    [line] = (line for line in COMMANDS if "aiohttp" in line)
-    names = [each.partition(">")[0] for each in project["optional-dependencies"]["serve"]]
-    assert shlex.split(line, comments=True)[3:] == names
+@pytest.mark.usefixtures("cameras")
+def test_the_unattended_counter_counts_and_remembers():
+    lines = "".join(texts("sh")).splitlines()
+    [start] = (line for line in lines if line.startswith("edgerun serve"))
+    status, events = re.findall(r"curl localhost:8000(\S+)", "\n".join(lines))
+    with serving(start) as client:
+        counts = until(lambda: client.get(status).json["sources"][0]["boundaries"][0]["in"])
+        assert counts["red circle"] >= 1
+        before = until(lambda: re.findall(rb'"timestamp": ?[\d.]+', client.get(events).body))
+    with serving(start) as client:
+        assert before[0] in client.get(events).body
+
+
+def test_the_unattended_counter_takes_a_hef_with_no_accelerator(cameras):
+    write_yolov8(cameras / "yolov8s_h8l.hef")
+    whole, model = texts("toml")
+    settings = whole.replace('[model]\npath = "shapes"\n', model)
+    Path("camera_service.toml").write_text(f'anchor = "bottom"\n{settings}')
+    assert settings != whole
+    assert "is in order" in run("edgerun serve camera_service.toml --check")
+
+
+def test_the_units_command_serves_the_guides_files(cameras, tmp_path, monkeypatch):
+    unit = UNIT.read_text().replace("/opt/cameras", str(cameras))
+    unit = unit.replace("%S", str(tmp_path / "state"))
+    [secrets] = re.findall(r"(?m)^EnvironmentFile=(.*)", unit)
+    assert f"sudoedit {secrets}\n" in "".join(texts("sh"))
+    monkeypatch.delenv("DOOR_CAMERA")
+    for pair in *re.findall(r"(?m)^Environment=(.*)", unit), *texts("ini"):
+        if "%C" not in pair:  # an empty kernel cache would only cost time
+            monkeypatch.setenv(*pair.strip().split("="))
+    with serving(re.search(r"(?m)^ExecStart=(.*)", unit)[1], cwd="/") as client:
+        until(lambda: client.source()["state"] == "live")
+        for path in "/", "/healthz", "/metrics", "/totals?by=day&format=csv":
+            assert client.get(path).status == 200
+    assert (tmp_path / "state/cameras/camera_service.sqlite").exists()
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / UNIT.name
+    unit.write_text(UNIT.read_text().replace("/opt/cameras/venv/bin/edgerun", sys.executable))
+    command = [program("systemd-analyze"), "verify", unit]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, UNIT.name in done.stderr) == (0, False), done.stderr
 
 
 def test_the_demos_video_refuses_the_pictures_flags_and_spares_other_files(tmp_path):
@@ -114,6 +172,13 @@ def test_the_demos_video_refuses_the_pictures_flags_and_spares_other_files(tmp_p
     assert path.read_text() == "mine"
     done = CliRunner().invoke(main, ["demo", "--video", str(path), "--overwrite", "--json"])
     assert json.loads(done.stdout) == {"video": str(path)}
+
+
+def write_yolov8(path):
+    heads = [Layer(f"net/c{i}", s, scale=(0.1, 1 / 255)[i % 2]) for i, s in enumerate(BRANCHES)]
+    write_hef(
+        path, [Layer("net/input", (640, 640, 3))], heads, nms=Nms("yolov8", 80), chip="hailo8l"
+    )
 
 
 @pytest.fixture
@@ -128,7 +193,7 @@ def pi(tmp_path, monkeypatch):
         is_coloured = np.ptp(inputs[0], axis=2) > 80
         patches = cv2.connectedComponentsWithStats(is_coloured.astype(np.uint8))[2][1:, :4]
         boxes = np.hstack([patches[:, :2], patches[:, :2] + patches[:, 2:]]).astype(float)
-        codes = [np.zeros(shape, np.uint8) for shape in branches]
+        codes = [np.zeros(shape, np.uint8) for shape in BRANCHES]
         for box in boxes / 32:  # a person in the coarsest grid, each side shared between two bins
             x, y = cell = ((box[:2] + box[2:]) / 2).astype(int)
             sides = np.concatenate([cell + 0.5 - box[:2], box[2:] - cell - 0.5]).clip(0)
@@ -161,10 +226,7 @@ def pi(tmp_path, monkeypatch):
                 signal.raise_signal(signal.SIGINT)
             return cv2.resize(frames.pop(0) if len(frames) > 1 else frames[0], self.size)
 
-    branches = [(grid, grid, channels) for grid in (80, 40, 20) for channels in (64, 80)]
-    heads = [Layer(f"net/c{i}", s, scale=(0.1, 1 / 255)[i % 2]) for i, s in enumerate(branches)]
-    picture, nms = Layer("net/input", (640, 640, 3)), Nms("yolov8", 80)
-    write_hef(tmp_path / "yolov8s_h8l.hef", [picture], heads, nms=nms, chip="hailo8l")
+    write_yolov8(tmp_path / "yolov8s_h8l.hef")
     monkeypatch.setenv("EDGERUN_MODEL_PATH", str(tmp_path))
     monkeypatch.setitem(sys.modules, "picamera2", SimpleNamespace(Picamera2=Picamera2))
     handler, earlier_threads = signal.getsignal(signal.SIGINT), threading.enumerate()
@@ -185,10 +247,21 @@ def test_the_tutorials_pi_program_counts_on_the_stand_ins(pi):
     assert pi.hailo.functions.maps  # it took the direct path
 
 
+def test_the_ribbon_cameras_service_counts_on_the_stand_ins(pi, monkeypatch):
+    monkeypatch.setenv("STATE_DIRECTORY", str(pi.folder / "state"))
+    monkeypatch.setattr("edgerun.serve.serve", partial(serve, port=0))
+    text = snippet(UNATTENDED, "Picamera2()")
+    exec(text, scope := {"__file__": str(pi.folder / "ribbon.py")})
+    [database] = (pi.folder / "state").glob("*.sqlite")
+    with closing(sqlite3.connect(database)) as stored:
+        assert "entrance" in "".join(stored.iterdump())
+    assert scope["door"].counts == {"in": {"person": 3}, "out": {"person": 1}}
+
+
 def test_coming_from_picamera2(pi, monkeypatch, capsys):
     monkeypatch.chdir(pi.folder)
     del pi.frames[:15]  # a second in, two shapes are in view
-    exec(snippet(COMING_FROM, "Picamera2()", "edgerun"), {})
+    exec(snippet(MANUAL, "Picamera2()", 'Model("yolov8s_h8l.hef")'), {})
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["person"] * 2
 
 
@@ -196,7 +269,7 @@ def test_coming_from_picamera2(pi, monkeypatch, capsys):
 def test_coming_from_ultralytics_and_axelera(name, scene, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     cv2.imwrite("photo.jpg", scene.image)
-    exec(re.sub('"yolov8n"|"build"', '"shapes"', snippet(COMING_FROM, name)), {})
+    exec(re.sub('"yolov8n"|"build"', '"shapes"', snippet(MANUAL, name, "photo.jpg")), {})
     output = capsys.readouterr().out
     assert all(LABELS[class_id] in output for class_id in scene.class_ids)
 
@@ -204,7 +277,7 @@ def test_coming_from_ultralytics_and_axelera(name, scene, tmp_path, monkeypatch,
 def test_the_yuv420_trap_is_as_the_page_says(shapes, scene):
     lores = cv2.cvtColor(cv2.resize(scene.image, (640, 480)), cv2.COLOR_BGR2YUV_I420)
     scope = {"model": shapes, "camera": SimpleNamespace(capture_array={"lores": lores}.get)}
-    exec(text := snippet(COMING_FROM, '"lores"'), scope)
+    exec(text := snippet(MANUAL, '"lores"'), scope)
     shown = re.findall(r"image_size is (.*)", text)
     assert [str(scope[name].image_size) for name in ("wrong", "right")] == shown
 
