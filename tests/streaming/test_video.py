@@ -478,6 +478,15 @@ def test_a_usb_camera_is_asked_for_its_size_and_rate(model, monkeypatch, caplog)
     assert "It gives 640x480 at 30 frames" in caplog.text
 
 
+def test_a_local_camera_with_no_frames_is_told_of_picamera2(model, monkeypatch, caplog):
+    failures, read = iter([(False, None)]), UsbCamera.read
+    monkeypatch.setattr(UsbCamera, "read", lambda camera: next(failures, read(camera)))
+    monkeypatch.setattr(cv2, "VideoCapture", UsbCamera)
+    with model.stream(0) as stream:
+        next(stream)
+    assert "ribbon camera needs Picamera2" in caplog.text
+
+
 def test_a_cameras_position_survives_a_stall_and_a_jump_of_its_clock(monkeypatch):
     arrivals = iter([50, 50.1, 54, 54, 54.5, 55])
     monkeypatch.setattr(cameras, "monotonic", lambda: next(arrivals))
