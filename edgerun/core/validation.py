@@ -1,11 +1,17 @@
-"""Messages for values that do not fit a schema."""
+"""Checking values and JSON files against a schema, with errors that say what to mend."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import msgspec.inspect
+
+from edgerun.core.limits import read_text
+from edgerun.errors import ModelError
+
+_T = TypeVar("_T")
 
 
 def explain(error: Exception, schema: Any) -> str:
@@ -29,3 +35,20 @@ def _choices(kind: Any, name: str, is_inside: bool) -> Iterator[str]:
     for each in (*getattr(kind, "types", ()), *getattr(kind, "item_types", ()), *inner):
         if each is not None:
             yield from _choices(each, name, is_inside)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return msgspec.json.decode(read_text(path))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ModelError(
+            f"{path} is cut off or not valid JSON ({error}). Copy it again from the build."
+        ) from error
+
+
+def convert(document: object, schema: type[_T], origin: Path | str) -> _T:
+    try:
+        return msgspec.convert(document, schema, strict=False)
+    except msgspec.ValidationError as error:
+        cause = explain(error, schema)
+        raise ModelError(f"{origin}: {cause}. Copy it again from the build.") from error

@@ -11,11 +11,10 @@ import numpy as np
 from edgerun.core.config import CONFIG_FILE
 from edgerun.core.limits import MAX_TENSORS
 from edgerun.core.spec import ModelSpec, SplitSpec, TensorSpec, quantization_for
-from edgerun.core.validation import explain
+from edgerun.core.validation import explain, read_json
 from edgerun.errors import ModelError
 from edgerun.loading.split_pairing import Cut, adds_sigmoid, check_input, check_output, pair
 from edgerun.vendors import Vendor, all_vendors, vendor_of
-from edgerun.vendors.json_files import read_json
 
 SPLIT_VERSION = 1
 SPLIT_FILE = "split.json"

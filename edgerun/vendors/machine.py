@@ -29,8 +29,8 @@ class Card:
 
 def find_card(pci_vendor: str, driver_versions: Sequence[str], nodes: Sequence[str]) -> Card:
     return Card(
-        on_bus=pci_vendor in map(_read, glob(["sys/bus/pci/devices/*/vendor"])),
-        driver=next(filter(None, map(_read, glob(driver_versions))), None),
+        on_bus=pci_vendor in map(read_sysfs, glob(["sys/bus/pci/devices/*/vendor"])),
+        driver=next(filter(None, map(read_sysfs, glob(driver_versions))), None),
         nodes=glob(nodes),
     )
 
@@ -47,7 +47,7 @@ def describe_system() -> dict[str, str]:
         "os": name,
         "kernel": platform.release(),
         "machine": platform.machine(),
-        "board": _read(ROOT / "proc/device-tree/model").rstrip("\0"),
+        "board": read_sysfs(ROOT / "proc/device-tree/model").rstrip("\0"),
     }
 
 
@@ -55,12 +55,12 @@ def describe_processor() -> dict[str, str | int | None]:
     """Arm's kernels give a core no name, so there it is LLVM's, such as "cortex-a76"."""
     from llvmlite.binding import get_host_cpu_name
 
-    named = re.search(r"^model name\s*: (?!ARMv\d)(.+)", _read(ROOT / "proc/cpuinfo"), re.M)
+    named = re.search(r"^model name\s*: (?!ARMv\d)(.+)", read_sysfs(ROOT / "proc/cpuinfo"), re.M)
     clocks = "sys/devices/system/cpu/cpufreq/policy*"
     kilohertz = [
-        text for text in map(_read, glob([f"{clocks}/scaling_max_freq"])) if text.isdigit()
+        text for text in map(read_sysfs, glob([f"{clocks}/scaling_max_freq"])) if text.isdigit()
     ]
-    governors = set(map(_read, glob([f"{clocks}/scaling_governor"])))
+    governors = set(map(read_sysfs, glob([f"{clocks}/scaling_governor"])))
     return {
         "processor": named[1] if named else get_host_cpu_name(),
         "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
@@ -70,14 +70,14 @@ def describe_processor() -> dict[str, str | int | None]:
 
 
 def is_running(program: str) -> bool:
-    return any(_read(process / "comm") == program for process in _processes())
+    return any(read_sysfs(process / "comm") == program for process in _processes())
 
 
 def who_holds(card: Card) -> str:
     """A sentence that names the processes with the device open. Their arguments may be secret."""
     nodes = {os.path.realpath(node) for node in card.nodes}
     holders = [
-        f"{_read(process / 'comm')} (pid {process.name})"
+        f"{read_sysfs(process / 'comm')} (pid {process.name})"
         for process in _processes()
         if nodes.intersection(_open_files(process))
     ]
@@ -124,7 +124,8 @@ def _open_files(process: Path) -> Iterator[str]:
                 yield str(descriptor.readlink())
 
 
-def _read(path: Path) -> str:
+def read_sysfs(path: Path) -> str:
+    """The text of a file in /sys or /proc. Empty if it cannot be read."""
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError:

@@ -6,7 +6,7 @@ import msgspec
 
 from edgerun.core.config import Config, parse_config
 from edgerun.core.labels import parse_labels
-from edgerun.vendors.json_files import convert
+from edgerun.core.validation import convert
 
 # The outputs of a pose or segmentation model can pass for boxes, so a stated task settles it.
 TASKS = {

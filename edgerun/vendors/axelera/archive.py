@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from edgerun.core.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS
+from edgerun.core.validation import read_json
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.manifest import MANIFEST_FILE
-from edgerun.vendors.json_files import read_json
 
 _ENCRYPTED = 0x1
 _MAX_MANIFEST_BYTES = 16 << 20

@@ -8,6 +8,7 @@ from typing import Any
 from edgerun.core.limits import read_text
 from edgerun.core.spec import ModelSpec
 from edgerun.core.temporary import TemporaryFolder
+from edgerun.core.validation import convert, read_json
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.archive import unpack
 from edgerun.vendors.axelera.locate import OTHER_ARCHIVE, find_model, manifest_of
@@ -26,7 +27,6 @@ from edgerun.vendors.axelera.manifest import (
 from edgerun.vendors.axelera.manifest_v2 import Describe, read_v2
 from edgerun.vendors.axelera.sidecars import read_sidecars
 from edgerun.vendors.axelera.tensors import PER_CHANNEL, read_tensors
-from edgerun.vendors.json_files import convert, read_json
 
 _NAN_SCALE = re.compile(r'(quantize_params|scale)"\s*:[^"]{0,20000}?NaN')  # not valid JSON
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from edgerun.core.arrays import Shape
 from edgerun.core.spec import Padding, TensorSpec
+from edgerun.core.validation import convert
 from edgerun.vendors.axelera.manifest import check_program
 from edgerun.vendors.axelera.runtime import Description, describe
 from edgerun.vendors.hashing import hash_files
-from edgerun.vendors.json_files import convert
 
 
 class _Tensor(msgspec.Struct):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from edgerun.core.validation import read_json
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.archive import holds_build
 from edgerun.vendors.axelera.manifest import (
@@ -16,7 +17,6 @@ from edgerun.vendors.axelera.manifest import (
     is_manifest,
     is_uncompiled,
 )
-from edgerun.vendors.json_files import read_json
 
 MAX_DEPTH = 6  # an SDK's root is four above a manifest
 MAX_ENTRIES = 20_000

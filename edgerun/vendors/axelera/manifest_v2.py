@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from edgerun.core.spec import ModelSpec, TensorSpec
+from edgerun.core.validation import convert
 from edgerun.errors import DeviceError, ModelError
 from edgerun.onnx_graph.session import Graph
 from edgerun.vendors.axelera.manifest import PROGRAM_FILE, Shapes, resolve
@@ -21,7 +22,6 @@ from edgerun.vendors.axelera.tensors import (
     with_nchw_source,
     with_originals,
 )
-from edgerun.vendors.json_files import convert
 
 Describe = Callable[[Path], Description]
 

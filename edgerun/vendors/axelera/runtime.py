@@ -16,6 +16,7 @@ from edgerun.errors import DeviceBusy, DeviceError, DeviceNotFound, EdgerunError
 from edgerun.vendors.axelera.faults import INSTALL_DRIVER
 from edgerun.vendors.axelera.manifest import check_program
 from edgerun.vendors.axelera.tensors import PER_CHANNEL
+from edgerun.vendors.machine import read_sysfs
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_NODES = Path("/dev")
@@ -56,7 +57,7 @@ def is_fitted() -> bool:
     """Whether this machine has a Metis, even one that a broken or absent runtime cannot use."""
     if any(_DEVICE_NODES.glob("metis[-0-9]*")):
         return True
-    if any(_is_axelera(vendor) for vendor in _PCI_DEVICES.glob("*/vendor")):
+    if any(read_sysfs(vendor) == _PCI_VENDOR for vendor in _PCI_DEVICES.glob("*/vendor")):
         return True
     try:
         with _context() as context, vendor_errors("list its cards"):
@@ -184,13 +185,6 @@ def _context() -> Iterator[Any]:
         yield context
     finally:
         release(context)
-
-
-def _is_axelera(vendor_file: Path) -> bool:
-    try:
-        return vendor_file.read_text(encoding="utf-8-sig").strip() == _PCI_VENDOR
-    except OSError:
-        return False
 
 
 def _properties(model: Any) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import msgspec
 
 from edgerun.core.config import Config, Settings, parse_config
 from edgerun.core.labels import parse_labels, read_document
+from edgerun.core.validation import convert, read_json
 from edgerun.errors import ModelError
 from edgerun.vendors.axelera.archive import holds_build
-from edgerun.vendors.json_files import convert, read_json
 from edgerun.vendors.metadata import TASKS, parse_export
 
 

@@ -17,11 +17,10 @@ from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 from edgerun.core.arrays import Array
-from edgerun.errors import DeviceError, DeviceTimeout
+from edgerun.errors import CLOSED, DeviceError, DeviceTimeout
 from edgerun.vendors.axelera.runtime import translate
 
 _CLOSE_GRACE = 1.0  # seconds that `close` gives the frames on the device
-_CLOSED = "The model is closed. Open a new Model to run more frames."
 _RECOVERY = "Close the model, check the card with `axdevice`, and open it again."
 
 
@@ -152,7 +151,7 @@ class Workers(Generic[_Instance]):
 
     def close(self) -> None:
         with self._lock:
-            self._refuse(_CLOSED)
+            self._refuse(CLOSED)
             threads = [w.thread for w in self._workers if w.thread and not w.hung]
         deadline = time.monotonic() + min(self._timeout, _CLOSE_GRACE)
         for thread in threads:
@@ -161,7 +160,7 @@ class Workers(Generic[_Instance]):
         with self._lock:
             for worker in self._workers:
                 if worker.is_busy:
-                    self._abandon(worker, DeviceError, _CLOSED)
+                    self._abandon(worker, DeviceError, CLOSED)
             self._remove([worker for worker in self._workers if not worker.is_busy])
 
     def _wait(self, job: Job) -> None:
@@ -184,7 +183,7 @@ class Workers(Generic[_Instance]):
     def _check(self, worker: _Worker[_Instance]) -> None:
         def before_call() -> None:
             if self._refusal or worker.hung:
-                raise DeviceError(_CLOSED)
+                raise DeviceError(CLOSED)
             worker.started = time.monotonic()
 
         try:

@@ -12,8 +12,8 @@ import msgspec
 
 from edgerun.core.config import Config, Settings, parse_config
 from edgerun.core.labels import parse_labels
+from edgerun.core.validation import convert, read_json
 from edgerun.errors import ModelError
-from edgerun.vendors.json_files import convert, read_json
 
 _Side = Annotated[int, msgspec.Meta(ge=1)]
 _Values = float | tuple[float, ...]

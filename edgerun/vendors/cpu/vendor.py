@@ -7,7 +7,7 @@ from typing import Any
 
 from edgerun.core.arrays import Array
 from edgerun.core.spec import HOST_FORMATS, ModelSpec
-from edgerun.errors import DeviceError
+from edgerun.errors import CLOSED, DeviceError
 from edgerun.onnx_graph.session import Graph
 from edgerun.vendors.backend import Backend, DeviceOptions, Threads, parse_device_options
 from edgerun.vendors.cpu.onnx_file import read_onnx
@@ -67,7 +67,7 @@ class CpuBackend:
     @property
     def graph(self) -> Graph:
         if (graph := self._graph) is None:
-            raise DeviceError("The model is closed. Open a new Model to run more frames.")
+            raise DeviceError(CLOSED)
         return graph
 
     def run(self, inputs: Sequence[Array], *, wait_for_batch: bool = False) -> Sequence[Array]:

@@ -10,9 +10,7 @@ from edgerun.errors import ModelError
 from edgerun.vendors.hailo.hef_container import with_protobuf
 from edgerun.vendors.hailo.hef_ops import nms_buffer
 from edgerun.vendors.hailo.hef_schema import parse_editable
-from edgerun.vendors.hailo.spec import HefModelSpec
-
-_HEADS = {"yolov5": "yolov5", "yolov5_seg": "yolov5", "yolov8": "yolov8", "yolox": "yolox"}
+from edgerun.vendors.hailo.spec import NMS_HEADS, HefModelSpec
 
 
 def expose_heads(spec: HefModelSpec) -> HefModelSpec:
@@ -54,7 +52,7 @@ def edited_file(spec: HefModelSpec) -> bytes:
 def why_heads_stay_hidden(spec: HefModelSpec, nms: NmsSpec) -> str | None:
     if nms.kind in ("on_chip", "iou"):
         return "the chip itself decodes its boxes, so the heads never reach the host"
-    if nms.kind not in _HEADS:
+    if nms.kind not in NMS_HEADS:
         return f"no kernel decodes the heads behind HailoRT's {nms.kind} op"
     if len(nms.levels) == 1 and not nms.levels[0].anchors:
         return "the kernels need several grids of a head without anchors"
@@ -71,7 +69,7 @@ def _described_by(nms: NmsSpec, metadata: Config) -> Config:
     levels = sorted(nms.levels, key=lambda level: level.stride)
     # Only the YOLOv5-seg op applies a sigmoid itself. The others take scores as they come.
     metadata = msgspec.structs.replace(
-        metadata, head=_HEADS[nms.kind], sigmoid=nms.kind != "yolov5_seg"
+        metadata, head=NMS_HEADS[nms.kind], sigmoid=nms.kind != "yolov5_seg"
     )
     if levels[0].anchors:
         return msgspec.structs.replace(metadata, anchors=tuple(each.anchors for each in levels))

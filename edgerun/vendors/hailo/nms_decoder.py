@@ -25,10 +25,9 @@ from edgerun.decode.head import (
 from edgerun.decode.outputs import ModelOutputs
 from edgerun.decode.tables import scan_rows
 from edgerun.errors import DeviceError
-from edgerun.vendors.hailo.spec import HefModelSpec
+from edgerun.vendors.hailo.spec import NMS_HEADS, HefModelSpec
 
 _MASK_RECORD = struct.Struct("<5fHQ8x")
-_FAMILIES = {"yolov5": "yolov5", "yolov5_seg": "yolov5", "yolov8": "yolov8", "yolox": "yolox"}
 
 
 class NmsRecords(Head):
@@ -38,7 +37,7 @@ class NmsRecords(Head):
 
     def __init__(self, nms: NmsSpec, units: Floats) -> None:
         self._nms, self._units = nms, units
-        self.family = _FAMILIES.get(nms.kind, "nms")
+        self.family = NMS_HEADS.get(nms.kind, "nms")
         self.classes, self.rows = nms.classes, min(nms.classes * nms.max_per_class, 1024)
         self.task = "segment" if nms.layout == "byte_mask" else "detect"
 
@@ -103,7 +102,7 @@ class DecodedFractions(Head):
 
     def __init__(self, nms: NmsSpec, tensor: TensorSpec, units: Floats) -> None:
         self._plane, self._units = rows_map(nms.output, tensor), units
-        self.family = _FAMILIES.get(nms.kind, "nms")
+        self.family = NMS_HEADS.get(nms.kind, "nms")
         self._has_objectness = self.family != "yolov8"
         self.rows, self.classes = self._plane.size, self._plane.channels - 4 - self._has_objectness
 
@@ -168,4 +167,4 @@ def _in_family_layout(family: str, corners: Array, scores: Array) -> Floats:
     return np.ascontiguousarray((rows.T if family == "yolov8" else rows)[None], np.float32)
 
 
-FAMILY = Family(match, ("detect", "segment"), tuple(dict.fromkeys(_FAMILIES.values())))
+FAMILY = Family(match, ("detect", "segment"), tuple(dict.fromkeys(NMS_HEADS.values())))

@@ -19,6 +19,7 @@ from edgerun.errors import (
 )
 from edgerun.vendors.hailo import c_api, setup_faults
 from edgerun.vendors.hailo.spec import HefSpec
+from edgerun.vendors.machine import read_sysfs
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_NODES = Path("/dev")
@@ -112,7 +113,7 @@ def is_fitted() -> bool:
     """Whether this machine has a Hailo, even one that a broken or absent runtime cannot use."""
     if any(_DEVICE_NODES.glob("hailo[0-9]*")) or any(_DEVICE_NODES.glob("h1x-*")):
         return True
-    if any(_read_sysfs(vendor) == _PCI_VENDOR for vendor in _PCI_DEVICES.glob("*/vendor")):
+    if any(read_sysfs(vendor) == _PCI_VENDOR for vendor in _PCI_DEVICES.glob("*/vendor")):
         return True
     try:
         return bool(scan())
@@ -356,10 +357,3 @@ def _runtime_for(compiler: str) -> tuple[int, ...]:
 def _numbers(version: str) -> tuple[int, ...]:
     found = re.search(r"\d+(\.\d+)+", version)
     return tuple(map(int, found[0].split("."))) if found else ()
-
-
-def _read_sysfs(path: Path) -> str | None:
-    try:
-        return path.read_text(encoding="utf-8-sig").strip()
-    except OSError:
-        return None

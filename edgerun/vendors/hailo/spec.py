@@ -13,6 +13,8 @@ from edgerun.core.spec import ModelSpec, NmsSpec, TensorSpec
 from edgerun.errors import InputError, ModelError
 
 _UNLISTED = {"label": None}  # in the JSON of `edgerun inspect`, but not in its table
+# The `head` behind each kind of NMS op.
+NMS_HEADS = {"yolov5": "yolov5", "yolov5_seg": "yolov5", "yolov8": "yolov8", "yolox": "yolox"}
 
 
 @dataclass(frozen=True)

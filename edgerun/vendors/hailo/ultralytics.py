@@ -8,10 +8,10 @@ import msgspec
 
 from edgerun.core.config import BOX_TASKS, Config, parse_config
 from edgerun.core.labels import read_document
+from edgerun.core.validation import convert
 from edgerun.decode.registry import config_schema
 from edgerun.errors import ModelError
 from edgerun.vendors.hailo.spec import HefModelSpec
-from edgerun.vendors.json_files import convert
 from edgerun.vendors.metadata import parse_export
 from edgerun.vendors.vendor import visible_paths
 
