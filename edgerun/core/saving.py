@@ -1,4 +1,4 @@
-"""Writing a file whole, and over another only when asked to. See docs/saving.md."""
+"""Writing a file whole, and over another only when asked to. See docs/commands.md."""
 
 import os
 import stat

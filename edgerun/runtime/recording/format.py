@@ -1,4 +1,4 @@
-"""A recorded frame's file: a JSON header, arrays and a checksum. See docs/recording.md."""
+"""A recorded frame's file: a JSON header, arrays and a checksum. See docs/without-a-board.md."""
 
 import math
 import platform
