@@ -40,11 +40,12 @@ OWN_PAGES = {
     "eval": "accuracy",
     "fix": "check",
     "identify": "settings",
-    "pack": "emulation",
+    "pack": "without-a-board",
+    "bench": "performance",
     "prompts": "tasks",
     "split": "own-model",
     "compare": "accuracy",
-    **{name: name for name in ("bench", "check", "doctor", "serve")},
+    **{name: name for name in ("check", "doctor", "serve")},
 }
 
 
