@@ -1,4 +1,4 @@
-"""What to write in edgerun for the names of Ultralytics and picamera2. See docs/coming-from.md."""
+"""What to write in edgerun for the names of Ultralytics and picamera2. See docs/api.md."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
