@@ -26,7 +26,7 @@ _THREADS_PER_SLOT = 8  # at most; more than one only while futures' callbacks ar
 class _ThreadState(threading.local):
     in_pool = False
     in_job = False
-    is_free = False  # it is telling of a finished job, and will take another at once
+    is_free = False  # it is delivering a finished job, and will then take another
 
 
 class Dispatcher:
@@ -163,7 +163,7 @@ class Dispatcher:
         return is_within and not self._is_closed
 
     def _enqueue(self, job: Job[Any]) -> None:
-        """The queue comes first: whatever else is done, a thread will take the job and undo it."""
+        """Appends first, so that after Ctrl-C a pool thread still takes the job and cleans up."""
         job.queued_at = perf_counter()
         self._waiting.append(job)
         self._unfinished.add(job)
@@ -184,7 +184,7 @@ class Dispatcher:
             thread = threading.Thread(target=self._serve, name="edgerun-frame", daemon=True)
             try:
                 thread.start()
-            except RuntimeError:  # the system has no more, so make do with those that we have
+            except RuntimeError:  # out of threads, so use those that exist
                 if self._threads:
                     break
                 raise

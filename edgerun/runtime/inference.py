@@ -23,7 +23,7 @@ class Origin(NamedTuple):
     timestamp: float  # Unix time
     position: float | None  # as `Result.position`
     seconds: float  # on the tracker's clock
-    can_wait: bool = False  # for a slow disk, as no source of its stream is live
+    can_wait: bool = False  # no source is live, so recording may wait for a slow disk
 
 
 class Call(NamedTuple):
@@ -46,7 +46,7 @@ class Trips(Protocol):
         """The outputs for one part. Several threads may call this at once."""
 
     def finish(self) -> None:
-        """No more parts will run. A stream says so in the order of its frames."""
+        """No more parts will run. A stream calls this in the order of its frames."""
 
 
 class Inference:
@@ -72,7 +72,7 @@ class Inference:
         pass
 
     def note_reused(self, origin: Origin) -> None:
-        """A stream's frame has repeated the result before it. Told in order with `finish`."""
+        """A stream's frame has repeated the result before it. Called in order with `finish`."""
 
     def note_down(self, source: Any) -> None:
         """A stream's source has gone down."""

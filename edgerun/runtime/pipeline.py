@@ -79,7 +79,7 @@ class Pipeline:
             raise ModelError(CLOSED)
 
     def choose(self, values: Mapping[str, Any]) -> Options:
-        """A call's options, once it is sure that the model can take pictures with them."""
+        """A call's options. Raises if the model cannot take pictures with them."""
         self.check()
         _ = self.feed
         if not values:
@@ -104,10 +104,10 @@ class Pipeline:
         stats, callers, token = self.stats, self.dispatcher.callers, object()
         try:
             callers[token] = get_ident()
-            if self.dispatcher.is_closing:  # since `choose` looked
+            if self.dispatcher.is_closing:  # closed since `choose` checked
                 raise ModelError(CLOSED)
             stats.begin(token)
-            prepared, trips = self._take_in(img, request)
+            prepared, trips = self._load_and_prepare(img, request)
             inferred = self._infer_in_turn(trips, prepared.inputs)
             result = self._decode(prepared, inferred, request.options, request.keep_raw)
             stats.end(token, "results")
@@ -139,7 +139,7 @@ class Pipeline:
         if not block:
             self.dispatcher.check_room()
         try:
-            prepared, trips = self._take_in(img, request)
+            prepared, trips = self._load_and_prepare(img, request)
         except InputError:
             self.stats.count("failures")
             raise
@@ -154,7 +154,7 @@ class Pipeline:
 
         def work(waited: float) -> Result:
             self.device.acquire_free_devices()
-            return self._finish(*self._take_in(img, request), request, waited)
+            return self._finish(*self._load_and_prepare(img, request), request, waited)
 
         return self.dispatcher.submit(work, block=False)
 
@@ -175,8 +175,8 @@ class Pipeline:
     def close(self) -> None:
         self.dispatcher.close(self.device.close)
 
-    def _take_in(self, img: ImageSource, request: Request) -> tuple[Prepared, Trips]:
-        """After this, the image is no longer needed."""
+    def _load_and_prepare(self, img: ImageSource, request: Request) -> tuple[Prepared, Trips]:
+        """After this, the caller may reuse the image."""
         started = perf_counter()
         frame = load_image(img, request.options.color)
         part = None if request.region is None else region_rect(request.region, frame.size).corners
@@ -206,7 +206,7 @@ class Pipeline:
         if isinstance(part, Cutout):
             inputs, geometry = feed(cut(picture, part))
         elif part and call.kind == "regions" and isinstance(picture, Planes):
-            # An object is mostly enlarged, so converting it first is the cheaper order.
+            # A region is usually enlarged, so converting its colours first is cheaper.
             rect = region_rect(part, picture.size)
             inputs, geometry = feed(crop(picture, rect))
             geometry = geometry.inside(picture.size, rect)

@@ -23,7 +23,7 @@ def region_preprocessing(plan: ModelPlan) -> PreprocessConfig | None:
     usual = plan.preprocessing
     if usual is None or usual.fit != "crop":
         return usual
-    # `pack` and `split` write the network's usual fit into their edgerun.toml: that is no choice.
+    # `pack` and `split` write the network's usual fit into their edgerun.toml, so ignore that.
     is_generated = plan.spec.split is not None or plan.spec.format == "packed"
     own_files = f".{CONFIG_FILE}" if is_generated else CONFIG_FILE
     for origin in (plan.settings.origins.get(name, "") for name in ("fit", "crop")):

@@ -38,8 +38,8 @@ class Capture:
     jobs: list[Job[Any]] = field(default_factory=list)  # the next stage waits for them
     pending: Any = None  # what a stage that has started jobs leaves for the one that reads them
     result: Result | None = None
-    is_closing: bool = False  # the result is of no frame, and is there only to end tracks
-    error: BaseException | None = None  # of this frame or its source: `on_error` may pass over it
+    is_closing: bool = False  # the result belongs to no frame, and only ends tracks
+    error: BaseException | None = None  # of this frame or its source; `on_error` may skip it
     fault: BaseException | None = None  # of a stage, which ends the stream in this frame's turn
     _loaded: tuple[_Pixels, Frame | Planes] | None = None
 
@@ -49,7 +49,7 @@ class Capture:
 
     @property
     def shown(self) -> Result | None:
-        """The result for the user's eyes. A closing one is that only if it has ended something."""
+        """The result to yield. A closing one is yielded only if it ends a track or has events."""
         result = self.result
         if result is None or not self.is_closing:
             return result
@@ -62,7 +62,7 @@ class Capture:
         return self._loaded[1]
 
     def describe(self, result: Result) -> Result:
-        """Make it this frame's result."""
+        """Give `result` this frame's picture, source, index and times."""
         assert self.origin is not None
         assert self._loaded is not None
         if isinstance(pixels := self._loaded[0], Decoded):

@@ -58,7 +58,8 @@ class Then:
             raise InputError(f'per= is "frame" or "track", not {per!r}.')
         if not (isinstance(name, str) and name):
             raise InputError(f"name= is the text under which the answers go, not {name!r}.")
-        Result.from_arrays((1, 1), scores=[], class_ids=[]).with_data(**{name: []})  # is it free?
+        # Raises if the name is that of a result's own column.
+        Result.from_arrays((1, 1), scores=[], class_ids=[]).with_data(**{name: []})
         check_margin(margin)
         self.pipeline, self.name, self._options = pipeline, name, pipeline.choose({})
         self._class_ids = None if class_ids is None else set(class_ids)

@@ -60,7 +60,7 @@ class Detect:
                 capture.thumbnail = thumbnail(picture, capture.source.region)
 
     def start(self, capture: Capture, stop: Flag, on_done: Callable[[], None]) -> None:
-        """Is given the frames in order. One in which nothing has changed gets no job."""
+        """Called for the frames in order. One in which nothing has changed gets no job."""
         assert capture.origin is not None
         cells, seconds = capture.thumbnail, capture.origin.seconds
         is_still = cells is not None and not self._gates[capture.source].admits(cells, seconds)

@@ -14,7 +14,7 @@ _CELLS = 80  # along the longer side. Each is a mean of up to 64 pixels, which e
 _CHANGE = 10  # grey levels of a cell's mean
 
 # Cameras print the time along the top or the bottom. A small change there wakes the network once,
-# and the same spot is then passed over for a while.
+# and the same spot is then ignored for a while.
 _BAND = 6  # that part of the height, at each edge
 _CLOCK_CELLS = 40
 _CLOCK_SECONDS = 10.0

@@ -65,7 +65,7 @@ class Scheduler:
         self._caller.set()
 
     def wake(self) -> None:
-        """Whoever has a frame to go on with. Until the oldest is done, they could do nothing."""
+        """Wake each thread whose oldest waiting frame is ready."""
         for queue, _ in self._legs:
             if _is_ready(queue):
                 (self._caller if queue is self._legs[-1][0] else self._stager).set()
@@ -114,7 +114,7 @@ class Scheduler:
                     reader.start(self._detect.examine, self._fill)
 
     def _fill(self) -> None:
-        """Start the frames that have room. A thread that finds another at it leaves it the work."""
+        """Start the frames that have room. If another thread is doing so, leave it to that one."""
         self._must_fill = True
         while self._must_fill and self._filling.acquire(blocking=False):
             try:
@@ -186,7 +186,7 @@ class Scheduler:
             self._stager.wait(_POLL_SECONDS)
 
     def _collect(self, capture: Capture) -> None:
-        """The first stage. The news that a source is gone gets its last result, less the rows."""
+        """The first stage. When a source ends, its last result is repeated with no rows."""
         source = capture.source
         try:
             self._detect.collect(capture)
@@ -231,7 +231,7 @@ class Scheduler:
             )
 
     def _release(self, stager: threading.Thread | None) -> None:
-        """Only hastens what the flag does anyway, so it is safe to interrupt."""
+        """Only speeds up what the stop flag does anyway, so it is safe to interrupt."""
         self.stop.set()
         self._stager.set()
         for reader in self.readers:

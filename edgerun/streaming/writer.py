@@ -246,7 +246,8 @@ class _SyncedFile:
         self._length += len(data)
         while self._syncs and self._syncs[0].done():
             self._syncs.pop(0).result()
-        if data and self._is_on_disk and len(self._syncs) < 2:  # else one is yet to begin
+        # Else a queued sync covers this data.
+        if data and self._is_on_disk and len(self._syncs) < 2:
             self._syncs.append(self._syncer.submit(os.fsync, self._file.fileno()))
 
     def close(self) -> None:

@@ -53,7 +53,7 @@ def fetch(download: Download, searched: str) -> Path | None:
                 downloader(url, draft, owner)
                 break
             except OSError as error:
-                if pause is None or not _may_pass(error):
+                if pause is None or not _is_transient(error):
                     raise
                 time.sleep(pause)
         if download.verify:
@@ -87,7 +87,7 @@ def _status(error: Exception) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
-def _may_pass(error: OSError) -> bool:
+def _is_transient(error: OSError) -> bool:
     """A busy server or a broken transfer. pooch's own retries would also wait on no network."""
     from urllib3.exceptions import ProtocolError, ReadTimeoutError
 

@@ -164,7 +164,7 @@ class Recording(Sequence[RecordedFrame]):
                     )
                 if source in timelines and number <= numbers[source]:
                     timelines[source].append(None)
-                if shot.path or source in timelines:  # else what it repeated has been deleted
+                if shot.path or source in timelines:  # skip a repeat of a frame that was deleted
                     timelines.setdefault(source, []).append(shot)
                     numbers[source] = number
             for source in timelines.keys() & header.down:

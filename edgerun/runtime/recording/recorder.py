@@ -48,7 +48,7 @@ class Recorder(Inference):
         self._session, self.writer = session, writer
         self._preprocessing = msgspec.to_builtins(plan.preprocessing)
         self._region_preprocessing = msgspec.to_builtins(region_preprocessing(plan))
-        # They go into the next file: one each would soon push a quiet camera's pictures out.
+        # These go into the next frame's file. A file each would soon push the pictures out.
         self._reused: deque[Moment] = deque()
 
     def begin(self, call: Call) -> Trips:

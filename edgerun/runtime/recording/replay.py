@@ -308,7 +308,7 @@ def _same_part(ours: Part | None, theirs: Part | None) -> bool:
 
 def _same_cutout(ours: Part | None, theirs: Part | None) -> bool:
     if not (isinstance(ours, Cutout) and isinstance(theirs, Cutout)):
-        return True  # the key has told them apart
+        return True  # their keys have been compared already
     corners = np.array([(0, 0), (ours.width, ours.height)])
     distance = np.abs(ours.to_image(corners) - theirs.to_image(corners)).max()
     return ours[2:4] == theirs[2:4] and ours.is_face == theirs.is_face and distance < _SAME_PLACE

@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.002
 MAX_FRAMES = 10_000
 _RESERVE_BYTES, _RESERVE_SHARE = 64 << 20, 0.05  # the smaller is left free for the application
 _RESCAN_SECONDS = 1.0
-# Frames are ordered by number, since a board with no battery wakes up in the past.
+# Frames are ordered by number, since a board with no clock battery may boot with an old time.
 _NAME = re.compile(rf"(\d{{12}})-[0-9a-f]{{8}}{re.escape(SUFFIX)}(\.part)?")
 
 
@@ -234,7 +234,8 @@ class FrameFolder:
             self._ceiling = self._total
         room = self.limit
         if self._ceiling is not None:
-            newest = next(reversed(self._sizes.values()), 0)  # is kept, in case this write fails
+            # The newest stays, in case this write fails.
+            newest = next(reversed(self._sizes.values()), 0)
             if size + newest > self._ceiling:
                 raise OSError(errno.ENOSPC, "the disk is nearly full")
             room = min(room, self._ceiling)
