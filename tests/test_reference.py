@@ -37,6 +37,7 @@ def test_the_api_page_has_every_name_argument_option_and_setting():
 
 
 OWN_PAGES = {
+    "doctor": "install",
     "eval": "accuracy",
     "fix": "check",
     "identify": "settings",
@@ -45,7 +46,7 @@ OWN_PAGES = {
     "prompts": "tasks",
     "split": "own-model",
     "compare": "accuracy",
-    **{name: name for name in ("check", "doctor", "serve")},
+    **{name: name for name in ("check", "serve")},
 }
 
 
