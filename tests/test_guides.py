@@ -250,8 +250,8 @@ def test_the_tutorials_pi_program_counts_on_the_stand_ins(pi):
 def test_the_ribbon_cameras_service_counts_on_the_stand_ins(pi, monkeypatch):
     monkeypatch.setenv("STATE_DIRECTORY", str(pi.folder / "state"))
     monkeypatch.setattr("edgerun.serve.serve", partial(serve, port=0))
-    text = snippet(UNATTENDED, "Picamera2()")
-    exec(text, scope := {"__file__": str(pi.folder / "ribbon.py")})
+    text = snippet(UNATTENDED, "Picamera2()").replace("/opt/cameras", str(pi.folder))
+    exec(text, scope := {})
     [database] = (pi.folder / "state").glob("*.sqlite")
     with closing(sqlite3.connect(database)) as stored:
         assert "entrance" in "".join(stored.iterdump())
