@@ -17,25 +17,19 @@ def main() -> None:
     args = parser.parse_args()
     source = int(args.source) if args.source.isdecimal() else args.source
 
-    door = room = None
+    top, bottom = ("50%", "0%"), ("50%", "100%")
+    door = Line(top, bottom, name="door")  # from top to bottom, "in" is to the right
+    room = Zone([top, ("100%", "0%"), ("100%", "100%"), bottom], name="room")
     with (
         Model(args.model, classes=[args.watch]) as model,
-        model.stream(source, track=True) as stream,
+        model.stream(source, track=True).count(door, room) as stream,
     ):
         signal.signal(signal.SIGINT, lambda *_: stream.close())
         for result in stream:
-            if door is None:
-                height, width = result.image_size
-                top, bottom = (width / 2, 0), (width / 2, height)
-                door = Line(top, bottom, name="door")  # from top to bottom, "in" is to the right
-                room = Zone([top, (width, 0), (width, height), bottom], name="room")
-            for event in door.update(result) + room.update(result):
+            for event in result.events:
                 print(f"{event.seconds:.1f} s: {event}")
-    if door is not None:
-        for event in door.finish(keep_visible=True) + room.finish(keep_visible=True):
-            print(f"{event.seconds:.1f} s: {event}")
-        print(f"{door.counts['in'].total()} went right, {door.counts['out'].total()} went left")
-        print(f"{len(room.inside)} still in the room")
+    print(f"{door.counts['in'].total()} went right, {door.counts['out'].total()} went left")
+    print(f"{len(room.inside)} still in the room")
 
 
 if __name__ == "__main__":
