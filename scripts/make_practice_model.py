@@ -6,7 +6,7 @@ Writes sorter.onnx and photos/CLASS/*.png. Like many real exports, the file does
 say how its pixels are scaled, and it holds an operator that Hailo's compiler refuses.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import cv2
@@ -79,4 +79,8 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a new folder")
+    if (folder := parser.parse_args().folder).exists():
+        parser.error(f"{folder} exists already")
+    main(folder)
