@@ -19,7 +19,7 @@ from edgerun.streaming.decoding import Timed
 from edgerun.streaming.playing import play
 from edgerun.streaming.sources import FrameSource, SourceStatus
 from edgerun.streaming.video import DamagedFrame
-from edgerun.tracking.clock import PICTURES_A_SECOND
+from edgerun.tracking.tracker import PICTURES_A_SECOND
 
 _READ_AHEAD = 2
 # A video file's frames are handed over several at once. Each later step then wakes once for all of

@@ -21,7 +21,7 @@ from edgerun.runtime.recording.reader import Recording, Timeline
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import cameras, video
 from edgerun.streaming.cameras import CameraSettings, Transport
-from edgerun.tracking.clock import LOST_AFTER
+from edgerun.tracking.tracker import LOST_AFTER
 
 WITH_SCHEME = "a file, a folder, or text that begins with a scheme such as rtsp://"
 _ONLY_LOCAL = (

@@ -16,8 +16,8 @@ from edgerun.core.options import class_ids_of
 from edgerun.errors import InputError
 from edgerun.results.result import Result, Tracked
 from edgerun.results.row import to_json_value
-from edgerun.tracking.clock import LOST_AFTER, RATE_TOO_LOW, check_source, seconds_of
 from edgerun.tracking.events import Box, Direction, Event, Reason
+from edgerun.tracking.tracker import LOST_AFTER, RATE_TOO_LOW, check_source, seconds_of
 
 Anchor = Literal["center", "bottom"]
 Point = tuple[float, float]
@@ -82,11 +82,11 @@ class Boundary(ABC, Generic[_Visit]):
         self.classes = _checked_classes(classes)
         self.counts = _checked_counts(counts or {})
         self.error: str | None = None  # why it cannot count its source's results
-        self.image_size: tuple[int, int] | None = None  # the height and width that `points` are in
+        self._image_size: tuple[int, int] | None = None
         self._numbers, self._is_percent = _read_points(points, self.kind)
         self._lay_out(_ANY_SIZE)
         if image_size is not None:
-            self._place(_checked_size(image_size))
+            self.image_size = _checked_size(image_size)
         self._class_ids: Sequence[int] | None = None
         self._started = math.inf  # when the present, unbroken run of frames began
         self._visits: dict[int, _Visit] = {}
@@ -182,6 +182,21 @@ class Boundary(ABC, Generic[_Visit]):
         return f"<{type(self).__name__} {self}>"
 
     @property
+    def image_size(self) -> tuple[int, int] | None:
+        """The height and width that its pixels refer to. Unless set, it is the first frame's."""
+        return self._image_size
+
+    @image_size.setter
+    def image_size(self, size: tuple[int, int]) -> None:
+        if not _touches_picture(self._pixels(size), *size):
+            raise InputError(
+                f"The {self.kind} {self.name!r} lies outside the picture, which is {size[1]} wide "
+                f"and {size[0]} high. Move it, or give its points as percentages, such as 50%."
+            )
+        self._lay_out(size)
+        self._image_size = size
+
+    @property
     def points(self) -> tuple[tuple[Coordinate, Coordinate], ...]:
         """In pixels of `image_size`. Until that is known, a percentage stays as it was given."""
         if self.image_size:
@@ -206,20 +221,11 @@ class Boundary(ABC, Generic[_Visit]):
     def _pixels(self, size: Sequence[int]) -> Array:
         return np.where(self._is_percent, self._numbers * size[::-1] / 100, self._numbers)
 
-    def _place(self, size: tuple[int, int]) -> None:
-        if not _touches_picture(self._pixels(size), *size):
-            raise InputError(
-                f"The {self.kind} {self.name!r} lies outside the picture, which is {size[1]} wide "
-                f"and {size[0]} high. Move it, or give its points as percentages, such as 50%."
-            )
-        self._lay_out(size)
-        self.image_size = size
-
     def _fit(self, result: Result) -> None:
         """Settle what depends on the source: the picture's size and the classes' ids."""
         try:
             if self.image_size is None:
-                self._place(result.image_size)
+                self.image_size = result.image_size
             if self.classes and (self._class_ids is None or result._names != self._names):
                 self._class_ids = class_ids_of(self.classes, result._names)
         except InputError as error:

@@ -63,7 +63,7 @@ _LEAST_STEP = 0.25  # of its size; less may be a box's wobble
 # Who gives way when two pairs compete.
 _WEAK_WEIGHT = 0.3
 _OTHER_CLASS_WEIGHT = 0.5
-_HIDDEN_WEIGHT = 0.5  # a box where something stood may be whatever is passing in front of it
+_OVERDUE_WEIGHT = 0.5  # past `lost_after`, a box where it stood may be something that passes by
 _TENTATIVE_WEIGHT = 0.1
 _LAST_RESORT_WEIGHT = 0.001
 
@@ -163,7 +163,13 @@ def _touches_another(tracks: Array, own: int, box: Array) -> bool:
 
 @brief_kernel
 def fill_costs(
-    tracks: Array, boxes: Array, scores: Array, class_ids: Array, is_weak: Array, costs: Array
+    tracks: Array,
+    boxes: Array,
+    scores: Array,
+    class_ids: Array,
+    is_weak: Array,
+    lost_after: float,
+    costs: Array,
 ) -> None:
     """`costs[track, row]` becomes negative where the two may be paired; the lower, the better."""
     for index in range(len(tracks)):
@@ -192,7 +198,7 @@ def fill_costs(
             weight = scores[row] * max(1 - abs(scores[row] - track["score"]), 0.01)
             weight *= _WEAK_WEIGHT if is_weak[row] else 1.0
             weight *= _OTHER_CLASS_WEIGHT if is_other_class else 1.0
-            weight *= _HIDDEN_WEIGHT if is_hidden else 1.0
+            weight *= _OVERDUE_WEIGHT if track["unseen"] > lost_after else 1.0
             weight *= _TENTATIVE_WEIGHT if is_tentative else 1.0
             weight *= _LAST_RESORT_WEIGHT if is_last_resort else 1.0
             costs[index, row] = -overlap * weight

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 import uuid
 from typing import Any
 
@@ -10,14 +11,19 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.errors import InputError
 from edgerun.results.result import Result, Tracked
-from edgerun.tracking.clock import LOST_AFTER, RATE_TOO_LOW, check_source, seconds_of
 from edgerun.tracking.events import Box
 
+LOST_AFTER = 1.5  # seconds
+PICTURES_A_SECOND = 30  # for frames that have no times of their own
+RATE_TOO_LOW = (
+    "The frame rate is too low to tell which way the objects move, so ids and counts may be "
+    "wrong. Use more frames a second, until each moves less than a third of the way to the next."
+)
 WEAK_CONF = 0.1  # the lowest score that helps to keep hold of an object
 MAX_BOXES = 2000  # in a frame. Pairing takes memory by the square
 MAX_TRACKS = 2 * MAX_BOXES
 _FRAMES_OF_GRACE = 2.5  # however slow a source is, its tracks last from one frame to the next
-_STALLED_FRAMES = 5  # this many in a row with one time are no accident
+_STALLED_FRAMES = 5  # warn after this many frames in a row with the same time
 _JUDGED_STEPS = 50  # the frame rate is too low if most of this many steps are ambiguous
 
 
@@ -139,7 +145,7 @@ class Tracker:
         # Square, as the solver wants it. A pair that costs 0 stands for no pair.
         side = max(count, len(boxes), 1)
         costs = np.zeros((side, side))
-        kernels.fill_costs(tracks[:count], *rows, is_weak, costs)
+        kernels.fill_costs(tracks[:count], *rows, is_weak, lost_after, costs)
         _, track_of_row = lap.lapjv(costs, return_cost=False)
         self._check_rate(
             *kernels.count_ambiguous(tracks, rows[0], rows[2], is_weak, costs, track_of_row)
@@ -148,3 +154,32 @@ class Tracker:
             tracks, count, *rows, is_weak, costs, track_of_row, self._next_id, ids
         )
         return ids
+
+
+def seconds_of(result: Result, given: float | None) -> float:
+    """The caller's time, or else the best that the result tells, or else now."""
+    if given is not None:
+        if not (isinstance(given, int | float | np.number) and math.isfinite(given)):
+            raise InputError(f"seconds= is the frame's time as a number, not {given!r}.")
+        return float(given)
+    if result._tracked is not None:
+        return result._tracked.seconds
+    if result.position is not None:
+        return result.position
+    if result.path is not None and result.index is not None:
+        return result.index / PICTURES_A_SECOND
+    if result._read_at is not None:
+        return result._read_at
+    return time.monotonic() if result.timestamp is None else result.timestamp
+
+
+def check_source(owner: object, followed: Any, result: Result) -> Any:
+    """The source that `owner` follows from now on. Two sources' ids and times do not mix."""
+    if result.source is None:
+        return followed
+    if followed is not None and result.source != followed:
+        raise InputError(
+            f"This {type(owner).__name__} follows the source {followed!r}, but the result is from "
+            f"{result.source!r}. Make one for each source."
+        )
+    return result.source

@@ -37,7 +37,7 @@ def test_accuracy_with_all_frames_and_with_a_third(sequences, tracked, tmp_path)
 def test_ids_are_the_same_on_every_numpy(tracked):
     """CI runs this on numpy 1.24 and on the newest. Retuning the tracker changes the digest."""
     ids = np.concatenate([frame for sequence in ids_of(tracked) for frame in sequence])
-    assert hashlib.sha256(ids.astype("<i8").tobytes()).hexdigest()[:16] == "4c752fb5714a5c98"
+    assert hashlib.sha256(ids.astype("<i8").tobytes()).hexdigest()[:16] == "36dce1a464bacd0f"
 
 
 def true_crossings(paths, x):

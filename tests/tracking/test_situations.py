@@ -55,12 +55,14 @@ def test_six_real_people_at_two_frames_a_second_and_at_one(data):
     with Model(data / "models/yolov5n.onnx", classes=["person"], conf=0.1) as model:
         results = model.stream(data / "media/people.mp4", every=5)
         (fifths, a), (tenths, b) = ((Line((600, 0), (600, 432)), Tracker()) for _ in range(2))
+        on_the_floor = Line((600, 300), (600, 432), anchor="bottom")
         for number, result in enumerate(results):
-            fifths.update(a.update(result))
+            fifths.update(tracked := a.update(result))
+            on_the_floor.update(tracked)
             if number % 2 == 0:
                 tenths.update(b.update(result))
-    fifths.finish(), tenths.finish()
-    assert totals(fifths) == (6, 0)
+    fifths.finish(), tenths.finish(), on_the_floor.finish()
+    assert totals(fifths) == totals(on_the_floor) == (6, 0)
     assert totals(tenths) in [(5, 0), (6, 0)]
 
 
@@ -92,6 +94,13 @@ def test_a_parked_car_that_is_hidden_five_times_enters_once(is_gradual, frames):
     events = watch(zone, arriving + (parked + hidden) * 5 + parked + [[]] * 100)
     assert reasons(events) == [("in", "moved"), ("out", "vanished")]
     assert events[1].dwell > 12 + 5 * frames / 10
+
+
+def test_whoever_stands_and_is_missed_once_does_not_lose_their_box_to_a_passer_by():
+    zone, passing = Zone(BAY), [[box(500), box(x)] for x in range(600, 520, -3)]
+    watch(zone, [*passing, [box(519)], [box(516)], [box(502)]], tracker=(tracker := Tracker()))
+    result = Result.from_arrays(SIZE, boxes=[box(500)], scores=[0.9], class_ids=[0], names=["car"])
+    assert tracker.update(result, 3.0).track_ids.tolist() == [1]
 
 
 def test_what_was_moving_is_not_remembered_for_longer():
