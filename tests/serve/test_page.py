@@ -137,6 +137,12 @@ def test_a_line_on_the_floor_is_drawn_counted_charted_and_changed(shapes, camera
         until(lambda: anchor_marks(page) == [pytest.approx([100, 135 + RADIUS], abs=4)])
         page.get_by_label("Goes by").select_option("The centre")
         until(lambda: anchor_marks(page) == [pytest.approx([100, 135], abs=4)])
+        drag(page, (20, 241), (460, 241))  # 11% above the bottom
+        expect(page.locator(".hint")).to_contain_text("Too near the edge")
+        page.get_by_label("Goes by").select_option("bottom")
+        expect(page.locator(".hint")).not_to_contain_text("Too near the edge")
+        button(page, "Cancel").click()
+        button(page, "Draw a line").click()
         drag(page, (474, 20), (476, 250))
         expect(page.locator(".hint")).to_contain_text("Too near the edge")
         (left, _, width, _), *_ = page.evaluate(PLACES, ".sketch text")  # the word "in"

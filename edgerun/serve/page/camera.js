@@ -2,7 +2,7 @@
 
 import { element, fromTemplate, request, setText, sleep, sum } from "./common.js";
 import { EDGE_WARNING, Editor } from "./editor.js";
-import { isNearEdge, Overlay } from "./overlay.js";
+import { Overlay } from "./overlay.js";
 
 const NOTICES = { connecting: "Connecting…", down: "No frames. Still trying…" };
 const ANCHORS = { bottom: "by the feet", center: "by the centre" };
@@ -79,6 +79,7 @@ export class Camera {
         await image.decode().finally(() => URL.revokeObjectURL(previous));
         image.hidden = false;
         [this.#frame, this.#boxes] = [response.headers.get("Frame"), JSON.parse(response.headers.get("Boxes"))];
+        this.#overlay.noteBoxes(this.#boxes);
         this.#drawAnchors();
       } catch {
         await sleep(1000); // the status shows why
@@ -129,7 +130,8 @@ export class Camera {
       const rule = `Counts ${classes?.join(", ") ?? "every class"} ${ANCHORS[anchor]}`;
       setText(part(".rule"), drawn ? rule : `${rule} · from the server's settings`);
       setText(part(".by-label"), byLabel(boundary));
-      setText(part(".warning"), boundary.error ?? (isNearEdge(boundary) ? EDGE_WARNING : ""));
+      const edgeWarning = this.#overlay.isNearEdge(boundary) ? EDGE_WARNING : "";
+      setText(part(".warning"), boundary.error ?? boundary.warning ?? edgeWarning);
       part(".occupants").hidden = kind !== "zone";
       part(".occupants").replaceChildren(...occupants.map(occupant));
       part(".edit").hidden = !drawn;

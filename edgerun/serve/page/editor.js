@@ -1,7 +1,6 @@
 // Drawing or changing a line or zone. The drawing stays until the server has taken it.
 
 import { element, setText } from "./common.js";
-import { isNearEdge } from "./overlay.js";
 
 export const EDGE_WARNING = "Too near the edge to count well: people must be seen on both sides of a line.";
 const REACH = 22; // on the screen: a press this near a corner takes hold of it
@@ -135,7 +134,7 @@ export class Editor {
     const isWhole = draft.points.length >= CORNERS[draft.kind];
     [undo.disabled, reverse.disabled, save.disabled] = [!this.#earlier.length, !isWhole, !isWhole || draft.isSaving];
     const hint = this.#form.querySelector(".hint");
-    const warning = isNearEdge(draft) ? EDGE_WARNING : "";
+    const warning = this.#overlay.isNearEdge({ ...draft, anchor: this.anchor }) ? EDGE_WARNING : "";
     hint.dataset.tone = this.#refusal ? "error" : warning && "warning";
     setText(hint, this.#refusal || warning || this.#advice(isWhole));
     setText(this.#form.querySelector(".chosen"), this.#classes?.join(", ") ?? "every class");

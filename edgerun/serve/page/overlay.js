@@ -1,7 +1,8 @@
 // What is drawn over a picture: its lines and zones, and the point of each box that they go by.
 // Points here are fractions of the picture, so a drawing survives a change of its size.
 
-const NEAR_EDGE = 0.08; // of the picture: about half a person's width
+const USUAL_BOX = [0.16, 0.16]; // its width and height, until the picture has shown any
+const BOXES_KEPT = 200;
 const SNAP = 8; // on the screen: a corner this near an edge goes onto it, where cut-off boxes end
 
 function shape(tag, attributes, ...children) {
@@ -13,17 +14,10 @@ function shape(tag, attributes, ...children) {
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-/** Whether a line runs so close along an edge that nobody can be seen on its far side. */
-export function isNearEdge({ kind, points }) {
-  if (kind !== "line" || points.length < 2) return false;
-  const along = (axis) => Math.abs(points[0][axis] - points[1][axis]);
-  const hugs = (axis, edge) => points.every((point) => Math.abs(point[axis] - edge) < NEAR_EDGE);
-  return [0, 1].some((axis) => along(axis) < along(1 - axis) && (hugs(axis, 0) || hugs(axis, 1)));
-}
-
 export class Overlay {
   svg;
   size = [1, 1]; // the source's width and height
+  #boxSizes = []; // of the latest boxes
 
   constructor(svg) {
     this.svg = svg;
@@ -48,6 +42,23 @@ export class Overlay {
       anchors.map((anchor) => this.#dot([(left + right) / 2, anchor === "bottom" ? bottom : (top + bottom) / 2], 5)),
     );
     this.#fill(".anchors", dots);
+  }
+
+  noteBoxes(boxes) {
+    const sizes = boxes.map(([left, top, right, bottom]) => [right - left, bottom - top]);
+    this.#boxSizes = [...this.#boxSizes, ...sizes].slice(-BOXES_KEPT);
+  }
+
+  /** Whether a line runs along an edge with no room beyond it for the anchor of a usual, whole box. */
+  isNearEdge({ kind, points, anchor }) {
+    if (kind !== "line" || points.length < 2) return false;
+    const axis = Number(Math.abs(points[0][1] - points[1][1]) < Math.abs(points[0][0] - points[1][0])); // across it
+    const sizes = this.#boxSizes.map((size) => size[axis]).sort((a, b) => a - b);
+    const size = sizes[sizes.length >> 1] ?? USUAL_BOX[axis];
+    // Feet are seen right down to the bottom edge, but never at the top.
+    const before = axis && anchor === "bottom" ? size : size / 2;
+    const places = points.map((point) => point[axis]);
+    return Math.max(...places) <= before || Math.min(...places) >= 1 - (size - before);
   }
 
   pointOf({ clientX, clientY }) {
