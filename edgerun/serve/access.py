@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 
 from edgerun.errors import InputError
 
-# Of a route: it tells nothing of the cameras, gives their numbers, or shows or changes more.
+# What a route needs: no token, either token, or the full one.
 Level = Literal["public", "numbers", "full"]
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,512}")  # what a header and a link can both carry
 _MAKE_ONE = 'python3 -c "import secrets; print(secrets.token_urlsafe())"'

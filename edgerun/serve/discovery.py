@@ -37,7 +37,8 @@ def device_of(
         shape, name = boundary["id"], boundary["name"]
         own = f"(value_json.boundaries | selectattr('id', 'eq', '{shape}') | first)"
         for way in "in", "out":
-            total = f"{own}['{way}'].values() | sum"
+            # With no stored total this gives empty text, which leaves the sensor as it was.
+            total = f"{own}['{way}'].values() | sum if '{way}' in {own}"
             rising = {"state_class": "total_increasing", "availability": online}
             add(f"{shape}_{way}", f"{name} {way}", total, **rising)
         if boundary["kind"] == "zone":

@@ -10,7 +10,7 @@ from edgerun.serve.shapes import Shape, Shapes
 from edgerun.streaming.sources import SILENCE_SECONDS
 
 State = Literal["connecting", "live", "down", "ended"]
-_SILENT_FRAMES = 3  # unless its results are so rare that this many take longer
+_SILENT_FRAMES = 3  # a slow source is down only after this many of its usual intervals
 
 
 class Feed:
@@ -26,7 +26,7 @@ class Feed:
         self._opened_at = monotonic()
 
     def is_closing(self, result: Result) -> bool:
-        """Whether it is of no new frame, and only ends the tracks of a camera that is down."""
+        """Whether it only ends the tracks of a camera that is down, and is no new frame."""
         return result.reused and self.latest is not None and result.index == self.latest[1].index
 
     def note(self, result: Result) -> None:

@@ -37,7 +37,10 @@ class _Header(msgspec.Struct):
 def bind_address(endpoint: str) -> Path | tuple[str, int]:
     """Frigate's `endpoint` setting, checked, as a socket's path or as a host and a port."""
     if endpoint.startswith("ipc://") and (path := endpoint.removeprefix("ipc://")):
-        _check_unused(Path(path))
+        if Path(path).exists() and not Path(path).is_socket():
+            raise InputError(
+                f"--frigate would replace {path}, which is no socket. Choose a new name."
+            )
         return Path(path)
     with suppress(ValueError):
         parts = urlsplit(endpoint)
@@ -50,23 +53,16 @@ def _listen(address: Path | tuple[str, int]) -> socket.socket:
     if not isinstance(address, Path):
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         return socket.create_server(address, family=family)
+    with socket.socket(socket.AF_UNIX) as probe:  # only one that was left behind may be replaced
+        probe.settimeout(1)
+        if probe.connect_ex(str(address)) == 0:
+            raise InputError(f"Another program is listening at {address}. Stop it first.")
     address.unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(address))
         address.chmod(0o666)  # Frigate runs as a user of its own, so the folder decides who may
         listener.listen()
         return listener.dup()
-
-
-def _check_unused(path: Path) -> None:
-    """Only a socket that was left behind may be replaced."""
-    if path.is_socket():
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.settimeout(1)
-            if probe.connect_ex(str(path)) == 0:
-                raise InputError(f"Another program is listening at {path}. Stop it first.")
-    elif path.exists():
-        raise InputError(f"--frigate would replace {path}, which is no socket. Choose a new name.")
 
 
 class FrigateDetector:

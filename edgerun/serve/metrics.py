@@ -100,15 +100,16 @@ def _of_sources(sources: Sequence[Mapping[str, Any]]) -> Iterator[Metric]:
 def _of_boundaries(
     sources: Mapping[str, Mapping[str, Any]], seen: dict[str, set[str]]
 ) -> Iterator[Metric]:
-    """Of stored totals. Prometheus takes the least fall for a new start, and adds all again."""
+    """Only stored totals, since Prometheus reads any fall as a reset and adds the total again."""
     crossings, inside = [], []
     for source, counts in sources.items():
         for boundary in counts["boundaries"]:
             place = source, boundary["name"]
             known = seen.setdefault(boundary["id"], set())
-            known.update(boundary["in"], boundary["out"], boundary.get("occupancy", ()))
+            ways = [way for way in ("in", "out") if way in boundary]
+            known.update(*(boundary[way] for way in ways), boundary.get("occupancy", ()))
             for label in sorted(known):
-                crossings += [(*place, d, label, boundary[d].get(label, 0)) for d in ("in", "out")]
+                crossings += [(*place, way, label, boundary[way].get(label, 0)) for way in ways]
                 if boundary["kind"] == "zone":
                     inside.append((*place, label, boundary["occupancy"].get(label, 0)))
     labels = "source name direction label"

@@ -87,7 +87,7 @@ class Publisher:
 
     Args:
         store: Has the events, and keeps each until the broker has confirmed it.
-        counts: Gives each source's counts, by its name.
+        counts: Gives each source's counts, by its name, with only the totals that are stored.
         home_assistant: The prefix of its discovery topics, if the sources are to be announced.
     """
 
@@ -101,11 +101,11 @@ class Publisher:
         self._broker, self._store, self._counts = broker, store, counts
         self._home_assistant = home_assistant
         self._status_topic = f"{broker.prefix}/status"
-        self._sent: dict[str | None, Any] = {}  # this connection's counts, and under None devices
+        # What this connection has published: each source's counts, and under None the discovery.
+        self._sent: dict[str | None, Any] = {}
         self._last_event = 0  # the number of the last that the client has been given
-        self._in_flight: dict[int, int] = {}  # the events' numbers by message id, in order
+        self._in_flight: dict[int, int] = {}  # the events' numbers by message id
         self._acknowledged: deque[int] = deque()  # message ids, from the client's thread
-        self._confirmed: set[int] = set()  # those of events that have overtaken another
         self._problem: str | None = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="edgerun-mqtt", daemon=True)
@@ -164,13 +164,11 @@ class Publisher:
         self._store.has_news.clear()
 
     def _publish_events(self) -> bool:
-        """Whether any awaits the broker's word. The client repeats those when it reconnects."""
+        """Gives whether any is unacknowledged. The client repeats those when it reconnects."""
         in_flight = self._in_flight
         while self._acknowledged:
-            self._confirmed |= {self._acknowledged.popleft()} & in_flight.keys()
-        while (oldest := next(iter(in_flight), -1)) in self._confirmed:
-            self._confirmed.remove(oldest)
-            self._store.confirm(in_flight.pop(oldest))
+            if number := in_flight.pop(self._acknowledged.popleft(), None):
+                self._store.confirm(number)
         if self.is_connected:
             for event in self._store.undelivered(
                 self._last_event, _EVENTS_IN_FLIGHT - len(in_flight)
@@ -183,15 +181,14 @@ class Publisher:
         """Only the latest matter, so none is queued for an absent broker."""
         if not self.is_connected:
             return
-        sent, everything = self._sent, self._counts()
-        if self._store.knows_totals:
+        sent, everything, has_totals = self._sent, self._counts(), self._store.knows_totals
+        if has_totals:
             self._announce(everything, sent)
         for source, counts in everything.items():
-            # Totals that began again from zero must not replace those that the broker retains.
-            is_known = self._store.knows_totals or not counts["boundaries"]
-            if is_known and counts != sent.get(source):
+            if counts != sent.get(source):
                 payload, sent[source] = msgspec.json.encode(counts), counts
-                self._client.publish(self._topic(source, "counts"), payload, retain=True)
+                # A message with no totals must not replace the one that the broker retains.
+                self._client.publish(self._topic(source, "counts"), payload, retain=has_totals)
 
     def _announce(self, everything: Mapping[str, Any], sent: dict[str | None, Any]) -> None:
         """To Home Assistant. With that off, this takes back what an earlier run announced."""

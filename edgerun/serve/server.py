@@ -1,4 +1,4 @@
-"""Starts the parts in order, and stops them in good order."""
+"""`serve` and its options: starts the server's parts in order, and stops them in reverse."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ from edgerun.tracking.boundary import Anchor
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `serve`, and two more. Checked as it is made, before a model has to load."""
+    """The server's own settings. They are checked here, before a model has to load."""
 
     host: str = "127.0.0.1"
     port: int = 8000
@@ -44,6 +44,8 @@ class Options:
         check_exposure(self.host, self.token, self.read_token)
         if not (isinstance(self.port, int) and 0 <= self.port < 1 << 16):
             raise InputError(f"A port is a number from 0 to 65535, not {self.port!r}.")
+        if str(self.discovery_prefix).lower() in ("true", "false", "yes", "no", "on", "off"):
+            raise InputError("home_assistant is true or false, with no quotes, or a topic prefix.")
         if self.broker is None and self.home_assistant:
             raise InputError("Home Assistant is reached through MQTT. Give --mqtt as well.")
         check_prefix(self.discovery_prefix or "", "home_assistant")

@@ -28,16 +28,17 @@ from edgerun.serve.feed import Feed
 from edgerun.serve.listeners import Kind, Listener, encode
 from edgerun.serve.shapes import Shape, Shapes
 from edgerun.serve.store import Definition, Store
-from edgerun.serve.thermometer import Thermometer
 from edgerun.streaming.stream import Served, Stream
 from edgerun.tracking.boundary import Anchor
 from edgerun.tracking.events import Event
 from edgerun.tracking.placement import Placement
 from edgerun.tracking.tracker import Tracker
+from edgerun.vendors.registry import all_vendors
 
 _ROUND_SECONDS = 0.5
 _REMINDER_SECONDS = 60.0
 _RECENT_EVENTS = 30
+_TEMPERATURE_MAX_AGE, _TEMPERATURE_TIMEOUT = 5.0, 0.5  # seconds
 
 _log = logging.getLogger("edgerun")
 
@@ -58,9 +59,9 @@ class Service:
             served.stream([]).close()  # refuses a model that takes no pictures
             self._stream, parts = None, Served(served, {}, [], lambda _: False, lambda: False)
         else:
-            self._stream, parts = served, served._lend(self._note, loop=loop)
+            self._stream, parts = served, served._lend(self._on_error, loop=loop)
         self.model: Model = parts.model
-        self.store, self.thermometer = store, Thermometer(self.model)
+        self.store, self._thermometer = store, _Thermometer(self.model)
         self.has_boxes = self.model.info.task in TASKS_WITH_BOXES
         self.listeners: tuple[Listener, ...] = ()  # replaced, never changed: threads read it
         self.end: Future[None] = Future()  # done when the stream is closed, or with what ended it
@@ -73,7 +74,7 @@ class Service:
         self.feeds = {feed.name: feed for feed in self._feeds.values()}
         if len(self.feeds) < len(self._feeds):
             raise InputError("Two sources have names that read the same. Give each its own name.")
-        for feed in self.feeds.values():
+        for feed in self.feeds.values() if self.has_boxes else ():
             feed.shapes.restore(is_camera=self.is_camera(feed))
         self._trackers: dict[Feed, Tracker] = {}  # for drawn shapes, if the stream does not track
         self._recent_events: deque[dict[str, Any]] = deque(maxlen=_RECENT_EVENTS)
@@ -118,7 +119,7 @@ class Service:
         return not self._parts.is_file(feed.key)
 
     def problem(self) -> str | None:
-        """Why the service is of no use just now. Anyone may read this, so it names nothing."""
+        """Why /healthz fails. That needs no token, so this names no camera or device."""
         if self.device_fault is not None or self.end.done():
             return "The device has failed."
         cameras = [feed for feed in self.feeds.values() if self.is_camera(feed)]
@@ -127,11 +128,13 @@ class Service:
         return None
 
     def stored_counts(self) -> dict[str, dict[str, Any]]:
-        """Each source's counts. A camera's totals are those that no crash can take back."""
+        """Each source's counts. A camera's totals are the stored ones, or else are left out."""
         counts = {name: feed.counts() for name, feed in self.feeds.items()}
         for name, feed in self.feeds.items():
             for boundary in counts[name]["boundaries"] if self.is_camera(feed) else ():
-                boundary.update(self.store.totals(boundary["id"]))
+                del boundary["in"], boundary["out"]
+                if self.store.knows_totals:
+                    boundary.update(self.store.totals(boundary["id"]))
         return counts
 
     def status(self) -> dict[str, Any]:
@@ -149,7 +152,7 @@ class Service:
             "problem": self.problem(),
             "device_fault": self.device_fault,
             "database": {"path": store.path and printable(store.path), "problem": store.problem},
-            "temperatures": self.thermometer.read(),
+            "temperatures": self._thermometer.read(),
             "stats": stats.to_dict(),
             "sources": [
                 self._describe(feed, sources[key].error, stats.sources.get(key, Counts()))
@@ -163,14 +166,14 @@ class Service:
         return [{**msgspec.json.decode(one.payload), "text": one.text} for one in stored]
 
     def draw(self, feed: Feed, name: str | None, fields: dict[str, Any]) -> dict[str, Any]:
-        """Change the line or zone of this name, or with None add one. Gives its description.
+        """Add a line or zone, or change the one called `name`. Gives its description.
 
         `fields` are those of a `Definition`.
         """
         if not self.has_boxes:
             raise InputError(f"A model of task {self.model.info.task!r} gives no boxes to count.")
         if fields.get("classes"):
-            class_ids_of(fields["classes"], self.model.info.labels)  # which names a wrong one
+            class_ids_of(fields["classes"], self.model.info.labels)  # refuses an unknown class
         if "points" in fields:
             fields = {"image_size": feed.image_size, **fields}
         if name is not None:
@@ -280,7 +283,7 @@ class Service:
             for listener in listeners:
                 listener.put(kind, message)
 
-    def _note(self, error: EdgerunError) -> None:
+    def _on_error(self, error: EdgerunError) -> None:
         feed = self._feeds[error.source]
         feed.error = str(error)
         if monotonic() - self._complained_at.get(feed, -math.inf) > _REMINDER_SECONDS:
@@ -288,10 +291,38 @@ class Service:
             _log.warning("Frame %s of %s: %s", error.index, feed.name, error)
 
 
+class _Thermometer:
+    """Reads when asked, on a thread of its own, since a chip in trouble may never answer."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._lock = threading.Lock()
+        self._reader: threading.Thread | None = None
+        self._readings: dict[str, float] = {}
+        self._asked_at = -math.inf
+
+    def read(self) -> dict[str, float]:
+        """Degrees Celsius by chip. Empty where the vendor gives none, or not in time."""
+        with self._lock:
+            is_reading = self._reader is not None and self._reader.is_alive()
+            if monotonic() - self._asked_at > _TEMPERATURE_MAX_AGE and not is_reading:
+                self._asked_at, self._readings = monotonic(), {}
+                self._reader = threading.Thread(target=self._ask, name="edgerun-heat", daemon=True)
+                self._reader.start()
+                self._reader.join(_TEMPERATURE_TIMEOUT)
+            return self._readings
+
+    def _ask(self) -> None:
+        name, _, device_ids = self._model.device.partition(":")
+        for vendor in all_vendors():
+            if vendor.name == name:
+                self._readings = vendor.temperatures(device_ids)
+
+
 def _about(model: Model, then: str | None) -> dict[str, Any]:
     """`then` is the name under which a second model's answers go."""
     return {
-        "name": printable(Path(model._source).name),  # as typed: any Metis build is manifest.json
+        "name": printable(Path(model._source).name),  # as typed; a Metis's file is manifest.json
         "then": then,
         "task": model.info.task,
         "sha256": model_hash(model._pipeline.plan.spec),

@@ -29,7 +29,7 @@ from edgerun.tracking.placement import Kind
 from edgerun.tracking.zone import Zone
 
 VERSION = 1
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE = re.compile(r"\$\{(?:(\w+)\})?")
 _SECRETS = ("token", "read_token", "mqtt")
 _OPTIONS = ("host", "port", "home_assistant", "frigate", "state", "loop", "anchor", *_SECRETS)
 
@@ -197,6 +197,8 @@ def _expand(text: str) -> str:
     """With each ${NAME} from the environment. In an address's login, any character is safe."""
 
     def value_of(variable: re.Match[str]) -> str:
+        if variable[1] is None:
+            raise InputError("A variable is written ${NAME}, with no default and no spaces.")
         if (value := os.environ.get(variable[1])) is None:
             raise InputError(f"The environment has no variable {variable[1]}.")
         is_in_login = "://" in text[: variable.start()] and re.match(
@@ -223,6 +225,9 @@ def _convert(table: object, schema: type[_Struct]) -> _Struct:
     try:
         return msgspec.convert(table, schema)
     except msgspec.ValidationError as error:
+        for key, value in table.items():
+            if isinstance(value, str) and repr(value) in str(error):
+                refuse_address(value, f"one of the choices for `{key}`")
         raise InputError(f"{explain(error, schema).replace('$.', '')}.") from None
 
 

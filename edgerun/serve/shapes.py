@@ -54,6 +54,7 @@ class Shapes:
         self.counted: list[Line | Zone] = []  # the drawn ones, for the server's `count`
         self._source, self._store, self._given = source, store, given
         self._counting: tuple[Shape, ...] = ()  # `all`, as it was for the present frame
+        self._given_names = {boundary.name for each in given for boundary in each}
         self._lock = threading.Lock()
 
     def restore(self, *, is_camera: bool) -> None:
@@ -67,10 +68,10 @@ class Shapes:
             now = Definition(self._source, boundary.name, boundary.kind, *facts, is_drawn=False)
             before = stored.get(key, now)
             if is_camera and before.points == now.points and not now.image_size:
-                # The camera may be on its sub-stream today, and the pixels are not of that.
+                # The points keep their stored size, as the camera may start on its sub-stream.
                 now = replace(now, image_size=before.image_size)
                 if now.image_size:
-                    boundary._place(now.image_size)
+                    boundary.image_size = now.image_size
             self._put(Shape(key, now, boundary))
         for key, one in stored.items():
             if one.is_drawn and not self._named(one.name):
@@ -83,7 +84,7 @@ class Shapes:
         with self._lock:
             if len(self.all) >= MAX_SHAPES:
                 raise InputError(f"A source has at most {MAX_SHAPES} lines and zones.")
-            names = [shape.definition.name for shape in self.all]
+            names = self._given_names | {shape.definition.name for shape in self.all}
             new = replace(new, name=new.name or unused_name(new.kind, names))
             self._check_name(new.name)
             return self._put(Shape(secrets.token_hex(4), new, build(new)))
@@ -99,7 +100,7 @@ class Shapes:
             if new.name != name:
                 self._check_name(new.name)
             boundary = build(new)
-            boundary.counts = old.boundary.counts  # shared, as the old one may be amid a frame
+            boundary.counts = old.boundary.counts  # shared, since the old one may still be counting
             return self._put(Shape(old.id, new, boundary))
 
     def remove(self, name: str) -> None:
@@ -170,3 +171,5 @@ class Shapes:
         if not name.isprintable() or "@" in name or name != name.strip():  # no flag could keep it
             raise InputError("A name cannot hold @ or control characters, or end in a space.")
         self._check_unused(name)
+        if name in self._given_names:  # removed, but it would replace this one at the next start
+            raise InputError(f"The server's settings use the name {name}. Choose another name.")

@@ -83,7 +83,7 @@ class StoredEvent(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What a count is of."""
+    """The key of a count."""
 
     start: int  # of its quarter of an hour, in seconds since 1970
     shape: str
@@ -97,6 +97,7 @@ class _Changes:
     tallies: Counter[Tally] = field(default_factory=Counter)
     events: dict[int, StoredEvent] = field(default_factory=dict)  # by number, in order
     notes: dict[str, Any] = field(default_factory=dict)
+    delivered: set[int] = field(default_factory=set)  # the numbers of events that the broker has
 
     def copy(self) -> "_Changes":
         return _Changes(*(part.copy() for part in vars(self).values()))
@@ -105,7 +106,7 @@ class _Changes:
 def database_path(
     state: str | os.PathLike[str] | None, settings_file: Path | None, port: int
 ) -> Path | None:
-    """None if a later start could not find it again, since the port is chosen by chance."""
+    """None for port 0 with no file or folder: a later start could not find the database again."""
     name = f"port-{port}" if settings_file is None else settings_file.stem
     if state is not None:
         return user_path(state).absolute() / f"{name}.sqlite"
@@ -127,15 +128,14 @@ class Store:
     def __init__(self, path: Path | None, *, has_broker: bool = False) -> None:
         self.path, self.start_id = path, secrets.token_hex(6)
         self.problem: str | None = None  # a sentence, while the file is not being written
-        self.knows_totals = True  # False if earlier ones may lie in a file that cannot be used
+        self.knows_totals = True  # False if the file could not be opened, so they began at zero
         self.lost_events = 0  # before the broker had them
         self.has_news = threading.Event()  # for whoever sends events
         self._has_broker = has_broker
         self._unsaved = _Changes()
         self._of_files: Counter[Tally] = Counter()  # never saved, as a file plays again at a start
-        self._delivered = self._saved_delivered = 0  # the last event that the broker has confirmed
-        # The first is held only for a moment. The second may wait for the disk, and is taken first.
-        self._lock, self._db_lock = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()  # never held while the disk is awaited, so counting takes it
+        self._db_lock = threading.Lock()  # whoever needs both takes this one first
         self._is_dirty, self._stop = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="edgerun-store", daemon=True)
 
@@ -197,8 +197,9 @@ class Store:
             payload, events = msgspec.json.encode(event).decode(), self._unsaved.events
             events[self._number] = StoredEvent(self._number, when, event["source"], text, payload)
             if len(events) > MAX_UNSAVED_EVENTS:
-                oldest = events.pop(next(iter(events)))
-                self.lost_events += self._has_broker and oldest.number > self._delivered
+                oldest = events.pop(next(iter(events))).number
+                self.lost_events += self._has_broker and oldest not in self._unsaved.delivered
+                self._unsaved.delivered.discard(oldest)
             if counted_by is not None:
                 start = int(when // QUARTER) * QUARTER
                 tally = Tally(start, counted_by, event["direction"], event["label"])
@@ -247,24 +248,24 @@ class Store:
                 return rows + list(islice(recent, limit - len(rows)))
 
     def confirm(self, number: int) -> None:
-        """The broker has all events up to this one."""
-        self._delivered = number
+        """The broker has this event. Earlier ones that could not be read still wait for it."""
+        with self._lock:
+            self._unsaved.delivered.add(number)
         self._is_dirty.set()
 
     def save(self) -> None:
         """Commit now."""
         with self._db_lock:
             with self._lock:
-                changes, delivered = self._unsaved.copy(), self._delivered
+                changes = self._unsaved.copy()
             try:
                 with self._db:
-                    self._write(changes, delivered)
+                    self._write(changes)
                     lost = self._expire(len(changes.events) + _EXPIRED_AT_ONCE)
             except sqlite3.Error as error:
                 self._report_failure(error)
                 self._is_dirty.set()
                 return
-            self._saved_delivered = delivered
             with self._lock:
                 self._settle(changes)
                 self.lost_events += lost
@@ -277,8 +278,8 @@ class Store:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._db = db = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
         try:
-            # This locks the file until it is closed. It also needs no index file beside the log,
-            # so the database opens on a full disk.
+            # This locks the file until it is closed. SQLite then also needs no -shm file, so the
+            # database opens on a full disk.
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             [(version,)] = db.execute("PRAGMA user_version")
             if version > VERSION:
@@ -304,7 +305,7 @@ class Store:
             self.save()
             self._stop.wait(SAVE_SECONDS)
 
-    def _write(self, changes: _Changes, delivered: int) -> None:
+    def _write(self, changes: _Changes) -> None:
         run, each = self._db.execute, self._db.executemany
         tallies = [(*tally, count) for tally, count in changes.tallies.items()]
         add = "DO UPDATE SET count = count + excluded.count"
@@ -327,12 +328,14 @@ class Store:
         each("REPLACE INTO notes VALUES (?,?)", notes)
         each("INSERT INTO events VALUES (?,?,?,?,?)", changes.events.values())
         if self._has_broker:
-            each("INSERT INTO outbox VALUES (?)", [[n] for n in changes.events if n > delivered])
-        if delivered > self._saved_delivered:
-            run("DELETE FROM outbox WHERE number <= ?", [delivered])
+            each("INSERT INTO outbox VALUES (?)", zip(changes.events.keys() - changes.delivered))
+        each("DELETE FROM outbox WHERE number = ?", zip(changes.delivered))
 
     def _expire(self, most: int) -> int:
-        """Gives how many the broker never had. Age alone removes none of those."""
+        """Delete up to `most` old events, and give how many of them the broker never had.
+
+        One that waits for the broker is deleted only when there are too many, never for its age.
+        """
         is_on_disk = self.path and self.knows_totals
         limits = {
             "most": most,
@@ -353,6 +356,7 @@ class Store:
         """Take what is committed out of what waits. More may have come in the meantime."""
         unsaved = self._unsaved
         unsaved.tallies -= saved.tallies
+        unsaved.delivered -= saved.delivered
         self._add_to_totals((*tally[1:], count) for tally, count in saved.tallies.items())
         parts: list[tuple[dict[Any, Any], dict[Any, Any]]] = [
             (unsaved.shapes, saved.shapes),

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import io
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -108,7 +109,7 @@ class Uploads:
         with self._pixels_freed:
             self._pixels_freed.wait_for(lambda: self._pixels + pixels <= MAX_PIXELS)
             self._pixels += pixels
-        if pixels > MAX_PIXELS // _ON_DEVICE:  # or it would come on top of what others left
+        if pixels > MAX_PIXELS // _ON_DEVICE:  # first give back what earlier pictures left
             return_free_memory()
         try:
             yield
@@ -141,20 +142,20 @@ def _counted_pixels(body: bytes) -> int:
 
 
 async def _read(request: web.Request) -> bytes:
-    """Not `request.read`, whose copy would live for as long as the connection."""
-    chunks, size = [], 0
-    # Nor `wait_for`, which before Python 3.12 can overlook that the client has gone.
+    """`request.read` would keep its copy for as long as the connection lasts."""
+    body = io.BytesIO()  # joining the chunks would hold the picture twice
+    # An alarm, since before Python 3.12 `wait_for` can overlook that the client has gone.
     alarm = asyncio.get_running_loop().call_later(
         UPLOAD_SECONDS, request.content.set_exception, asyncio.TimeoutError()
     )
     try:
         async for chunk in request.content.iter_any():
-            if (size := size + len(chunk)) > MAX_UPLOAD_BYTES:
+            if (size := body.tell() + len(chunk)) > MAX_UPLOAD_BYTES:
                 raise _too_large(size)
-            chunks.append(chunk)
+            body.write(chunk)
     finally:
         alarm.cancel()
-    return b"".join(chunks)
+    return body.getvalue()
 
 
 def _too_large(size: int) -> web.HTTPException:

@@ -14,7 +14,7 @@ from time import monotonic
 MAX_CLIENTS = 8
 MAX_PARTS = 8
 MAX_MESSAGE_BYTES = 1 << 24  # a 1280x1280 region has 5 MB
-_MAPPED_BYTES = 1 << 21  # the heap would keep the room of a larger part after it has gone
+_MAPPED_BYTES = 1 << 21  # larger parts are mapped, since the heap would not give them back
 _POLL_SECONDS = 0.1
 _MORE, _LONG, _COMMAND = 1, 2, 4  # a frame's flags
 _GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
@@ -45,7 +45,7 @@ class _Client:
                 return
             self.link.sendall(_frame(_COMMAND, _READY))
             while parts := (yield from self._message()):
-                if not all(parts):  # it ends the envelope, which goes back with the reply
+                if not all(parts):  # an empty part ends the envelope, which the reply repeats
                     body = parts.index(memoryview(b"")) + 1
                     envelope = b"".join(_frame(_MORE, bytes(part)) for part in parts[:body])
                     self.link.sendall(envelope + _frame(0, self._answer(parts[body:])))

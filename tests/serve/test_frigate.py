@@ -1,10 +1,11 @@
 """`--frigate`, against a client that behaves as Frigate's `zmq` detector does."""
 
 import json
+import random
 import socket
 import stat
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,24 @@ def test_an_address_beyond_loopback_gets_a_warning(shapes, caplog, monkeypatch):
             assert ("no login" in caplog.text) == is_open
 
 
+def test_bad_bytes_end_only_their_own_connection(shapes, ipc):
+    rng = random.Random(0)
+    with FrigateDetector(shapes, ipc), closing(Frigate(ipc)) as client:
+        for _ in range(200):
+            with socket.socket(socket.AF_UNIX) as link, suppress(ConnectionError):
+                link.settimeout(30)
+                link.connect(ipc[6:])
+                greeting, frames = link.recv(64), b""
+                for _ in range(rng.randrange(12)):
+                    body = rng.choice([b"", b"", b"{}", b'{"shape": [1]}', rng.randbytes(9)])
+                    frames += bytes([rng.choice([0, 1, 1, 1, 2, 4, 255]), len(body)]) + body
+                link.sendall(rng.choice([greeting] * 8 + [greeting[:9], bytes(64)]) + frames)
+                link.shutdown(socket.SHUT_WR)
+                while link.recv(4096):
+                    pass
+        assert client.detect(ball(99)[None, ..., ::-1])[0, 1] > 0.5
+
+
 def test_an_endpoint_that_cannot_be_had_is_refused(shapes, ipc):
     for endpoint in "localhost:5555", "tcp://localhost", "tcp://*:x", "ipc://", "http://a:1":
         with pytest.raises(InputError, match="takes ipc://PATH"):
@@ -144,7 +163,7 @@ def test_an_endpoint_that_cannot_be_had_is_refused(shapes, ipc):
     with pytest.raises(InputError, match="No such file"):
         FrigateDetector(shapes, f"{ipc}/deeper")
     with FrigateDetector(shapes, ipc), pytest.raises(InputError, match="Another program"):
-        bind_address(ipc)
+        FrigateDetector(shapes, ipc)
     Path(f"{ipc[6:]}.txt").write_text("mine")
     with pytest.raises(InputError, match="would replace"):
         bind_address(f"{ipc}.txt")

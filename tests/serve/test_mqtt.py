@@ -79,7 +79,8 @@ def test_a_stop_with_no_broker_loses_no_event_and_no_zero_is_retained(
         return served(shapes, sources, boundaries=counting, state=tmp_path, **options)
 
     def totals():
-        return [one["boundaries"][0]["in"] for one in payloads(messages, "edgerun/door/counts")]
+        counts = payloads(messages, "edgerun/door/counts")
+        return [one["boundaries"][0].get("in") for one in counts]
 
     with Mosquitto(tmp_path, "allow_anonymous true") as broker:
         with run() as client:
@@ -95,10 +96,15 @@ def test_a_stop_with_no_broker_loses_no_event_and_no_zero_is_retained(
             with run() as client:
                 camera.roll(client.service, 380, 170)
                 until(lambda: len(payloads(messages, "edgerun/door/events")) == 2)
+                until(lambda: payloads(messages, "edgerun/door/counts")[-1]["in_view"])
+                assert totals()[-1] is None  # what is in view goes out, with no totals
             until(lambda: messages.count(("edgerun/status", "offline")) == 3)
-    first, second = payloads(messages, "edgerun/door/events")
+        assert all(one in ({"red circle": 1}, None) for one in totals())
+        events = payloads(messages, "edgerun/door/events")
+        with subscribed(broker) as messages:
+            assert until(totals) == [{"red circle": 1}]  # retained
+    first, second = events
     assert (first["id"], second["direction"]) == (event["id"], "out")
-    assert totals() == [{"red circle": 1}] * max(len(totals()), 1)
 
 
 def test_a_connection_that_a_power_cut_left_open_does_not_end_in_offline(tmp_path):

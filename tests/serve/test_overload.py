@@ -17,8 +17,8 @@ import PIL.Image
 import pytest
 
 from edgerun import Model
-from edgerun.serve import uploads, zmtp
-from tests.serve.rigs import TOKEN, Client, ball, encoded, served
+from edgerun.serve import serve, uploads, zmtp
+from tests.serve.rigs import TOKEN, Client, ball, encoded, free_port, until
 from tests.serve.test_frigate import Frigate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -29,7 +29,7 @@ HUGE = b"RIFF\x1e\0\0\0WEBPVP8L\x11\0\0\0\x2f" + (8899 | 8899 << 14).to_bytes(4,
 HUGE += bytes.fromhex("0750c00216b0ff8188e87f0000")
 
 
-def serve_until_input_ends(folder):
+def serve_until_signalled(folder, port):
     """The device hangs for as long as the folder holds a file named `hang`."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))  # as under systemd
     predict = Model.predict
@@ -40,25 +40,24 @@ def serve_until_input_ends(folder):
         return predict(*args, **options)
 
     Model.predict = predict_later
-    with (
-        Model("shapes", device_options={"threads": 1}) as model,
-        served(model, frigate=f"ipc://{folder}/detector") as client,
-    ):
-        print(client.port, flush=True)
-        sys.stdin.read()
+    with Model("shapes", device_options={"threads": 1}) as model:
+        # On the main thread, as in the command. glibc trims no other thread's heap in full.
+        serve(model, port=int(port), state=folder, frigate=f"ipc://{folder}/detector")
 
 
 @pytest.fixture(scope="module")
 def process():
-    command = [sys.executable, "-m", __name__]
+    command, port = [sys.executable, "-m", __name__], free_port()
     with (
         tempfile.TemporaryDirectory() as folder,  # a socket's path has to be short
-        subprocess.Popen(
-            [*command, folder], stdin=-1, stdout=-1, cwd=Path(__file__).parents[2]
-        ) as process,
+        subprocess.Popen([*command, folder, str(port)], cwd=Path(__file__).parents[2]) as process,
     ):
-        process.folder, process.port = Path(folder), int(process.stdout.readline())
-        yield process
+        process.folder, process.port = Path(folder), port
+        try:
+            until(Client(port).is_listening, 90)
+            yield process
+        finally:
+            process.terminate()
 
 
 @contextmanager
@@ -159,7 +158,6 @@ def test_the_answer_to_a_malformed_header_does_not_quote_it(server):
     assert (" 400 " in answer, "carriage return" in answer, TOKEN in answer) == (True, True, False)
 
 
-@pytest.mark.parametrize("process", ["a new one"], indirect=True)
 def test_the_largest_pictures_that_are_allowed_take_turns(server):
     sideways, files = PIL.Image.Exif(), []
     sideways[0x0112] = 6
@@ -175,4 +173,4 @@ def test_the_largest_pictures_that_are_allowed_take_turns(server):
 
 
 if __name__ == "__main__":
-    serve_until_input_ends(sys.argv[1])
+    serve_until_signalled(*sys.argv[1:])

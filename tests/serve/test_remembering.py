@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import shutil
 import sqlite3
 import time
 from collections import Counter
@@ -14,16 +15,20 @@ from zoneinfo import ZoneInfo
 import cv2
 import pytest
 
-from edgerun import InputError, Line, Zone
+from edgerun import InputError, Line, Model, Zone
 from edgerun.serve import store as storing
+from edgerun.serve.mqtt import Broker
+from edgerun.serve.server import Options
+from edgerun.serve.settings import read_settings
 from edgerun.serve.store import Definition, Store, database_path
 from edgerun.serve.totals import totals
 from tests.serve.crashes import crash
-from tests.serve.rigs import Camera, ball, encoded, served, until
+from tests.serve.rigs import TOKEN, Camera, ball, encoded, served, until
 
 GATE = {"kind": "line", "points": [[240, 0], [240, 270]], "name": "gate"}
 DOOR = Definition("door", "gate", "line", ((5, 0), (5, 9)), "center", None, None, is_drawn=True)
 ONE = {"red circle": 1}
+STORED = Path(__file__).parents[1] / "release/files"
 
 
 def shape(client, index=0):
@@ -88,6 +93,8 @@ def test_a_change_is_refused_in_words_and_loses_nothing(shapes, camera):
         ]:
             assert cause in client.patch(f"/boundaries?name={name}", change).json["error"]
         assert client.ask("DELETE", "/boundaries?name=fixed").status == 204
+        taken = client.post("/boundaries", GATE | {"name": "fixed"}).json
+        assert "settings use the name fixed" in taken["error"]
         assert client.source()["boundaries"] == [drawn]
         camera.roll(client.service, 50, 310)
         assert [one["name"] for one in until(lambda: client.get("/events").json["events"])] == [
@@ -219,7 +226,7 @@ def test_events_expire_by_age_unless_undelivered_and_by_number(tmp_path, monkeyp
     with Store(tmp_path / "a", has_broker=True) as store:
         for days in 37, 36, 36, 34:
             cross(store, time.time() - days * 86400)
-        store.confirm(2)
+        store.confirm(1), store.confirm(2)
         store.save()
         assert [one.number for one in store.events(99)] == [3, 4]
         for _ in range(5):
@@ -227,6 +234,78 @@ def test_events_expire_by_age_unless_undelivered_and_by_number(tmp_path, monkeyp
         store.save()
         assert [one.number for one in store.undelivered(0, 99)] == [4, 5, 6, 7, 8, 9]
         assert (store.lost_events, store.totals("a")["in"]) == (1, {"car": 9})
+
+
+def test_an_event_that_could_not_be_read_waits_although_later_ones_are_delivered(tmp_path):
+    with Store(tmp_path / "a", has_broker=True) as store:
+        cross(store)
+        store.save()
+        with store._db_lock:
+            store._db.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
+        cross(store)
+        assert [one.number for one in store.undelivered(0, 9)] == [2]
+        store.confirm(2)
+        with store._db_lock:
+            store._db.set_authorizer(lambda *_: sqlite3.SQLITE_OK)
+    with Store(tmp_path / "a", has_broker=True) as store:
+        assert [one.number for one in store.undelivered(0, 9)] == [1]
+
+
+def test_a_drawn_line_waits_while_the_model_gives_no_boxes(camera, tmp_path):
+    with Store(tmp_path / "port-0.sqlite") as store:
+        store.put("a", DOOR)
+    config = {"task": "classify", "preprocess": "unit"}
+    with (
+        Model(STORED / "classify.onnx", config=config) as model,
+        served(model, {"door": camera.address}, state=tmp_path) as client,
+    ):
+        until(lambda: client.source()["width"] or client.service.end.done())
+        assert (client.source()["boundaries"], client.get("/healthz").status) == ([], 200)
+    with Store(tmp_path / "port-0.sqlite") as store:
+        assert store.shapes == {"a": DOOR}
+
+
+def test_a_settings_file_and_a_database_of_version_1_open_whole(
+    shapes, camera, tmp_path, monkeypatch
+):
+    """The files are never written anew. A later format has to read them as they are."""
+    monkeypatch.setenv("SHOP_TOKEN", TOKEN)
+    monkeypatch.setattr(storing, "KEPT_DAYS", 100_000)
+    folder = shutil.copytree(STORED / "0.3", tmp_path / "shop")
+    setup, stated = read_settings(folder / "shop.toml")
+    options, door = Options(**stated), setup.sources["door"]
+    assert (options.port, options.token, options.read_token) == (8100, TOKEN, f"{TOKEN}-read")
+    assert options.broker == Broker("127.0.0.1", 1884, "shop", False, "shop", TOKEN)
+    assert (options.discovery_prefix, options.frigate) == ("ha", "tcp://127.0.0.1:5555")
+    assert (options.loop, options.anchor) == (True, "bottom")
+    assert (door.address, door.every) == (f"rtsp://admin:{TOKEN}@127.0.0.1:8554/main", 2)
+    assert setup.model == ("shapes", {"conf": 0.4})
+    assert setup.stream_keywords == {"track": True, "tiles": False, "motion": True}
+    then = {"name": "kind", "classes": ("red circle",), "per": "track", "margin": 0.1}
+    assert setup.second_models == [(("shapes", {}), then)]
+    with options.store() as store:
+        assert [one.number for one in store.undelivered(0, 9)] == [3, 4]
+        assert store.notes == {"id": "f619ef0f2a34"}
+
+    (folder / "shop.sqlite").rename(folder / "port-0.sqlite")
+    given = counting(*setup.boundaries["door"])
+    with served(shapes, {"door": camera.address}, state=folder, **given) as client:
+        until(lambda: client.source()["width"])
+        keys = "name", "points", "anchor", "classes", "drawn", "in", "out"
+        assert [[one[key] for key in keys] for one in client.source()["boundaries"]] == [
+            ["gate", [[240, 0], [240, 270]], "center", None, False, {"red circle": 2}, ONE],
+            ["till", [[0, 0], [200, 0], [200, 270]], "bottom", [*ONE], False, {}, {}],
+            ["Café", [[300, 20], [460, 20], [460, 250]], "bottom", [*ONE], True, ONE, {}],
+        ]
+        rows = client.get("/totals?since=2026-11-30&until=2026-12-04").json["rows"]
+        added = [(row["name"], row["in"], row["out"]) for row in rows]
+        assert added == [("gate", 1, 1), ("gate", 1, 0), ("Café", 1, 0)]
+        assert datetime.fromisoformat(rows[0]["start"]).timestamp() == pytest.approx(
+            1796126400, abs=3599
+        )
+        *_, last = events = client.get("/events").json["events"][:4]
+        assert [one["track_id"] for one in events] == [1, 2, 3, 4]
+        assert (last["text"], last["box"]) == ("red circle #4 entered Café", [220, 100, 290, 170])
 
 
 def test_nothing_is_written_while_nothing_happens(tmp_path):

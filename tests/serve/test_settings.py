@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ import edgerun
 from edgerun import InputError, Line, Model
 from edgerun.cli import main
 from edgerun.serve import serve
+from edgerun.serve.frigate import FrigateDetector
 from edgerun.serve.settings import read_settings
 from tests.serve.rigs import PASSWORD, TOKEN, Client, ball, free_port, until
 from tests.support import numbered, pages
@@ -52,6 +54,9 @@ def check(tmp_path, monkeypatch):
         ("version = 1", "port = 99999", "0 to 65535"),
         ("version = 1", "home_assistant = true", "through MQTT"),
         ("version = 1", 'mqtt = "me:${SECRET}@broker"', "begins with mqtt://"),
+        ("version = 1", 'home_assistant = "false"', "with no quotes"),
+        ("${SECRET}", "${SECRET:-x}", "is written ${NAME}"),
+        ("address", f'transport = "rtsp://a:{PASSWORD}@b"\naddress', "`transport`"),
         ("[model]", "[models]", "Did you mean `model`?"),
         (
             "address",
@@ -83,6 +88,11 @@ def test_check_needs_no_device_and_finds_files_beside_the_settings(check, tmp_pa
     status, output = check(text.replace("(", "[").replace(")", "]"), "--port", "1")
     assert (status, "is in order" in output) == (0, True), output
     assert "--conf belongs in" in check(GOOD, "--conf", "0.5")[1]
+
+
+def test_check_works_beside_a_server_that_has_frigates_socket(check, shapes):
+    with tempfile.TemporaryDirectory() as folder, FrigateDetector(shapes, f"ipc://{folder}/a"):
+        assert check(GOOD, "--frigate", f"ipc://{folder}/a")[0] == 0
 
 
 def test_the_manuals_file_is_read_and_any_password_survives(tmp_path, monkeypatch):
