@@ -138,4 +138,8 @@ def _number_text(value: float | tuple[float, ...]) -> str:
 def _print_notes(title: str, notes: Mapping[str, str]) -> None:
     if notes:
         print_title(title)
-        print_table(notes.items())
+        print_table(
+            ("" if number else topic, line)
+            for topic, text in notes.items()
+            for number, line in enumerate(text.split("\n"))
+        )

@@ -69,7 +69,7 @@ def _look_up(name: str, device: str, compiled: bool, may_download: bool) -> Path
             return found
     for download in filter(None, (repository.download_of(name) for repository in repositories)):
         if not may_download:
-            notes.append(f"Opening it would try to download {download.url}.")
+            notes.append(f"It has not been downloaded from {download.url}.")
         elif found := fetch(download, _not_found(name, repositories, notes)):
             return found
         else:

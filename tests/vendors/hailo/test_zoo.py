@@ -225,7 +225,7 @@ def test_compiled_takes_either_vendor_s_file_with_no_device(zoo):
 
 def test_downloads_can_be_ruled_out(fit, zoo):
     fit()
-    with pytest.raises(ModelError, match="would try to download"):
+    with pytest.raises(ModelError, match="has not been downloaded"):
         resolve("yolov5s", download=False)
     assert zoo.asked == []
 
