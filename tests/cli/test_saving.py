@@ -53,7 +53,7 @@ def _folder(tmp_path, monkeypatch):
         ("compare {0}/packed {0}/detect.onnx a.png --save out", "out/worst-1-a.png"),
         ("pack {}/detect.onnx --calib a.png -o out", "out/manifest.json"),
         ("split {}/detect.onnx --target hailo8 --calib a.png -o out", "out/calibration.npy"),
-        ("bench {}/classify.onnx a.png --frames 1 --warmup 0 --plot b.svg", "b.svg"),
+        ("bench {}/detect.onnx a.png --frames 1 --warmup 0 --plot b.svg", "b.svg"),
         ("fix {}/detect.onnx --target metis -o b.onnx", "b.onnx"),
         ("prompts {0}/text.onnx cat --tokenizer {0}/tokenizer.json -o b.json", "b.json"),
     ],

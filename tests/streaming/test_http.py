@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 import pytest
 
-from edgerun.serve.service import Service, Watched
 from edgerun.streaming import cameras
 from edgerun.tools.scenes import draw_scene
 from tests.cli.test_cli import edgerun
+from tests.serve.rigs import served
 from tests.streaming.test_rtsp import watching
 from tests.streaming.test_streaming import until
 from tests.streaming.test_video import moving, number_in, restarted_encoder
@@ -127,12 +127,12 @@ def test_serve_outlasts_a_file_that_ends_in_an_error(model, tmp_path):
     content = b"".join(restarted_encoder(tmp_path))
     with serving(lambda: content) as (file, _), serving(lambda: jpeg(moving(8)[0])) as (camera, _):
         sources = {"file": f"http://{file}/a.ts", "camera": f"http://{camera}/now.jpg"}
-        with Service(model, Watched(sources)) as service:
-            until(lambda: service.feeds["file"].has_ended)
+        with served(model, sources, loop=False) as client:
+            until(lambda: client.source()["state"] == "ended")
             seen = model.stats.results
             until(lambda: model.stats.results > seen)
-            assert "another track" in service.feeds["file"].error
-            assert not service.failure.done()
+            assert "another track" in client.source()["error"]
+            assert client.get("/healthz").status == 200
 
 
 def test_a_cut_off_file_is_an_error_that_holds_no_key(model, clip):
