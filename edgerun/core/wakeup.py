@@ -1,4 +1,4 @@
-"""Wakes one waiting thread, from any thread or from a signal handler."""
+"""Waking and stopping threads, in ways that are safe from Ctrl-C and from signal handlers."""
 
 import threading
 
@@ -25,3 +25,24 @@ class Wakeup:
 
     def wait(self, seconds: float) -> bool:
         return self._lock.acquire(timeout=seconds)
+
+
+class Flag:
+    """Like `threading.Event`, whose lock stays held if KeyboardInterrupt arrives inside it.
+
+    Assigning to `is_set` is enough to raise the flag. `set` also wakes those who wait.
+    """
+
+    __slots__ = ("_wakeup", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._wakeup = Wakeup()
+
+    def set(self) -> None:
+        self.is_set = True
+        self._wakeup.set()
+
+    def wait(self, seconds: float) -> None:
+        if not self.is_set and self._wakeup.wait(seconds):
+            self._wakeup.set()  # pass the wake-up on to the next waiter

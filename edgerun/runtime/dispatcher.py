@@ -13,8 +13,8 @@ from queue import SimpleQueue
 from time import monotonic, perf_counter, sleep
 from typing import Any
 
+from edgerun.core.wakeup import Flag
 from edgerun.errors import CLOSED, DeviceBusy, ModelError
-from edgerun.runtime.flag import Flag
 from edgerun.runtime.job import Job, T, Work
 from edgerun.runtime.stats import Outcome, StatsCollector
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from edgerun.runtime.flag import Flag
+from edgerun.core.wakeup import Flag
 
 T = TypeVar("T")
 Work = Callable[[float], T]  # is given the seconds that it spent in the queue

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgerun.core.limits import MAX_SOURCES
-from edgerun.runtime.flag import Flag
+from edgerun.core.wakeup import Flag
 
 Outcome = Literal["results", "drops", "failures"]
 STAGES = ("preprocess", "inference", "postprocess")  # these add up to a frame's time

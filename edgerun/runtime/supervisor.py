@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 
 from edgerun.core.arrays import Array
+from edgerun.core.wakeup import Flag
 from edgerun.errors import CLOSED, DeviceError, EdgerunError, ModelError
-from edgerun.runtime.flag import Flag
 from edgerun.vendors.backend import Backend
 from edgerun.vendors.vendor import DeviceReset, FrameError
 

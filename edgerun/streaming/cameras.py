@@ -20,8 +20,8 @@ from urllib.parse import urlsplit
 
 from edgerun.core.arrays import Array
 from edgerun.core.limits import MAX_IMAGE_SIDE
+from edgerun.core.wakeup import Flag
 from edgerun.errors import InputError, printable
-from edgerun.runtime.flag import Flag
 from edgerun.streaming.decoding import (
     Decoded,
     Timed,

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from edgerun.core.wakeup import Flag
 from edgerun.errors import (
     DecoderError,
     DeviceError,
@@ -18,7 +19,6 @@ from edgerun.errors import (
     printable,
 )
 from edgerun.results.result import Result
-from edgerun.runtime.flag import Flag
 from edgerun.runtime.inference import Call
 from edgerun.runtime.job import Job
 from edgerun.runtime.pipeline import Pipeline

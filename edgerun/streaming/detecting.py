@@ -9,10 +9,10 @@ import msgspec
 
 from edgerun.core.geometry import region_rect
 from edgerun.core.options import Options
+from edgerun.core.wakeup import Flag
 from edgerun.errors import InputError
 from edgerun.images import Frame
 from edgerun.results.result import Result
-from edgerun.runtime.flag import Flag
 from edgerun.runtime.inference import Call, Kind
 from edgerun.runtime.job import Job
 from edgerun.runtime.pipeline import Pipeline

@@ -8,15 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from edgerun.core.wakeup import Wakeup
+from edgerun.core.wakeup import Flag, Wakeup
 from edgerun.errors import InputError
-from edgerun.runtime.flag import Flag
 from edgerun.runtime.inference import Origin
 from edgerun.runtime.recording.reader import RecordedFrame, Shot, load_frame
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming.capture import Capture
 from edgerun.streaming.decoding import Timed
-from edgerun.streaming.playing import play
 from edgerun.streaming.sources import FrameSource, SourceStatus
 from edgerun.streaming.video import DamagedFrame
 from edgerun.tracking.tracker import PICTURES_A_SECOND
@@ -26,6 +24,8 @@ _READ_AHEAD = 2
 # them, and finds its code still in the cache.
 _BURST = 4
 _POLL_SECONDS = 0.1  # Ctrl-C can cost a reader its wake-up call
+_PICTURE_SECONDS = 1.0  # for a frame with no position, such as each picture of a folder
+_LONGEST_PAUSE = 2.0
 
 
 class Reader:
@@ -45,7 +45,7 @@ class Reader:
         self._thread: threading.Thread | None = None
         self._is_down = False
         self._burst = _BURST if source.is_video else 1
-        self.must_wait = not source.is_listed  # for its frames, and so needs a thread
+        self.must_wait = not source.is_listed  # reading may block, so it needs a thread
 
     @property
     def is_file(self) -> bool:
@@ -60,7 +60,7 @@ class Reader:
 
     def pace(self, *, loop: bool) -> None:
         """Before `start`: a file is to play in real time."""
-        self._captures = play(self._read, lambda: self.is_file, loop, self._stop)
+        self._captures = _play(self._read, lambda: self.is_file, loop, self._stop)
         self.must_wait, self._burst = True, 1
 
     def start(self, examine: Callable[[Capture], None], on_frame: Callable[[], None]) -> None:
@@ -105,7 +105,7 @@ class Reader:
             while len(self._waiting) >= self._room and not self._stop.is_set:
                 self._wakeup.wait(_POLL_SECONDS)
             if self._stop.is_set:
-                continue  # which ends the reading
+                continue  # `_read` sees the flag too, and ends
             if capture.origin:
                 examine(capture)
                 self._stats.begin(capture, self.source.name, self._stop)
@@ -190,3 +190,38 @@ class Reader:
             )
             is_reused = not path and isinstance(image, RecordedFrame)
             yield Capture(source, origin, image, moment.seconds, is_reused=is_reused)
+
+
+def _play(
+    read: Callable[[], Iterator[Capture]], is_file: Callable[[], bool], loop: bool, stop: Flag
+) -> Iterator[Capture]:
+    """Play a file at its own pace, as a camera would show it, and with `loop` again and again.
+
+    No frame is dropped, so a slow model gives slow motion. A camera's frames pass at once.
+    An address shows that it is a file only with its first frame, so `is_file` is asked each time.
+    """
+    due = 0.0  # when the latest frame was to be shown
+    pause = 0.0  # until the next, unless the positions of the two tell better
+    while not stop.is_set:
+        before = None
+        for capture in read():
+            if capture.origin and is_file():
+                position = capture.origin.position
+                if before is not None and position is not None:
+                    pause = min(max(position - before, 0), _LONGEST_PAUSE)
+                due = max(due + pause, time.monotonic())
+                stop.wait(max(due - time.monotonic(), 0))
+                pause = pause if before is not None else _PICTURE_SECONDS
+                before = position
+            if capture.ending != "ended":
+                yield capture
+            elif not (loop and is_file()) or capture.error:
+                yield capture
+                return
+            else:
+                if capture.origin:
+                    capture.ending = None
+                    yield capture
+                else:  # it may have had no frame at all, and must not be read at full speed
+                    stop.wait(pause or _PICTURE_SECONDS)
+                yield Capture(capture.source, ending="down")  # no track goes on into the next pass

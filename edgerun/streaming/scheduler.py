@@ -15,10 +15,9 @@ from functools import partial
 from time import monotonic
 from typing import Literal
 
-from edgerun.core.wakeup import Wakeup
+from edgerun.core.wakeup import Flag, Wakeup
 from edgerun.errors import DecoderError, DeviceError, EdgerunError, InputError, printable
 from edgerun.results.result import Result
-from edgerun.runtime.flag import Flag
 from edgerun.streaming.capture import Capture, Stage
 from edgerun.streaming.detecting import Detect
 from edgerun.streaming.reader import Reader

@@ -14,9 +14,9 @@ import numpy as np
 from edgerun.core.addresses import camera_name, refuse_address
 from edgerun.core.geometry import Region, region_rect
 from edgerun.core.limits import MAX_IMAGE_SIDE, MAX_SOURCES, user_path
+from edgerun.core.wakeup import Flag
 from edgerun.errors import InputError
 from edgerun.images import IMAGE_SUFFIXES, list_images
-from edgerun.runtime.flag import Flag
 from edgerun.runtime.recording.reader import Recording, Timeline
 from edgerun.runtime.stats import StatsCollector
 from edgerun.streaming import cameras, video

@@ -15,12 +15,12 @@ import numpy as np
 from edgerun.core.arrays import Array
 from edgerun.core.geometry import Region
 from edgerun.core.spec import Port
+from edgerun.core.wakeup import Flag
 from edgerun.errors import InputError
 from edgerun.images import load_bgr, load_image
 from edgerun.model import Model
 from edgerun.preprocess.preprocessors import ImagePreprocessor
 from edgerun.results.result import Result
-from edgerun.runtime.flag import Flag
 from edgerun.runtime.stats import STAGES, StatsCollector
 from edgerun.streaming.cameras import CameraSettings
 from edgerun.streaming.cascade import Per
