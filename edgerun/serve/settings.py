@@ -29,7 +29,7 @@ from edgerun.tracking.placement import Kind
 from edgerun.tracking.zone import Zone
 
 VERSION = 1
-_VARIABLE = re.compile(r"\$\{(?:(\w+)\})?")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\})?")
 _SECRETS = ("token", "read_token", "mqtt")
 _OPTIONS = ("host", "port", "home_assistant", "frigate", "state", "loop", "anchor", *_SECRETS)
 
@@ -198,7 +198,10 @@ def _expand(text: str) -> str:
 
     def value_of(variable: re.Match[str]) -> str:
         if variable[1] is None:
-            raise InputError("A variable is written ${NAME}, with no default and no spaces.")
+            raise InputError(
+                "A variable is written ${NAME}, with no default and no spaces. Put text that has "
+                "a $ of its own in a variable."
+            )
         if (value := os.environ.get(variable[1])) is None:
             raise InputError(f"The environment has no variable {variable[1]}.")
         is_in_login = "://" in text[: variable.start()] and re.match(

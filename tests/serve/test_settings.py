@@ -56,6 +56,7 @@ def check(tmp_path, monkeypatch):
         ("version = 1", 'mqtt = "me:${SECRET}@broker"', "begins with mqtt://"),
         ("version = 1", 'home_assistant = "false"', "with no quotes"),
         ("${SECRET}", "${SECRET:-x}", "is written ${NAME}"),
+        ("version = 1", 'token = "$A_TOKEN_OF_THE_SHOP"', "is written ${NAME}"),
         ("address", f'transport = "rtsp://a:{PASSWORD}@b"\naddress', "`transport`"),
         ("[model]", "[models]", "Did you mean `model`?"),
         (
