@@ -40,5 +40,7 @@ def _print_report(report: Report) -> None:
         if finding.fix:
             rows.append(("", "", f"Fix: {finding.fix}"))
     print_table(rows)
-    problems = sum(finding.status == "problem" for finding in report.findings)
-    print_title(f"{problems or 'No'} problem{'s' * (problems != 1)} found.")
+    statuses = [finding.status for finding in report.findings]
+    problems, warnings = statuses.count("problem"), statuses.count("warning")
+    also = f", with {warnings} warning{'s' * (warnings != 1)}" if warnings else ""
+    print_title(f"{problems or 'No'} problem{'s' * (problems != 1)} found{also}.")

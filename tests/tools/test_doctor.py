@@ -92,6 +92,14 @@ def test_a_laptop_with_neither_vendor_is_healthy():
     assert_says(result.output, "No Hailo", "No Metis", "No problems found", "No frame was run")
 
 
+def test_the_last_line_counts_warnings(monkeypatch):
+    findings = [Finding("model", "warning", "No frame was run.")]
+    monkeypatch.setattr("edgerun.cli.doctor.examine", lambda *_, **__: Report({}, {}, findings))
+    result = CliRunner().invoke(main, ["doctor", "split"])
+    assert result.exit_code == 0, result.exception
+    assert result.output.splitlines()[-1] == "No problems found, with 1 warning."
+
+
 def test_json_of_a_wrong_chip_among_noisy_vendors(root, tmp_path, monkeypatch):
     install("hailo_platform", STAND_IN.format(vendor="hailo", machine="Hailo(chip='hailo8l')"))
     install("axelera", STAND_IN.format(vendor="axelera", machine="Metis(busy={0: 3})"))
