@@ -14,13 +14,9 @@ from tests.support.pages import ROOT
 BLOCKS = pages.blocks(ROOT / "docs/own-model.md")
 
 
-def expand(word):
-    """As a shell does."""
-    return sorted(map(str, Path().glob(word))) if "*" in word else [word]
-
-
 def test_the_guide_prints_what_it_shows(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clone").mkdir()
+    monkeypatch.chdir(tmp_path / "clone")
     steps = []
     for block in BLOCKS:
         if block.language == "toml":
@@ -37,7 +33,6 @@ def test_the_guide_prints_what_it_shows(tmp_path, monkeypatch, capsys):
             elif program == "cd":
                 monkeypatch.chdir(*words)
             elif program == "edgerun":
-                words = [path for word in words for path in expand(word)]
                 done = CliRunner().invoke(main, words, catch_exceptions=False)
                 assert pages.shows(shown, done.output), f"{line}\n{done.output}"
                 steps.append(words[0] + ("!" if done.exit_code else ""))

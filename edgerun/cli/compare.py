@@ -26,7 +26,6 @@ from edgerun.cli.flags import (
     replay_flag,
 )
 from edgerun.errors import needing_tools
-from edgerun.images import list_images
 
 if TYPE_CHECKING:
     from edgerun.tools.compare import Report
@@ -87,7 +86,8 @@ def compare(
         raise click.UsageError("Missing argument 'IMAGES...'.")
     with needing_tools("Comparing a build with its float network"):
         from edgerun.tools import compare as tool
-    paths = progress(list_images(list(images)), "Comparing") if images else None
+        from edgerun.tools.pictures import typical_pictures
+    paths = progress(typical_pictures(images), "Comparing") if images else None
     with open_model(source, flags) as model:
         if model.info.format == "split" and not any(t.is_quantized for t in model.info.outputs):
             raise click.ClickException(

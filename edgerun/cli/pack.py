@@ -8,7 +8,6 @@ import click
 from edgerun.cli.display import printable, progress
 from edgerun.cli.flags import overwrite_flag, setting_flags
 from edgerun.errors import needing_tools
-from edgerun.images import list_images
 
 _PATH = click.Path(path_type=Path)
 
@@ -37,7 +36,8 @@ def pack(
     """Write an emulated int8 build, which runs with no accelerator and no tools extra."""
     with needing_tools("edgerun pack"):
         from edgerun.tools import pack as packing
+        from edgerun.tools.pictures import typical_pictures
 
-    images = list_images([*calib, *more_images])
+    images = typical_pictures([*calib, *more_images])
     folder = packing.pack(network, progress(images, "Calibrating"), output, **flags)
     click.echo(f"Wrote {printable(folder)}, calibrated on {len(images)} pictures.")

@@ -18,7 +18,6 @@ from edgerun.cli.display import (
 )
 from edgerun.cli.flags import json_flag, overwrite_flag, setting_flags
 from edgerun.errors import needing_tools
-from edgerun.images import list_images
 
 if TYPE_CHECKING:
     from edgerun.tools.check import Target
@@ -70,10 +69,13 @@ def split(
     """Cut an ONNX file into a graph for the chip, and host graphs before and after it."""
     with needing_tools("edgerun split"):
         from edgerun.tools import split as splitting
+        from edgerun.tools.pictures import typical_pictures
 
     if calib:
-        flags["calibration"] = progress(list_images(list(calib)), "Calibrating")
-        flags["image_folder"] = calib[0] if len(calib) == 1 and calib[0].is_dir() else None
+        pictures = typical_pictures(calib)
+        flags["calibration"] = progress(pictures, "Calibrating")
+        # Axelera's compiler is given one flat folder.
+        flags["image_folder"] = calib[0] if calib == (pictures[0].parent,) else None
     try:
         report = splitting.split(network, target, output, **flags)
     except splitting.Refused as refusal:

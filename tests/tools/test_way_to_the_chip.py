@@ -1,6 +1,7 @@
 """Small twins of ConvNeXt and Swin, through fix, split, pack and compare, as `make hub` does."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -8,8 +9,9 @@ import PIL.Image
 import pytest
 from click.testing import CliRunner
 
-from edgerun import Model
+from edgerun import InputError, Model
 from edgerun.cli import main
+from edgerun.tools.pictures import typical_pictures
 from edgerun.tools.scenes import draw_scene
 from tests.support import networks
 
@@ -78,3 +80,29 @@ def test_the_answer_survives(tmp_path, monkeypatch, block):
     with Model("split", emulate=True) as model:
         result = model.predict(photo)
     np.testing.assert_allclose(result.scores, (theirs / theirs.sum())[result.class_ids], atol=1e-3)
+
+
+def test_a_folder_without_pictures_stands_for_its_folders(tmp_path):
+    for name in "cat/0.png", "cat/1.png", "cat/drawn/0.png", "dog/0.png", "__MACOSX/0.png":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    in_turns = [tmp_path / name for name in ("cat/0.png", "dog/0.png", "cat/1.png")]
+    assert typical_pictures([tmp_path]) == in_turns
+    assert typical_pictures([tmp_path / "cat"]) == in_turns[::2]
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="empty holds no images"):
+        typical_pictures([tmp_path])
+
+
+def test_class_folders_calibrate_but_are_not_axeleras_image_set(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = networks.Builder((1, 3, 32, 32))
+    networks.save(net.model((net.conv("images", 3, 4, 4, 4), (1, 4, 8, 8))), "model.onnx")
+    for seed, name in enumerate(["cat", "dog"]):
+        Path("photos", name).mkdir(parents=True)
+        PIL.Image.fromarray(draw_scene(seed).image).save(f"photos/{name}/0.bmp")
+    model = "model.onnx", "--config", "preprocess=bytes"
+    assert "on 2 pictures" in edgerun("pack", *model, "--calib", "photos", "-o", "packed")
+    split = "split", *model, "--target", "metis", "--overwrite", "-o", "split", "--calib"
+    assert "--imageset IMAGES" in edgerun(*split, "photos")
+    assert f"--imageset {Path('photos/cat').absolute()}" in edgerun(*split, "photos/cat")
