@@ -1,6 +1,9 @@
 """Read this sign. A detector finds each line of text, and a reader spells it.
 
 python examples/read_sign.py ppocrv4_det.onnx ppocrv4_rec.onnx sign.jpg
+
+A float detector does not say how its pixels are scaled. For RapidOCR's export, put the line
+`preprocess = "signed"` into ppocrv4_det.edgerun.toml beside it.
 """
 
 import argparse
