@@ -77,7 +77,8 @@ class Then:
             known.clear()
         looks: list[_Look | None] = [None] * len(result)
         asked: list[tuple[_Look, Part]] = []
-        for row, key, look in self._views(result):
+        # A closing result has no rows, and no track ids either if a `map` does the tracking.
+        for row, key, look in self._views(result) if len(result) else ():
             earlier = known.get(key)
             if earlier and not earlier.has_failed:
                 is_better = look.quality > _CLEARLY_BETTER * earlier.quality
@@ -92,7 +93,7 @@ class Then:
             else:
                 looks[row] = known[key] = look
                 asked.append((look, part))
-        for track_id in result.ended_tracks if self._per_track else ():
+        for track_id in result._tracked.ended if self._per_track and result._tracked else ():
             known.pop(track_id, None)
         trips = None
         if asked:

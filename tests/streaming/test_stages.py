@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edgerun import InputError, Line, Model, ModelError, Recording, Result, Source, Zone
+from edgerun import InputError, Line, Model, ModelError, Recording, Result, Source, Tracker, Zone
 from edgerun.streaming import sources
 from edgerun.tools.scenes import draw_scene
 from tests.cli.test_cli import edgerun
@@ -359,3 +359,12 @@ def test_the_flag(tmp_path):
     printed = edgerun("predict", "shapes", photo, "--then", f"x@{label}=shapes").stdout
     assert printed.count(": x: ") == [row["label"] for row in record["detections"]].count(label)
     assert "NAME" in edgerun("predict", "shapes", photo, "--then", "shapes", status=2).stderr
+
+
+def test_then_outlasts_a_source_that_the_users_own_tracker_follows(shapes, second):
+    tracker, zone = Tracker(), Zone(TOP)
+    stream = shapes.stream(iter(list(walkers.frames())[:8]))
+    stream.map(lambda result: tracker.update(result, result.index / 10))
+    results = list(stream.then(second, name="colour", per="track").count(zone))
+    assert [result.index for result in results] == list(range(8))
+    assert all(answer is not None for answer in results[-1].data["colour"])
