@@ -112,6 +112,19 @@ def test_on_a_chip_only_the_colours_and_the_fit_are_open(tmp_path, colours):
     assert (report.settings["channels"], len(report.trials)) == ("rgb", 4)
 
 
+def test_the_emulator_says_nothing_of_a_chips_colour_order(tmp_path, colours):
+    """The float network takes BGR, but the chip may swap the colours by itself."""
+    logits = Layer("n/out", (3,), "uint16", 1 / 4096, 9)
+    write_hef(tmp_path / "m.hef", [Layer("n/in", (32, 32, 3))], [logits])
+    net = networks.Builder((1, 3, 32, 32))
+    means = net.op("Flatten", net.op("GlobalAveragePool", "images"))
+    model = net.model((net.op("Gemm", means, 10 * np.eye(3)), (1, 3)))
+    network = networks.save(model, tmp_path / "float.onnx")
+    report = identify(tmp_path / "m.hef", colours, emulate=network, config={"preprocess": "unit"})
+    assert [trial.settings.get("channels") for trial in report.trials] == [None, None]
+    assert report.settings is None
+
+
 def test_a_map_gets_a_contact_sheet(tmp_path, scenes, monkeypatch):
     monkeypatch.chdir(tmp_path)
     net = networks.Builder((1, 3, 32, 32))

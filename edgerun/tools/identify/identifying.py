@@ -113,7 +113,9 @@ def identify(
     if _is_one_vector(plan) and _has_class_folders(pictures):
         start = {"task": "classify"}
     found = list(readings(plan_with, start))
-    choices = [reading | recipe for reading, each in found for recipe in recipes(each)]
+    # A chip that normalizes may swap the colours too, which its float network cannot show.
+    tries_colours = not (arguments.get("emulate") and plan.spec.folds_normalization)
+    choices = [one | recipe for one, each in found for recipe in recipes(each, tries_colours)]
     tasks = {each.decoder.task for _, each in found}
     if not choices:
         raise ModelError(plan.why_no_pictures)
@@ -272,7 +274,7 @@ def readings(
             yield from readings(plan_with, {**chosen, **choice})
 
 
-def recipes(plan: ModelPlan) -> list[Choice]:
+def recipes(plan: ModelPlan, tries_colours: bool) -> list[Choice]:
     """What the settings or the files state is not varied, nor a scale that the weights rule out."""
     picture, stated = plan.feed.picture, plan.settings.origins.keys()
     assert picture is not None
@@ -285,7 +287,7 @@ def recipes(plan: ModelPlan) -> list[Choice]:
             large.append(_CAFFE)
         scales = {True: large, False: near_one, None: near_one + large}[takes_bytes(plan.spec)]
     colours: list[Choice] = [{}]
-    if is_colour and "channels" not in stated:
+    if tries_colours and is_colour and "channels" not in stated:
         colours = [{"channels": "rgb"}, {"channels": "bgr"}]
     fits: list[Choice] = [{}]
     if not stated & {"fit", "crop", "fill"} and plan.decoder.preprocess_defaults.std is None:
