@@ -86,10 +86,13 @@ def _print_info(info: ModelInfo) -> None:
     if info.nms and info.nms.heads:
         _print_tensors("Heads hidden behind the NMS", info.nms.heads)
     _print_ports("Float outputs, as model.run returns them", info.source_outputs)
+    inferred = dict(info.inferred)
+    refusal = inferred.pop("pictures", None)
     for title, notes in (
         ("Given", info.given),
-        ("Inferred", info.inferred),
+        ("Inferred", inferred),
         ("Assumed", info.assumed),
+        ("Refused", {"pictures": refusal} if refusal else {}),
     ):
         _print_notes(title, notes)
 

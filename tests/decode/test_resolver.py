@@ -14,6 +14,7 @@ from edgerun.core.config import Config
 from edgerun.core.options import Options
 from edgerun.decode import Candidate, Detector, Evidence, Family, Head
 from edgerun.decode.head import corners_of
+from tests.support import networks
 from tests.support.fixed_outputs import write_fixed
 from tests.support.networks import ANCHORS
 
@@ -81,6 +82,16 @@ def test_a_family_from_outside_works_through_model_stream_and_inspect(register, 
     report = json.loads(CliRunner().invoke(main, ["inspect", str(network), "--json"]).stdout)
     assert (report["task"], report["head"]) == ("detect", "dots")
     assert report["assumed"]["fit"].startswith("corner")
+
+
+def test_inspect_shows_a_refusal_apart_from_what_is_inferred(tmp_path):
+    net = networks.Builder((1, 3, 32, 32))
+    means = net.op("Flatten", net.op("GlobalAveragePool", "images"))
+    arguments = ["inspect", str(networks.save(net.model((means, (1, 3))), tmp_path / "m.onnx"))]
+    before, refusal = CliRunner().invoke(main, arguments).stdout.split("Refused\n")
+    assert ("pictures" in before, refusal.split()[0]) == (False, "pictures")
+    report = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)
+    assert 'preprocess = "unit"' in report["inferred"]["pictures"]
 
 
 def test_its_settings_and_options_are_refused_for_other_models(register, shapes, network):
