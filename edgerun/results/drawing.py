@@ -15,10 +15,10 @@ from edgerun.errors import InputError
 from edgerun.results.masks import MaskPatch
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-# RGB. Each is the farthest in CIELAB from all before it, among those that show black text well.
+# RGB. They lie far from each other in CIELAB, stand out from a pale scene, and suit black text.
 _PALETTE = (
-    "55ee55", "ee00ff", "ff4400", "00bbff", "ffddaa", "ee6699", "009977", "ffdd00", "7777ff",
-    "889922", "00ffff", "ffccff", "cc7744", "ff88ff", "aaee99", "ff9900", "ff3355", "ff00bb",
+    "55ee55", "ee00ff", "ff4400", "00bbff", "ccaa66", "ee6699", "009977", "ffdd00", "7777ff",
+    "889922", "00ffff", "009933", "cc7744", "ff88ff", "aaee99", "ff9900", "ff3355", "ff00bb",
     "9988cc", "bbee00",
 )  # fmt: skip
 _STRETCH = 2.5  # a square from a 21:9 picture is within this

@@ -18,6 +18,8 @@ def test_the_first_twenty_classes_differ_clearly():
     colors = np.array([[color_of(class_id) for class_id in range(20)]], np.float32) / 255
     lab = cv2.cvtColor(colors, cv2.COLOR_BGR2Lab)[0]
     assert min(np.linalg.norm(a - b) for a, b in itertools.combinations(lab, 2)) > 25
+    pale_grey = 94, 0, 0
+    assert np.linalg.norm(lab - pale_grey, axis=1).min() > 40
 
 
 def test_an_rgb_array_gets_the_same_colours(shapes, scene):
