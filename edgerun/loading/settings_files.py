@@ -1,6 +1,5 @@
 """Which settings files apply to a model, and what one that it shares with others may not say."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgerun.core.config import CONFIG_FILE, Config, Settings, read_config_file
+from edgerun.core.config import CONFIG_FILE, Config, Settings, read_config_file, setting_lines
 from edgerun.core.limits import user_path
 from edgerun.core.spec import ModelSpec
 from edgerun.decode.decoder import Decoder
@@ -97,7 +96,8 @@ def check_shared_settings(
         file = Path(origin)
         if file.name == CONFIG_FILE and (models := _models_sharing(file, spec.path)):
             this, *others = models
-            fact = "other labels" if name == "labels" else _line(name, known.config.get(name))
+            [line] = setting_lines({name: known.config.get(name)})
+            fact = "other labels" if name == "labels" else line
             raise ModelError(
                 f"{file} sets `{setting}` for all {len(models)} models in its folder, but for "
                 f"{this.name}, {known.origins[name]} has {fact}. Rename the file after the model "
@@ -134,7 +134,3 @@ def _is_same(stated: Any, fact: Any) -> bool:
         return bool(stated == fact)
     fits = ours.shape == theirs.shape or 1 in (ours.size, theirs.size)
     return fits and np.allclose(ours.astype(float), theirs.astype(float), rtol=5e-3)
-
-
-def _line(name: str, value: object) -> str:
-    return f"{name} = {json.dumps(value)}"
