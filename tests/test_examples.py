@@ -29,9 +29,9 @@ def drawn(seed):
 def run(monkeypatch, capsys):
     """Runs an example in this process, and gives its lines."""
 
-    def run(name, *arguments):
+    def run(name, *arguments, **names):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        runpy.run_path(str(EXAMPLES / name), names, run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -82,8 +82,7 @@ def test_pi_camera(run, monkeypatch):
         signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setitem(sys.modules, "picamera2", SimpleNamespace(Picamera2=Picamera2))
-    monkeypatch.setattr("builtins.print", print_then_interrupt)
-    run("pi_camera.py", "shapes")
+    run("pi_camera.py", "shapes", print=print_then_interrupt)
     assert calls == ["start", ", ".join(drawn(seed)), "close"]
 
 
