@@ -31,7 +31,7 @@ from tests.support.clips import write_clip
 
 CAMERAS = 16
 # Width and height, bits a second, frames, and the most that a stream may cost over decoding.
-CLIPS = [((640, 360), 1_000_000, 150, 2.3), ((1920, 1080), 4_000_000, 45, 1.25)]
+CLIPS = [((640, 360), 1_000_000, 600, 2.3), ((1920, 1080), 4_000_000, 180, 1.25)]
 OVER_A_LOOP = 1.3
 PAUSE, PAUSE_EVERY = 0.04, 100  # seconds, frames
 

@@ -237,9 +237,7 @@ def soak_tracks(folder, device, tracks, seed=0):
     frames = (frame(n // 3 % 30) for n in range(3 * jumps))
     with (
         chip.installed(),
-        Model(
-            path, decoder=jumping, config={"preprocess": "bytes" if device == "hailo" else "unit"}
-        ) as model,
+        Model(path, decoder=jumping, config={"preprocess": "unit"}) as model,
     ):
         stream = model.stream(frames, track=True).then(model, name="again", per="track")
         readings = {3 * step.stop - 1 for step in steps(jumps)}
@@ -271,7 +269,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--frames", type=int, default=200_000, help="for each device")
     parser.add_argument("--cycles", type=int, default=500, help="for each device")
-    parser.add_argument("--tracks", type=int, default=100_000, help="on the first device")
+    parser.add_argument(
+        "--tracks", type=int, default=100_000, help="on the Metis, whatever --device says"
+    )
     parser.add_argument("--device", choices=DEVICES, action="append")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
@@ -280,7 +280,7 @@ def main():
     runs = [
         (unit, device, getattr(arguments, unit), arguments.seed)
         for unit in SOAKS
-        for device in (arguments.device or DEVICES)[: 1 if unit == "tracks" else None]
+        for device in (["metis"] if unit == "tracks" else arguments.device or DEVICES)
     ]
     misses = []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
