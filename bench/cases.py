@@ -274,7 +274,7 @@ def hailo(folder):
     chip.compute = hailo_yolo.with_nms(DATA, folder / "nms.hef", chip)
     with chip.installed(), Model(folder / "nms.hef", device_options={"api": "binding"}) as model:
         rig = rigs.Rig(model, chip).learn(photos())
-    head, options = rig.decoder.head, Options()
+    head, options = rig.decoder.head, Options(conf=0.1)  # at which HailoRT's NMS is opened
     contenders = {
         "edgerun": parse,
         "Python loop": lambda f: recipes.loop_over_classes(rig.heads[f][0]),
